@@ -1,0 +1,26 @@
+"""Whole-body poses from videos, on Ray inside Slurm."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rayjobs.errors import RayjobsError, VideoError
+
+if TYPE_CHECKING:
+    from rayjobs.dataset.loading import load
+    from rayjobs.pose.estimator import Estimator
+    from rayjobs.video.reader import read_frames
+
+__all__ = ["Estimator", "RayjobsError", "VideoError", "load", "read_frames"]
+
+# Imported on first use, so that `rayjobs --help` loads neither ONNX Runtime nor OpenCV.
+_HOMES = {
+    "Estimator": "rayjobs.pose.estimator",
+    "load": "rayjobs.dataset.loading",
+    "read_frames": "rayjobs.video.reader",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rayjobs' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

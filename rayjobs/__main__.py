@@ -1,0 +1,3 @@
+from rayjobs.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Slurm and Ray: allocations, nodes, jobs and supervised processes."""

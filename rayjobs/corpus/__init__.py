@@ -1,0 +1,1 @@
+"""Tools for finished datasets: render, verify, report and export."""

@@ -1,0 +1,1 @@
+"""Everything on disk: manifests, layout, formats, journals and claims."""

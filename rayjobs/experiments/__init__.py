@@ -1,0 +1,1 @@
+"""Training runs: one at a time, or a folder of them."""

@@ -1,0 +1,1 @@
+"""The model catalogue: fetch, verify, convert and cache."""

@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = []
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_settings(tmp_path_factory):
+    """No test sees the user's clusters or settings."""
+    folder = tmp_path_factory.mktemp("settings")
+    (folder / "rayjobs.toml").touch()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYJOBS_HOME", str(folder / "home"))
+        patch.setenv("RAYJOBS_CONFIG", str(folder / "rayjobs.toml"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("RAYJOBS_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("RAYJOBS_REFERENCE_DATA is not set")
+    return Path(folder)

@@ -1,0 +1,40 @@
+"""Running `rayjobs` as a user does, and waiting for what it causes."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+RAYJOBS = str(Path(sys.executable).with_name("rayjobs"))
+
+
+def _options(arguments, env):
+    environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    return {"args": [RAYJOBS, *map(str, arguments)], "env": environment, "text": True}
+
+
+def rayjobs(*arguments, env=None, timeout=300, **options):
+    """Run to the end. `env` adds to the test's environment."""
+    return subprocess.run(**_options(arguments, env), capture_output=True, timeout=timeout, **options)
+
+
+def start_rayjobs(*arguments, env=None, **options):
+    return subprocess.Popen(**_options(arguments, env), **options)
+
+
+def wait_until(condition, what, timeout_s=180):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def require(available, reason):
+    """Skip for want of a tool, except in CI, which installs them all."""
+    if not available:
+        (pytest.fail if os.environ.get("RAYJOBS_TEST_REQUIRE_TOOLS") else pytest.skip)(reason)
