@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = []
+pytest_plugins = ["tests.support.markers", "tests.support.shared_ray", "tests.support.slurm"]
 
 settings.register_profile(
     "seeded",
