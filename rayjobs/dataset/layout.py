@@ -1,0 +1,97 @@
+"""Where a dataset keeps each result, and the `.complete` marker that vouches for it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from pathlib import Path
+
+from rayjobs.errors import UsageError
+
+STATE_FOLDER = ".rayjobs"
+RESULT_FOLDER = "npz"
+POSES = "poses.npz"
+MARKER = ".complete"
+PER_FRAME_MODE = "per_frame_npz"
+SINGLE_FILE_MODE = "single_poses_npy"
+
+_FRAME_FILE = re.compile(r"[0-9]{8}\.npz")
+_MAX_MARKER_BYTES = 2**16
+
+
+class Format(StrEnum):
+    NATIVE = "native"
+    SIGNVERSE = "signverse"
+    SIGNVERSE_PER_FRAME = "signverse-per-frame"
+
+
+def state_folder(dataset: Path) -> Path:
+    return dataset / STATE_FOLDER
+
+
+def result_folder(dataset: Path, video_id: str) -> Path:
+    """The folder that holds a video's poses and its marker."""
+    if video_id in ("", ".", "..", STATE_FOLDER) or "/" in video_id or "\0" in video_id:
+        raise UsageError(f"{video_id!r} cannot name a folder in {dataset}")
+    return dataset.joinpath(video_id, RESULT_FOLDER)
+
+
+def frame_file_name(frame_index: int) -> str:
+    return f"{frame_index:08d}.npz"
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """The files of a per-frame result, in order."""
+    return sorted((path for path in folder.iterdir() if _FRAME_FILE.fullmatch(path.name)), key=str)
+
+
+def data_file(folder: Path) -> Path | None:
+    """A result's one file, or the first of its per-frame files."""
+    return next((path for name in (POSES, frame_file_name(1)) if (path := folder / name).exists()), None)
+
+
+def is_complete(dataset: Path, video_id: str) -> bool:
+    folder = result_folder(dataset, video_id)
+    return (folder / MARKER).exists() and data_file(folder) is not None
+
+
+def video_ids(dataset: Path) -> Iterator[str]:
+    """The name of every video's folder, finished or not, in no particular order."""
+    try:
+        with os.scandir(dataset) as entries:
+            yield from (entry.name for entry in entries if entry.is_dir() and entry.name != STATE_FOLDER)
+    except FileNotFoundError:
+        return
+
+
+def completed_ids(dataset: Path) -> Iterator[str]:
+    return (video_id for video_id in video_ids(dataset) if is_complete(dataset, video_id))
+
+
+def read_marker(dataset: Path, video_id: str) -> dict[str, str] | None:
+    return marker_in(result_folder(dataset, video_id))
+
+
+def marker_in(folder: Path) -> dict[str, str] | None:
+    try:
+        with (folder / MARKER).open("rb") as file:
+            text = file.read(_MAX_MARKER_BYTES).decode(errors="surrogateescape")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    pairs = (line.removesuffix("\r").partition("=") for line in text.split("\n"))
+    return {key: value for key, equals, value in pairs if equals}
+
+
+def marker_text(marker: Mapping[str, str]) -> str:
+    return "".join(f"{key}={one_line(value)}\n" for key, value in marker.items())
+
+
+def one_line(value: str) -> str:
+    """A value as a marker holds it: a file's name may have line ends in it."""
+    return value.replace("\n", " ").replace("\r", " ")
+
+
+def format_of(marker: Mapping[str, str]) -> Format:
+    if marker.get("format") == Format.NATIVE:
+        return Format.NATIVE
+    return Format.SIGNVERSE_PER_FRAME if marker.get("output_mode") == PER_FRAME_MODE else Format.SIGNVERSE
