@@ -1,0 +1,136 @@
+"""A dataset's progress, folded from its journals, plans, claims and markers. Needs no cluster."""
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from rayjobs.dataset.journal import Event, read_journals
+from rayjobs.dataset.layout import completed_ids, state_folder
+from rayjobs.dataset.leases import claimed_keys, living_holders
+from rayjobs.dataset.plans import planned_ids
+from rayjobs.errors import UsageError
+
+SPEED_WINDOW_S = 600.0
+
+
+class Status(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    RUNNING = "running"
+    PENDING = "pending"
+
+
+class FinishedSegment(NamedTuple):
+    time: float  # when it ended
+    frames: int
+    seconds: float  # that its actor spent on it
+    host: str
+    gpu: str | None
+
+
+class Trouble(NamedTuple):
+    status: Status
+    cause: str
+    tries: list[Event]  # host, gpu, reason and work of each crash
+
+
+class Quarantine(NamedTuple):
+    host: str
+    gpu: str | None
+    cause: str
+
+
+@dataclass
+class State:
+    statuses: dict[str, Status] = field(default_factory=dict)
+    troubles: dict[str, Trouble] = field(default_factory=dict)  # of the failed and the skipped
+    segments: list[FinishedSegment] = field(default_factory=list)  # oldest first
+    quarantined: list[Quarantine] = field(default_factory=list)  # in the runs going on, else the last run
+    running_jobs: int = 0
+    frames_per_s: float | None = None  # lately, or in the last run
+    eta_s: float | None = None
+
+    def counts(self) -> dict[Status, int]:
+        counts = Counter(self.statuses.values())
+        return {status: counts[status] for status in Status}
+
+    def by_cause(self) -> list[tuple[Status, str, list[str]]]:
+        """Failed and skipped videos, the commonest cause first."""
+        groups = defaultdict(list)
+        for video_id, trouble in sorted(self.troubles.items()):
+            groups[trouble.status, trouble.cause].append(video_id)
+        return sorted(((*key, ids) for key, ids in groups.items()), key=lambda group: -len(group[2]))
+
+
+@dataclass
+class _Run:
+    started: float
+    segments: list[FinishedSegment] = field(default_factory=list)
+    quarantined: list[Quarantine] = field(default_factory=list)
+
+
+def read_state(dataset: Path) -> State:
+    if not dataset.is_dir():
+        raise UsageError(f"{dataset}: no such dataset folder")
+    runs, verdicts, frames = _fold(dataset)
+    state = State(statuses=dict.fromkeys(planned_ids(dataset) | verdicts.keys(), Status.PENDING))
+    for video_id, event in verdicts.items():
+        if event["event"] in (Status.FAILED, Status.SKIPPED):
+            state.statuses[video_id] = Status(event["event"])
+    # The markers, not the journals, say what is complete: results can be copied in or deleted.
+    state.statuses.update(dict.fromkeys(completed_ids(dataset), Status.OK))
+    state.statuses.update(dict.fromkeys(claimed_keys(state_folder(dataset)), Status.RUNNING))
+    for video_id, event in verdicts.items():
+        if (status := state.statuses[video_id]) in (Status.FAILED, Status.SKIPPED):
+            state.troubles[video_id] = Trouble(status, event["cause"], event.get("tries", []))
+
+    living = [runs[holder] for holder in living_holders(state_folder(dataset)) if holder in runs]
+    current = living or sorted(runs.values(), key=lambda run: run.started)[-1:]
+    state.running_jobs = len(living)
+    state.segments = sorted((one for run in runs.values() for one in run.segments), key=lambda one: one.time)
+    state.quarantined = [quarantine for run in current for quarantine in run.quarantined]
+    state.frames_per_s = sum(_frames_per_s(run, bool(living)) for run in current) or None
+    state.eta_s = _eta_s(state, frames) if living else None
+    return state
+
+
+def _fold(dataset: Path) -> tuple[dict[str, _Run], dict[str, Event], Counter[str]]:
+    """The runs by name; each video's latest verdict; and the frames done of each video."""
+    runs: dict[str, _Run] = {}
+    verdicts: dict[str, Event] = {}
+    frames: Counter[str] = Counter()
+    for writer, event in read_journals(dataset):
+        match event["event"]:
+            case "started":
+                runs[writer] = _Run(event["time"])
+            case "segment" if writer in runs:
+                runs[writer].segments.append(FinishedSegment(*(event[key] for key in FinishedSegment._fields)))
+                frames[event["video"]] += event["frames"]
+            case "quarantined" if writer in runs:
+                runs[writer].quarantined.append(Quarantine(event["host"], event["gpu"], event["cause"]))
+            case "ok" | "failed" | "skipped" | "reset":
+                if event["time"] >= verdicts.get(event["video"], event)["time"]:
+                    verdicts[event["video"]] = event
+    return runs, verdicts, frames
+
+
+def _frames_per_s(run: _Run, is_running: bool) -> float:
+    if not run.segments:
+        return 0.0
+    end = max(run.segments[-1].time, time.time() if is_running else 0.0)
+    start = max(run.started, end - SPEED_WINDOW_S) if is_running else run.started
+    return sum(one.frames for one in run.segments if one.time >= start) / max(end - start, 1e-3)
+
+
+def _eta_s(state: State, frames: Counter[str]) -> float | None:
+    """Takes the videos left to be as long as the finished ones. The longest go first, so it errs late."""
+    finished = [count for video_id, count in frames.items() if state.statuses.get(video_id) is Status.OK]
+    if not finished or not state.frames_per_s:
+        return None
+    mean = sum(finished) / len(finished)
+    left = (key for key, status in state.statuses.items() if status in (Status.PENDING, Status.RUNNING))
+    return sum(max(mean - frames[video_id], 0.0) for video_id in left) / state.frames_per_s
