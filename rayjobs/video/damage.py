@@ -1,0 +1,100 @@
+"""Signs of damage in a file's layout.
+
+FFmpeg takes a cut for the end and steps over a broken Matroska cluster, with only a log line to show for
+it. Its log is one for the whole process, so the layouts are read here instead.
+"""
+
+import os
+import struct
+import zlib
+from typing import BinaryIO
+
+CUT_SHORT = "the file is cut short, as by an unfinished download or copy"
+DAMAGED = "the video data is damaged"
+
+_EBML_HEADER, _SEGMENT, _CLUSTER, _BLOCK_GROUP, _CRC = 0x1A45DFA3, 0x18538067, 0x1F43B675, 0xA0, 0xBF
+# Seek head, info, tracks, cues, attachments, chapters and tags.
+_SEGMENT_PARTS = {0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367}
+# Timestamp, silent tracks, position, previous size, simple and encrypted blocks, padding.
+_CLUSTER_PARTS = {0xE7, 0x5854, 0xA7, 0xAB, 0xA3, 0xAF, 0xEC, _BLOCK_GROUP, _CRC}
+_MATROSKA_PARTS = {_EBML_HEADER, _SEGMENT, _CLUSTER, *_SEGMENT_PARTS, *_CLUSTER_PARTS}
+_MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
+_CHUNK_BYTES = 2**20
+_MAX_FILE_BYTES = 2**43
+
+
+def stated_bytes(file: BinaryIO) -> int | None:
+    """How long an MP4, Matroska or AVI file says that it is. One that was written live does not say."""
+    head = _read_at(file, 0, 12)
+    if head[4:8] in _MP4_FIRST_BOXES:
+        return _mp4_bytes(file)
+    if head[:4] == b"RIFF" and head[8:] == b"AVI ":
+        size = int.from_bytes(head[4:8], "little")
+        return size + 8 if 0 < size < 2**32 - 1 else None
+    if head[:4] == _EBML_HEADER.to_bytes(4):
+        header_end = _element_at(file, 0)[2]
+        name, _, end = _element_at(file, header_end or 0)
+        return end if name == _SEGMENT else None
+    return None
+
+
+def matroska_fault(file: BinaryIO) -> str | None:
+    """Walk every block, or check its cluster's checksum where there is one. This reads the whole file."""
+    file_end = file.seek(0, os.SEEK_END)
+    position, stop = 0, min(stated_bytes(file) or file_end, file_end)
+    while position < stop:
+        name, body, end = _element_at(file, position)
+        if body > file_end:
+            return CUT_SHORT
+        if name not in _MATROSKA_PARTS or (end is None and name not in (_SEGMENT, _CLUSTER)):
+            return DAMAGED
+        if end is not None and end > stop:
+            return CUT_SHORT if end > file_end else DAMAGED
+        if name == _CLUSTER and end is not None and _read_at(file, body, 2) == bytes([_CRC, 0x84]):
+            if int.from_bytes(file.read(4), "little") != _checksum(file, end - body - 6):
+                return DAMAGED
+            position = end
+        else:
+            position = body if end is None or name in (_SEGMENT, _CLUSTER) else end
+    return None
+
+
+def _mp4_bytes(file: BinaryIO) -> int | None:
+    """Where the index or the media ends, whichever is later. Phones put trailers of their own after that."""
+    position, end, seen = 0, 0, set()
+    while len(head := _read_at(file, position, 16)) >= 8 and not {b"moov", b"mdat"} <= seen:
+        size, name = struct.unpack_from(">I4s", head)
+        if size == 1:
+            size = int.from_bytes(head[8:])
+        if size < 8 or name == b"moof":
+            return None
+        position += size
+        seen.add(name)
+        if name in (b"moov", b"mdat"):
+            end = position
+    return None if head[4:8] == b"moof" else end or None
+
+
+def _element_at(file: BinaryIO, position: int) -> tuple[int, int, int | None]:
+    """A Matroska element's id, where its body starts, and where it ends if it says."""
+    head = _read_at(file, position, 18).ljust(18, b"\xff")
+    id_length = 9 - head[0].bit_length()
+    size_length = 9 - head[id_length].bit_length()
+    body = position + id_length + size_length
+    unknown = (1 << 7 * size_length) - 1
+    size = int.from_bytes(head[id_length : id_length + size_length]) & unknown
+    return int.from_bytes(head[:id_length]), body, None if size == unknown else body + size
+
+
+def _checksum(file: BinaryIO, length: int) -> int:
+    checksum = 0
+    for done in range(0, length, _CHUNK_BYTES):
+        checksum = zlib.crc32(file.read(min(_CHUNK_BYTES, length - done)), checksum)
+    return checksum
+
+
+def _read_at(file: BinaryIO, position: int, length: int) -> bytes:
+    if position > _MAX_FILE_BYTES:  # A broken size can point further than a file system lets one seek.
+        return b""
+    file.seek(position)
+    return file.read(length)

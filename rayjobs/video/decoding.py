@@ -1,0 +1,176 @@
+"""A video's own frames with their times, from the start or from a keyframe, checked for damage."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import av
+from av.format import Flags
+from av.video.frame import VideoFrame
+
+from rayjobs.errors import VideoError
+from rayjobs.video.damage import CUT_SHORT, DAMAGED, matroska_fault
+from rayjobs.video.source import TOO_LARGE, Source, check_size, open_source
+
+NO_FRAMES = "it has no frames that can be decoded"
+BROKEN_TIMES = "its timestamps are broken"
+
+# A seek can land after its target: in open GOPs, fragmented files and edit lists.
+_SEEK_MARGINS_S = (0, 1, 4, 16, 64)
+_MAX_MISSING_END_S = Fraction(1, 2)
+_MAX_STEP_BACK_S, _MAX_STILL_S = 1, 3600
+_STREAM_JOIN_S = 10
+
+
+class Timed(NamedTuple):
+    frame: VideoFrame
+    start_s: Fraction
+    end_s: Fraction
+
+
+def first_frame(source: Source) -> VideoFrame:
+    with closing(_Decoder(source).frames()) as frames:
+        return next(frames).frame
+
+
+def timed_frames(path: Path, from_s: Fraction) -> Generator[Timed, None, None]:
+    """Every frame from one that starts at or before `from_s`, or from the first."""
+    for margin_s in _SEEK_MARGINS_S:
+        if from_s <= margin_s:
+            break
+        with open_source(path) as source, closing(_Decoder(source).frames(from_s - margin_s)) as frames:
+            landed = next(frames, None)
+            if landed is not None and landed.start_s <= from_s:
+                yield landed
+                yield from frames
+                return
+    with open_source(path) as source:
+        yield from _Decoder(source).frames()
+
+
+class _Decoder:
+    """One pass over an open source."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        container, stream = source.container, source.stream
+        self.time_base = stream.time_base or Fraction(1, av.time_base)
+        self.usual_duration_s = 1 / (stream.guessed_rate or stream.average_rate or Fraction(25))
+        self.is_untimed = Flags.no_timestamps in Flags(container.format.flags)
+        # Transport streams are joined end to end, and their clock may start afresh at each join.
+        self.is_joinable = Flags.ts_discont in Flags(container.format.flags)
+        self.origin_s = Fraction(container.start_time or 0, av.time_base)
+        if self.is_joinable and stream.start_time is not None:
+            self.origin_s = stream.start_time * self.time_base
+        # Callers decode several videos at once; FFmpeg's own threads can lose a frame's errors.
+        stream.codec_context.thread_count = 1
+        if stream.codec_context.name == "hevc":  # It neither conceals nor reports damage unless asked.
+            stream.codec_context.options["err_detect"] = "explode"
+
+    def frames(self, near_s: Fraction | None = None) -> Generator[Timed, None, None]:
+        """From the start, or from a keyframe near `near_s`. A seek that fails yields nothing."""
+        previous = None
+        for frame in self._decode(near_s):
+            check_size(self.source.path, frame.width, frame.height)
+            if frame.is_corrupt:
+                raise self._error(DAMAGED)
+            ticks = frame.dts if self.source.container.format.name == "avi" else frame.pts
+            if ticks is not None and not self.is_untimed:
+                start_s = ticks * self.time_base - self.origin_s
+            elif previous or near_s is None:
+                start_s = previous.end_s if previous else Fraction(0)
+            else:
+                return
+            if previous and not -_MAX_STEP_BACK_S <= start_s - previous.start_s <= _MAX_STILL_S:
+                raise self._error(BROKEN_TIMES)
+            duration_s = frame.duration * self.time_base if frame.duration > 0 else self.usual_duration_s
+            previous = Timed(frame, start_s, start_s + min(duration_s, Fraction(_MAX_STILL_S)))
+            yield previous
+        if previous is None and near_s is None:
+            raise self._error(NO_FRAMES)
+
+    def _decode(self, near_s: Fraction | None) -> Iterator[VideoFrame]:
+        # What comes before the first keyframe lacks its references, which is no fault of the file.
+        met_keyframe = False
+        has_started = near_s is None
+        for packet in self._packets() if near_s is None else self._packets_near(near_s):
+            met_keyframe = met_keyframe or packet.is_keyframe
+            if near_s is not None and not met_keyframe:
+                continue
+            try:
+                frames = self.source.stream.codec_context.decode(packet)
+            except av.error.ArgumentError:
+                raise self._error(TOO_LARGE) from None
+            except av.error.InvalidDataError:
+                if not has_started:
+                    return
+                if met_keyframe:
+                    raise
+                continue
+            for frame in frames:
+                has_started = has_started or frame.key_frame
+                if has_started:
+                    yield frame
+
+    def _packets_near(self, time_s: Fraction) -> Iterator["av.Packet[Any]"]:
+        if self.is_untimed:
+            return
+        ticks = int((time_s + self.origin_s) / self.time_base)
+        if not self.is_joinable:
+            try:
+                self.source.container.seek(ticks, stream=self.source.stream)
+            except (av.FFmpegError, OverflowError):
+                return
+        # The seek may land early, or not be possible: pass over whole groups of pictures undecoded.
+        packets, held = self._packets(), list["av.Packet[Any]"]()
+        for packet in packets:
+            if packet.is_keyframe and packet.pts is not None and packet.pts <= ticks:
+                held.clear()
+            held.append(packet)
+            if packet.dts is not None and packet.dts > ticks:
+                break
+        yield from held
+        yield from packets
+
+    def _packets(self) -> Iterator["av.Packet[Any]"]:
+        """The video's packets, the last of them empty to flush the decoder."""
+        stream = self.source.stream
+        end_s, shift, next_dts = None, 0, None
+        for packet in self.source.container.demux():
+            if packet.pts is not None and not self.source.states_its_length:
+                packet_end_s = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                end_s = max(packet_end_s, end_s or packet_end_s)
+            if packet.stream is not stream or (packet.size == 0 and packet.dts is not None):
+                continue
+            if packet.size == 0:
+                self._check_ending(end_s)
+            elif not self.is_joinable:
+                if packet.is_corrupt:  # There, this flag also marks a harmless join.
+                    raise self._error(CUT_SHORT)
+            elif packet.dts is not None and packet.pts is not None:
+                if next_dts is not None:
+                    jump = packet.dts + shift - next_dts
+                    if not -self.usual_duration_s < jump * self.time_base < _STREAM_JOIN_S:
+                        shift -= jump
+                packet.dts, packet.pts = packet.dts + shift, packet.pts + shift
+                next_dts = packet.dts + (packet.duration or 0)
+            yield packet
+
+    def _check_ending(self, end_s: float | None) -> None:
+        """`end_s` is where the longest stream ended, unless the file's length already shows it whole."""
+        container = self.source.container
+        if "matroska" in container.format.name:
+            with self.source.path.open("rb") as file:
+                if fault := matroska_fault(file):
+                    raise self._error(fault)
+        if container.format.name == "mpegts" and all(container.size % size for size in (188, 192, 204)):
+            raise self._error(CUT_SHORT)
+        if end_s is not None and container.duration and not (self.is_joinable or self.is_untimed):
+            stated_end_s = Fraction(container.duration, av.time_base) + min(self.origin_s, Fraction(0))
+            if end_s < stated_end_s - _MAX_MISSING_END_S:
+                raise self._error(CUT_SHORT)
+
+    def _error(self, cause: str) -> VideoError:
+        return VideoError(self.source.path, cause)

@@ -1,0 +1,111 @@
+"""Opening a video file, and refusing in plain words what is not one."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from rayjobs.errors import VideoError
+from rayjobs.video.damage import CUT_SHORT, DAMAGED, stated_bytes
+
+MAX_SIDE = 8192
+MAX_PIXELS = MAX_SIDE * MAX_SIDE
+TOO_LARGE = f"its frames are above the limit of {MAX_PIXELS // 10**6} megapixels ({MAX_SIDE}x{MAX_SIDE})"
+NOT_A_VIDEO = "not a video file, or its header is damaged"
+
+# Only formats that hold their own frames: a playlist would have FFmpeg open other files and URLs.
+_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,rm,ivf,gif,apng,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
+)
+_OPEN_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
+# Decoders count their padding against this; `check_size` holds the exact limit.
+_DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS * 33 // 32)}
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    container: InputContainer
+    stream: VideoStream
+    states_its_length: bool
+    """The file says how many bytes it has, and has them."""
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    """Open a video. While it is open, errors of FFmpeg and of the file system become VideoError."""
+    try:
+        states_its_length = _check_file(path)
+        with _open_container(path) as container:
+            yield Source(path, container, _video_stream(path, container), states_its_length)
+    except FileNotFoundError:
+        raise VideoError(path, "no such file") from None
+    except av.error.MemoryError:
+        raise MemoryError(f"decoding {path}") from None
+    except OSError as error:
+        raise VideoError(path, f"it cannot be read: {str(error.strerror).lower()}") from None
+    except av.FFmpegError:
+        raise VideoError(path, DAMAGED) from None
+
+
+def check_size(path: Path, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise VideoError(path, TOO_LARGE)
+
+
+def _check_file(path: Path) -> bool:
+    if "\0" in str(path):
+        raise FileNotFoundError
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        raise VideoError(path, "a folder, not a video file")
+    if not stat.S_ISREG(status.st_mode):
+        raise VideoError(path, "a pipe or a device, not a video file")
+    if status.st_size == 0:
+        raise VideoError(path, "the file is empty")
+    with path.open("rb") as file:
+        if file.read(256).lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
+            raise VideoError(path, "a web page or other text, not a video file")
+        expected_bytes = stated_bytes(file)
+    if expected_bytes is not None and expected_bytes > status.st_size:
+        raise VideoError(path, CUT_SHORT)
+    return expected_bytes is not None
+
+
+def _open_container(path: Path) -> InputContainer:
+    try:
+        # An absolute path cannot be taken for a URL, as `take:2.mp4` would be.
+        return av.open(
+            os.fspath(path.absolute()),
+            options=_DECODER_OPTIONS,
+            container_options=_OPEN_OPTIONS,
+            metadata_errors="replace",
+        )
+    except av.FFmpegError as error:
+        if error.errno == errno.ENOMEM:
+            raise
+        raise VideoError(path, NOT_A_VIDEO) from None
+
+
+def _video_stream(path: Path, container: InputContainer) -> VideoStream:
+    moving = [
+        stream for stream in container.streams.video if Disposition.attached_pic not in stream.disposition
+    ]
+    if not moving:
+        raise VideoError(path, "it has no video stream")
+    decodable = [stream for stream in moving if stream.codec_context is not None]
+    if not decodable:
+        raise VideoError(path, "its video codec is not supported")
+    # FFmpeg's own choice among several: one marked as the default, then the largest.
+    stream = max(decodable, key=lambda it: (Disposition.default in it.disposition, it.width * it.height))
+    check_size(path, stream.width, stream.height)
+    stream.codec_context.options = dict(_DECODER_OPTIONS)
+    return stream

@@ -1,0 +1,74 @@
+"""Writing H.264 that a browser plays."""
+
+import os
+from collections.abc import Iterable
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+
+from rayjobs.errors import RayjobsError
+from rayjobs.files import sync_folder, temporary_name
+from rayjobs.video.pictures import Image
+
+_BT709_MATRIX = 1
+
+
+def write_video(
+    path: str | os.PathLike[str], frames: Iterable[Image], fps: float | Fraction, *, crf: int = 18
+) -> None:
+    """Write an MP4 that takes the place of `path` only once it is whole. A lower `crf` keeps more detail.
+
+    Browsers need even sides, so an odd one grows by a copy of its last row or column.
+    """
+    path = Path(path).absolute()
+    images = iter(frames)
+    first = next(images, None)
+    if first is None:
+        raise RayjobsError(f"{path}: there are no frames to write")
+    temporary = temporary_name(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # By name, not through `atomic_writer`: FFmpeg opens the file again to move the index to its front.
+        _encode(temporary, first, images, Fraction(fps).limit_denominator(1001), crf)
+        with temporary.open("rb") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except (av.FFmpegError, OSError) as error:
+        raise RayjobsError(f"{path}: cannot write the video: {error.strerror}") from None
+    finally:
+        if os.path.lexists(temporary):
+            temporary.unlink()
+    sync_folder(path.parent)
+
+
+def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, crf: int) -> None:
+    height, width = first.shape[:2]
+    padding = ((0, height % 2), (0, width % 2), (0, 0))
+    reformatter = VideoReformatter()
+    with av.open(
+        os.fspath(path), "w", format="mp4", container_options={"movflags": "faststart"}
+    ) as container:
+        stream = container.add_stream("libx264", rate, {"crf": str(crf), "preset": "veryfast"})
+        stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
+        # Untagged, a browser guesses the colours from the size.
+        codec = stream.codec_context
+        codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG
+        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+        for index, image in enumerate(chain([first], others)):
+            if image.shape != (height, width, 3) or image.dtype != np.uint8:
+                raise ValueError(f"frame {index + 1} is not {width}x{height} RGB bytes: {image.shape}")
+            even = np.pad(image, padding, mode="edge") if height % 2 or width % 2 else image
+            frame = reformatter.reformat(
+                av.VideoFrame.from_ndarray(even, "rgb24"),
+                format="yuv420p",
+                dst_colorspace=Colorspace.ITU709,
+                dst_color_range=ColorRange.MPEG,
+                threads=1,
+            )
+            frame.pts, frame.time_base = index, 1 / rate
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())

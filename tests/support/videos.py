@@ -1,0 +1,112 @@
+"""Videos with known contents, and ways to damage them."""
+
+import random
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+
+_BITS = 10
+_FINE_CLOCK = Fraction(1, 90_000)
+_QUICK_AND_EXACT = {
+    "libx264": {"crf": "1", "preset": "ultrafast"},
+    "libx265": {"preset": "ultrafast", "x265-params": "log-level=none:pools=none:keyint=12"},
+    "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8", "crf": "4", "b": "0"},
+}
+
+
+def make_video(
+    path,
+    frames,
+    fps=24,
+    *,
+    codec=None,
+    pix_fmt="yuv444p",
+    keyframe_every=12,
+    options=None,
+    format=None,
+    container_options=None,
+    times_s=None,
+    audio_s=None,
+    rotation=0,
+    mirrored=False,
+):
+    """Encode RGB frames, nearly without loss, in the container that the name or `format` says.
+
+    `times_s` gives each frame's time, `audio_s` the (start, end) of a silent track, and `rotation` the degrees
+    anticlockwise by which players are to turn the picture.
+    """
+    path = Path(path).absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    is_webm = path.suffix.lower() == ".webm"
+    codec = codec or ("libvpx-vp9" if is_webm else "libx264")
+    rate = Fraction(fps).limit_denominator(1001)
+    with av.open(str(path), "w", format=format, container_options=container_options or {}) as container:
+        stream = container.add_stream(codec, rate, {**_QUICK_AND_EXACT.get(codec, {}), **(options or {})})
+        stream.pix_fmt, stream.gop_size, stream.thread_count = pix_fmt, keyframe_every, 1
+        stream.codec_context.time_base = clock = _FINE_CLOCK if times_s else 1 / rate
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
+        audio = audio_s and container.add_stream("libopus" if is_webm else "pcm_s16le", 8000, layout="mono")
+        for index, image in enumerate(frames):
+            if index == 0:
+                stream.height, stream.width = image.shape[:2]
+                if audio:
+                    _add_silence(container, audio, *audio_s)
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
+            frame.pts, frame.time_base = round(times_s[index] / clock) if times_s else index, clock
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def _add_silence(container, stream, start_s, end_s):
+    for first_sample in range(round(start_s * 8000), round(end_s * 8000), 800):
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), "s16", "mono")
+        frame.sample_rate, frame.pts, frame.time_base = 8000, first_sample, Fraction(1, 8000)
+        container.mux(stream.encode(frame))
+    container.mux(stream.encode())
+
+
+def numbered_frames(count, width=160, height=96, first=0):
+    """Frames that carry their index, from `first`, as stripes above a moving texture; see `number_of`."""
+    texture = np.random.default_rng(0).integers(64, 192, (height // 4 + 1, width // 4 + 1, 3), np.uint8)
+    texture = texture.repeat(4, axis=0).repeat(4, axis=1)[:height, :width]
+    for index in range(first, first + count):
+        image = np.roll(texture, 3 * index, axis=1)
+        bits = (index >> np.arange(width) * _BITS // width) & 1
+        image[: height // 2] = 255 * bits[:, None]
+        yield image
+
+
+def number_of(image):
+    """The index in an upright frame of `numbered_frames`, at any scale."""
+    height, width = image.shape[:2]
+    columns = (np.arange(_BITS) * 2 + 1) * width // (2 * _BITS)
+    return sum(1 << bit for bit, level in enumerate(image[height // 4, columns, 1]) if level > 127)
+
+
+def make_numbered_video(path, count, fps=24, *, width=160, height=96, **options):
+    return make_video(path, numbered_frames(count, width, height), fps, **options)
+
+
+def cut_short(path, keep=0.5):
+    """Keep only the first part of a file, as an unfinished download does."""
+    data = path.read_bytes()
+    path.write_bytes(data[: int(len(data) * keep)])
+    return path
+
+
+def overwrite_bytes(path, offset, length=600):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(random.Random(offset).randbytes(length))
+    return path
+
+
+def damage_frame(path, index):
+    """Overwrite the stored frame `index`, from 0. The header and the frames before it stay good."""
+    with av.open(str(path)) as container:
+        packet = [packet for packet in container.demux(video=0) if packet.size][index]
+    return overwrite_bytes(path, packet.pos, packet.size)
