@@ -93,7 +93,7 @@ def read_every_frame(path: str | os.PathLike[str]) -> Generator[Image, None, Non
 
 
 def _numbered(frames: Iterator[Timed], rate: Fraction) -> Iterator[tuple[VideoFrame, range]]:
-    """Each frame with the numbers that it fills: none if the rate drops it. The first one kept fills from 1."""
+    """Each frame with the numbers it fills: none if it is dropped. The first one kept fills from 1."""
 
     def number_at(time_s: Fraction) -> int:
         return math.floor(time_s * rate + _HALF) + 1

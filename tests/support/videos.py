@@ -34,8 +34,8 @@ def make_video(
 ):
     """Encode RGB frames, nearly without loss, in the container that the name or `format` says.
 
-    `times_s` gives each frame's time, `audio_s` the (start, end) of a silent track, and `rotation` the degrees
-    anticlockwise by which players are to turn the picture.
+    `times_s` gives each frame's time, `audio_s` the (start, end) of a silent track, and `rotation` the
+    degrees anticlockwise by which players are to turn the picture.
     """
     path = Path(path).absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
