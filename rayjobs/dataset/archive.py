@@ -3,12 +3,15 @@
 Beside its arrays, a file of ours has a note: JSON in the zip comment, which NumPy never looks at.
 """
 
+import errno
+import io
 import json
 import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -24,6 +27,9 @@ _NOTE_KEY = "rayjobs"
 _BLOCK_BYTES = 2**20
 # What zipfile and NumPy's header parser raise on bytes that make no sense.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError)
+
+Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
+"""Shape, Fortran order and type."""
 
 
 class BadResult(RayjobsError):
@@ -42,6 +48,14 @@ class Unreadable(BadResult):
     """A file that may well be sound: the system refused it, or a later release wrote it."""
 
 
+@lru_cache(maxsize=4096)
+def _parse_header(header: bytes) -> Header:
+    """Cached, since parsing takes longer than reading a small array."""
+    stream = io.BytesIO(header)
+    first_version = npy.read_magic(stream) == (1, 0)
+    return (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(stream)
+
+
 class Archive:
     def __init__(self, path: Path, file: zipfile.ZipFile) -> None:
         self.path = path
@@ -57,36 +71,24 @@ class Archive:
             return {}
         return note if isinstance(note, dict) and _NOTE_KEY in note else {}
 
-    @contextmanager
-    def member(self, name: str) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype[Any]]]:
-        """An array's stream, placed after its header, with its shape, Fortran order and type."""
+    def member(self, name: str) -> tuple[Header, memoryview]:
+        """An array's header and its bytes, which have passed their checksum."""
         if name not in self.names:
             raise BadResult(self.path, f"has no array '{name}'")
+        # Memory grows with the bytes that are there, never with a size that the file claims.
+        data = bytearray()
         with self._file.open(f"{name}.npy") as stream:
-            first_version = npy.read_magic(stream) == (1, 0)
-            header = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(stream)
-            yield stream, *header
+            while block := stream.read(_BLOCK_BYTES):
+                data += block
+        start = 10 if data[6:7] == b"\x01" else 12
+        start += int.from_bytes(data[8:start], "little")
+        return _parse_header(bytes(data[:start])), memoryview(data)[start:]
 
     def array(self, name: str) -> NDArray[Any]:
-        with self.member(name) as (stream, shape, fortran_order, dtype):
-            return self._rows(name, stream, shape, dtype, fortran_order, last=True)
-
-    def _rows(
-        self,
-        name: str,
-        stream: IO[bytes],
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        fortran_order: bool,
-        last: bool,
-    ) -> NDArray[Any]:
+        (shape, fortran_order, dtype), data = self.member(name)
         if dtype.hasobject:
             raise BadResult(self.path, f"'{name}' holds pickled objects")
-        # Memory grows with the bytes that are there, not with the size that the header claims.
-        wanted, data = math.prod(shape) * dtype.itemsize, bytearray()
-        while len(data) < wanted and (block := stream.read(min(_BLOCK_BYTES, wanted - len(data)))):
-            data += block
-        if len(data) != wanted or (last and stream.read(1)):
+        if len(data) != math.prod(shape) * dtype.itemsize:
             raise BadResult(self.path, f"'{name}' is not the size that its header gives")
         return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
 
@@ -106,8 +108,37 @@ def open_archive(path: Path) -> Iterator[Archive]:
         raise BadResult(path, "no such file") from None
     except OSError as error:
         # A damaged directory can send zipfile to a negative offset.
-        if error.errno in (None, 22):
+        if error.errno in (None, errno.EINVAL):
             raise BadResult(path, f"damaged or not an .npz file ({error})") from None
         raise Unreadable(path, str(error.strerror)) from None
     except _DAMAGE as error:
         raise BadResult(path, f"damaged or not an .npz file ({error})") from None
+
+
+class ArchiveWriter:
+    """An uncompressed .npz with no dates in it, so that equal results are equal files."""
+
+    def __init__(self, file: zipfile.ZipFile) -> None:
+        self._file = file
+
+    def add(self, name: str, value: ArrayLike) -> None:
+        array = np.asarray(value)
+        with self.member(name, array.shape, array.dtype) as stream:
+            stream.write(array.tobytes())
+
+    @contextmanager
+    def member(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Iterator[IO[bytes]]:
+        """The stream to which an array's bytes are to be written."""
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        with self._file.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
+            npy.write_array_header_1_0(stream, header)
+            yield stream
+
+    def set_note(self, note: Mapping[str, Any]) -> None:
+        self._file.comment = json.dumps({_NOTE_KEY: NOTE_VERSION, **note}, separators=(",", ":")).encode()
+
+
+@contextmanager
+def archive_writer(path: Path, append: bool = False) -> Iterator[ArchiveWriter]:
+    with zipfile.ZipFile(path, "a" if append else "w") as file:
+        yield ArchiveWriter(file)

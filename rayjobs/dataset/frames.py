@@ -39,6 +39,28 @@ class PoseFrames:
         for position, index in enumerate(self.frame_index.tolist()):
             yield index, select(self.people, slice(offsets[position], offsets[position + 1]))
 
+    def problem(self) -> str | None:
+        """Why these arrays do not fit together, if they don't."""
+        index, offsets = self.frame_index, self.person_offsets
+        if index.ndim != 1 or index.dtype != np.int32:
+            return "'frame_index' is not a list of int32"
+        if offsets.shape != (len(index) + 1,) or offsets.dtype != np.int64:
+            return f"'person_offsets' should be {len(index) + 1} values of int64, for {len(index)} frames"
+        if (index[:1] < 1).any() or (index[1:] <= index[:-1]).any():
+            return "the frame numbers do not rise from 1"
+        if offsets[0] != 0 or (offsets[1:] < offsets[:-1]).any():
+            return "'person_offsets' does not rise from 0"
+        for name, shape in PERSON_SHAPES.items():
+            array, wanted = getattr(self.people, name), (int(offsets[-1]), *shape)
+            if array.shape != wanted or array.dtype != np.float32:
+                return f"'{name}' is {array.shape} {array.dtype}, not {wanted} float32"
+        return None
+
+    def non_finite_array(self) -> str | None:
+        return next(
+            (name for name in PERSON_SHAPES if not np.isfinite(getattr(self.people, name)).all()), None
+        )
+
     def save(self, path: Path) -> None:
         with atomic_writer(path) as file:
             np.savez(

@@ -12,6 +12,8 @@ STATE_FOLDER = ".rayjobs"
 RESULT_FOLDER = "npz"
 POSES = "poses.npz"
 MARKER = ".complete"
+REJECTED_MARKER = ".rejected"
+"""What `verify --repair` renames a bad result's marker to."""
 PER_FRAME_MODE = "per_frame_npz"
 SINGLE_FILE_MODE = "single_poses_npy"
 
@@ -72,9 +74,9 @@ def read_marker(dataset: Path, video_id: str) -> dict[str, str] | None:
     return marker_in(result_folder(dataset, video_id))
 
 
-def marker_in(folder: Path) -> dict[str, str] | None:
+def marker_in(folder: Path, name: str = MARKER) -> dict[str, str] | None:
     try:
-        with (folder / MARKER).open("rb") as file:
+        with (folder / name).open("rb") as file:
             text = file.read(_MAX_MARKER_BYTES).decode(errors="surrogateescape")
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -83,7 +85,7 @@ def marker_in(folder: Path) -> dict[str, str] | None:
 
 
 def marker_text(marker: Mapping[str, str]) -> str:
-    return "".join(f"{key}={one_line(value)}\n" for key, value in marker.items())
+    return "".join(f"{key}={value}\n" for key, value in marker.items())
 
 
 def one_line(value: str) -> str:

@@ -1,0 +1,96 @@
+"""Whether a finished result can be trusted."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from rayjobs.dataset import layout, signverse
+from rayjobs.dataset.archive import BadResult, Unreadable
+from rayjobs.dataset.layout import Format
+from rayjobs.dataset.loading import read_result
+from rayjobs.dataset.poses import Poses, frames_of
+
+
+def check_result(dataset: Path, video_id: str) -> str | None:
+    """Read a result back in full, and say what is wrong with it, if anything."""
+    try:
+        read_checked(dataset, video_id)
+    except BadResult as error:
+        return describe(error)
+    return None
+
+
+def describe(error: BadResult) -> str:
+    """The cause, with the name of the file if one is to blame."""
+    name = Path(error.path).name
+    return error.cause if name == layout.RESULT_FOLDER else f"{name}: {error.cause}"
+
+
+def read_checked(dataset: Path, video_id: str) -> Poses:
+    """A finished result that has passed every check. Raises BadResult otherwise."""
+    folder = layout.result_folder(dataset, video_id)
+    try:
+        marker, path = layout.marker_in(folder), layout.data_file(folder)
+        if marker is None:
+            raise BadResult(folder, f"unfinished: there is no {layout.MARKER}")
+        if path is None:
+            per_frame = layout.format_of(marker) == Format.SIGNVERSE_PER_FRAME
+            raise BadResult(
+                folder / (layout.frame_file_name(1) if per_frame else layout.POSES), "no such file"
+            )
+        poses = read_result(path)
+    except OSError as error:
+        raise Unreadable(error.filename or folder, str(error.strerror)) from None
+    if problem := _frames_problem(poses) or _values_problem(poses):
+        raise BadResult(path if path.name == layout.POSES else folder, problem)
+    if problem := _marker_problem(marker, poses, per_frame=path.name != layout.POSES):
+        raise BadResult(folder / layout.MARKER, problem)
+    return poses
+
+
+def _frames_problem(poses: Poses) -> str | None:
+    due = poses.meta.kept_frames
+    if len(poses) != len(due):
+        return f"holds {len(poses)} frames, not {len(due)}"
+    if not np.array_equal(poses.frame_index, np.arange(due.start, due.stop, due.step)):
+        return f"its frames are not numbered from 1 in steps of {due.step}"
+    return None
+
+
+def _values_problem(poses: Poses) -> str | None:
+    if name := frames_of(poses).non_finite_array():
+        return f"'{name}' has values that are not finite"
+    if (poses.track_id < 0).any():
+        return "'track_id' has negative values"
+    frame_of_row = np.repeat(poses.frame_index.astype(np.int64), np.diff(poses.person_offsets))
+    if len(np.unique(frame_of_row << 32 | poses.track_id)) != len(poses.track_id):
+        return "two people in one frame share a track"
+    return None
+
+
+def _marker_problem(marker: Mapping[str, str], poses: Poses, per_frame: bool) -> str | None:
+    meta, format = poses.meta, layout.format_of(marker)
+    for key, true in {"video_id": meta.video_id, "frames": meta.total_frames, "fps": meta.fps}.items():
+        if key not in marker:
+            return f"has no '{key}'"
+        if not _same(marker[key], true):
+            return f"says {key}={marker[key]}, but the poses say {str(true).removesuffix('.0')}"
+    if per_frame != (format == Format.SIGNVERSE_PER_FRAME):
+        return f"says that the format is {format}, but the files are not"
+    if (
+        "optimized_frame_stride" in marker
+        and (stride := signverse.marker_stride(marker)) != meta.frame_stride
+    ):
+        return f"says that the stride is {stride}, but the poses say {meta.frame_stride}"
+    return None
+
+
+def _same(text: str, value: str | float) -> bool:
+    if isinstance(value, str):
+        return text == layout.one_line(value)
+    try:
+        return math.isclose(float(text), value)
+    except ValueError:
+        return False

@@ -1,0 +1,89 @@
+"""A few hundred bytes on how a video came out, kept with its poses so that a report need not read them."""
+
+import base64
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.dataset.frames import PoseFrames, select
+from rayjobs.dataset.meta import Meta
+from rayjobs.people import People
+from rayjobs.skeleton import BODY, CONFIDENT, FACE, LEFT_HAND, RIGHT_HAND
+
+QUALITY_KEY = "quality_1"
+"""Names the summary in a result's note. Change it whenever Quality changes its meaning."""
+CROWD = 5
+SCORE_BINS = 10
+SKETCH_POINTS = np.r_[BODY, LEFT_HAND, RIGHT_HAND]
+SKETCH_UNSEEN = 255
+_SKETCH_PEOPLE = 4
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Counts only, so that it does not depend on how the frames were cut into segments."""
+
+    duration_s: float
+    aspect: float
+    people: list[int]  # frames with 0, 1, ... and CROWD or more people
+    body: list[int]  # people by the mean score of that part, in SCORE_BINS bins from 0 to 1
+    face: list[int]
+    hands: list[int]
+    frames_with_a_hand: int
+    extra_tracks: int  # beyond the most people in any one frame
+    sketch: str  # base64 of (people, SKETCH_POINTS, 2) bytes, from the peopled frame nearest the middle
+
+
+class QualityMeter:
+    def __init__(self, meta: Meta) -> None:
+        self._meta = meta
+        self._people = np.zeros(CROWD + 1, np.int64)
+        self._scores = np.zeros((3, SCORE_BINS), np.int64)
+        self._frames_with_a_hand = self._most_people = 0
+        self._tracks: set[int] = set()
+        self._sketch, self._sketch_distance = "", np.inf
+
+    def add(self, frames: PoseFrames, track_id: NDArray[np.int32]) -> None:
+        counts = np.diff(frames.person_offsets)
+        self._people += np.bincount(np.minimum(counts, CROWD), minlength=CROWD + 1)
+        if not len(frames.people):
+            return
+        scores = np.clip(frames.people.scores, 0, 1)
+        means = np.stack([scores[:, part].mean(axis=1) for part in (BODY, FACE, LEFT_HAND, RIGHT_HAND)])
+        bins = np.minimum(means * SCORE_BINS, SCORE_BINS - 1).astype(np.intp)
+        for row, values in enumerate((bins[0], bins[1], bins[2:].ravel())):
+            self._scores[row] += np.bincount(values, minlength=SCORE_BINS)
+        with_a_hand = np.repeat(frames.frame_index, counts)[means[2:].max(axis=0) > CONFIDENT]
+        self._frames_with_a_hand += len(set(with_a_hand.tolist()))
+        self._most_people = max(self._most_people, int(counts.max()))
+        self._tracks.update(track_id.tolist())
+
+        distances = np.where(counts > 0, np.abs(frames.frame_index - self._meta.total_frames / 2), np.inf)
+        nearest = int(distances.argmin())
+        if distances[nearest] < self._sketch_distance:
+            first = frames.person_offsets[nearest]
+            self._sketch = self._draw(
+                select(frames.people, slice(first, first + min(counts[nearest], _SKETCH_PEOPLE)))
+            )
+            self._sketch_distance = distances[nearest]
+
+    def _draw(self, people: People) -> str:
+        points = people.keypoints[:, SKETCH_POINTS] / (self._meta.width, self._meta.height)
+        seen = (people.scores[:, SKETCH_POINTS] > CONFIDENT) & ((points >= 0) & (points <= 1)).all(axis=-1)
+        levels = np.where(seen[..., None], np.round(points * (SKETCH_UNSEEN - 1)), SKETCH_UNSEEN)
+        return base64.b64encode(levels.astype(np.uint8).tobytes()).decode()
+
+    def summary(self) -> Quality:
+        meta, (body, face, hands) = self._meta, self._scores.tolist()
+        return Quality(
+            duration_s=round(meta.total_frames / meta.fps, 3),
+            aspect=round(meta.width / meta.height, 3),
+            people=self._people.tolist(),
+            body=body,
+            face=face,
+            hands=hands,
+            frames_with_a_hand=self._frames_with_a_hand,
+            extra_tracks=max(0, len(self._tracks) - self._most_people),
+            sketch=self._sketch,
+        )

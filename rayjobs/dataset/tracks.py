@@ -1,0 +1,145 @@
+"""Linking people across frames.
+
+Each track coasts at its own speed, which carries it through gaps and crossings. Distances are in
+sizes of the person (the root of the box's area) and times in seconds, so nothing depends on the
+picture's size, the rate or the stride. Plain floats are several times quicker than NumPy here.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.dataset.assignment import cheapest_columns
+from rayjobs.dataset.frames import PoseFrames
+from rayjobs.people import People
+from rayjobs.skeleton import BODY, CONFIDENT
+
+_MEMORY_S = 0.75
+_SPEED_SMOOTHING_S = 0.3
+# How far from its expected place a person may turn up: at once, and for each second unseen.
+_REACH, _REACH_PER_S, _REACH_PER_S_AT_UNKNOWN_SPEED = 0.75, 1.75, 5.0
+_MAX_LOG_GROWTH = math.log(2.5)
+# Costs are squared distances.
+_COST_OF_STOPPING = 0.25
+_COST_OF_YOUTH = 0.03  # so that a doubled detection does not take over a settled track
+_YOUNG_SIGHTINGS = 3
+_CLEAR_MARGIN = 0.1
+_COST_OF_A_NEW_TRACK = 4.0
+
+
+class _Sighting(NamedTuple):
+    x: float
+    y: float
+    size: float
+    people: People
+    row: int
+
+
+@dataclass(slots=True)
+class _Track:
+    id: int
+    last: _Sighting
+    last_s: float
+    first_s: float
+    sightings: int = 1
+    speed_x: float = 0.0
+    speed_y: float = 0.0
+
+    def cost(self, seen: _Sighting, now_s: float) -> float:
+        last, elapsed_s = self.last, now_s - self.last_s
+        size, growth = (seen.size + last.size) / 2, math.log(seen.size / last.size)
+        moved_x, moved_y = seen.x - last.x, seen.y - last.y
+        coasting = math.hypot(moved_x - self.speed_x * elapsed_s, moved_y - self.speed_y * elapsed_s) / size
+        stopped = math.hypot(moved_x, moved_y) / size
+        reach = _REACH + elapsed_s * (_REACH_PER_S if self.sightings > 1 else _REACH_PER_S_AT_UNKNOWN_SPEED)
+        if not (min(coasting, stopped) <= reach and abs(growth) <= _MAX_LOG_GROWTH):
+            return math.inf
+        youth = _COST_OF_YOUTH if self.sightings < _YOUNG_SIGHTINGS else 0.0
+        return min(coasting**2, stopped**2 + _COST_OF_STOPPING) + growth**2 + youth
+
+    def extend(self, seen: _Sighting, now_s: float) -> None:
+        elapsed_s = now_s - self.last_s
+        # A plain mean while the track is new, then a fading one.
+        weight = max(elapsed_s / (now_s - self.first_s), -math.expm1(-elapsed_s / _SPEED_SMOOTHING_S))
+        self.speed_x += weight * ((seen.x - self.last.x) / elapsed_s - self.speed_x)
+        self.speed_y += weight * ((seen.y - self.last.y) / elapsed_s - self.speed_y)
+        self.last, self.last_s = seen, now_s
+        self.sightings += 1
+
+
+class Tracker:
+    """Give it a video's frames in order, cut anywhere: the ids do not depend on the cuts."""
+
+    def __init__(self, fps: float, frame_stride: int = 1) -> None:
+        self._fps = fps
+        # However slow the rate, a short gap can hide a sample.
+        self._memory_s = _MEMORY_S + 2 * frame_stride / fps
+        self._tracks: list[_Track] = []
+        self._next_id = 0
+
+    def link(self, frames: PoseFrames) -> NDArray[np.int32]:
+        """Each person's track. Ids count from 0 in order of appearance."""
+        people, offsets = frames.people, frames.person_offsets.tolist()
+        sightings = [
+            _Sighting((x0 + x1) / 2, (y0 + y1) / 2, math.sqrt(max(1, x1 - x0) * max(1, y1 - y0)), people, row)
+            for row, (x0, y0, x1, y1) in enumerate(np.nan_to_num(people.boxes).tolist())
+        ]
+        ids: list[int] = []
+        for index, first, stop in zip(frames.frame_index.tolist(), offsets, offsets[1:], strict=False):
+            if first < stop:
+                ids += self._link_frame(sightings[first:stop], index / self._fps)
+        return np.array(ids, np.int32)
+
+    def _link_frame(self, sightings: list[_Sighting], now_s: float) -> list[int]:
+        self._tracks = [track for track in self._tracks if now_s - track.last_s <= self._memory_s]
+        ids = []
+        for seen, track in zip(sightings, _match(sightings, self._tracks, now_s), strict=True):
+            if track is None:
+                track = _Track(self._next_id, seen, now_s, now_s)
+                self._tracks.append(track)
+                self._next_id += 1
+            else:
+                track.extend(seen, now_s)
+            ids.append(track.id)
+        return ids
+
+
+def _match(sightings: list[_Sighting], tracks: list[_Track], now_s: float) -> list[_Track | None]:
+    costs = [[track.cost(seen, now_s) for track in tracks] for seen in sightings]
+    columns = [_clear_choice(row) for row in costs]
+    if -1 in columns or len(set(columns)) < len(columns):
+        columns = _careful_choices(sightings, tracks, costs)
+    return [tracks[column] if column < len(tracks) else None for column in columns]
+
+
+def _clear_choice(costs: list[float]) -> int:
+    """The one track that stands out, or -1."""
+    best, second, *_ = sorted([*costs, math.inf, math.inf])
+    return costs.index(best) if second - best > _CLEAR_MARGIN else -1
+
+
+def _careful_choices(sightings: list[_Sighting], tracks: list[_Track], costs: list[list[float]]) -> list[int]:
+    """Weigh postures too, and pair everybody at once. Columns past the tracks stand for new ones."""
+    if not tracks:
+        return list(range(len(sightings)))
+    totals = np.array(costs) + _posture_costs(sightings, [track.last for track in tracks])
+    # Whoever is within a track's reach joins it rather than start another.
+    new_track = max(_COST_OF_A_NEW_TRACK, 1.01 * float(totals[np.isfinite(totals)].max(initial=0)))
+    return cheapest_columns([row + [new_track] * len(sightings) for row in totals.tolist()])
+
+
+def _posture_costs(now: list[_Sighting], before: list[_Sighting]) -> NDArray[np.float64]:
+    """The mean squared difference of the body points that both show, each taken about its box's centre."""
+    both = now + before
+    points = np.array([seen.people.keypoints[seen.row, BODY] for seen in both], np.float64)
+    shown = np.array([seen.people.scores[seen.row, BODY] for seen in both]) > CONFIDENT
+    places = np.array([(seen.x, seen.y, seen.size) for seen in both])[:, None]
+    points = (np.nan_to_num(points, posinf=0, neginf=0) - places[..., :2]) / places[..., 2:]
+    count = len(now)
+    shared = shown[:count, None] & shown[None, count:]
+    squares = np.square(points[:count, None] - points[None, count:]).sum(axis=-1)
+    mean: NDArray[np.float64] = (squares * shared).sum(axis=-1) / np.maximum(shared.sum(axis=-1), 1)
+    return np.minimum(mean, 1.0)
