@@ -107,7 +107,7 @@ def _parameters(spec: NodeSpec, folder: Path) -> RayParams:
         object_store_memory=store_bytes,
         temp_dir=str(folder),
         no_monitor=True,  # The autoscaler has nothing to scale.
-        include_log_monitor=False,  # It only echoes actors' logs to the driver. The dashboard reads the files.
+        include_log_monitor=False,  # It would only echo actors' logs to the driver.
         include_dashboard=spec.role == "head",
         # The system picks every port, so that clusters can share a node.
         dashboard_host=address,

@@ -1,0 +1,268 @@
+"""A private, real Slurm: a login host and the nodes n1, n2 and n3, with two fake GPUs each.
+
+Each host has its own name, network, processes and TMPDIR; all other files are shared. There is no route
+out, and nothing here tells Ray not to look for one. The lab ends with the process that made it.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support.commands import wait_until
+
+NODES = ("n1", "n2", "n3")
+LOGIN_ADDRESS = "10.88.0.100"
+CLUSTER_SCRIPT = Path(__file__).parents[2] / "slurm/ray_cluster.slurm"
+
+_HOST_SCRIPT = Path(__file__).with_name("slurm_host.sh")
+_PATH = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/sbin", "/sbin"])
+_NEW_HOST = ["unshare", "--uts", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
+_CONFIG = """
+ClusterName=rayjobs-lab
+SlurmctldHost=login
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+MailProg=/bin/true
+MpiDefault=none
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool/%n
+SlurmctldPidFile=/run/scratch/.slurm.pid
+SlurmdPidFile=/run/scratch/.slurm.pid
+
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SchedulerParameters=sched_interval=1,sched_min_interval=0,batch_sched_delay=0
+DefMemPerCPU=500
+GresTypes=gpu
+KillWait=15
+ReturnToService=2
+SlurmdTimeout={node_timeout_s}
+
+# The nodes claim more than this machine has.
+SlurmdParameters=config_overrides
+NodeName=DEFAULT CPUs=16 RealMemory=66000 Gres=gpu:2
+NodeName=n1,n2 Features=a100
+NodeName=n3 Features=h100
+PartitionName=gpu Nodes=n[1-3] Default=YES
+"""
+
+
+def why_unavailable():
+    """What this machine lacks for a lab, or None."""
+    tools = ("slurmctld", "slurmd", "sbatch", "ip", "unshare", "nsenter")
+    if missing := [tool for tool in tools if not shutil.which(tool, path=_PATH)]:
+        return f"the Slurm lab needs {', '.join(missing)} (Debian's slurm-wlm and iproute2)"
+    if os.geteuid() or subprocess.run([*_NEW_HOST, "--net", "true"], capture_output=True).returncode:
+        return "the Slurm lab needs root, and the right to make namespaces"
+    return None
+
+
+class SlurmLab:
+    """A context manager. Slurm gives up a node that has been silent for `node_timeout_s`."""
+
+    def __init__(self, folder, node_timeout_s=60):
+        self.folder = Path(folder).absolute()
+        self.home = self.folder / "home"
+        self._node_timeout_s = node_timeout_s
+        self._hosts = {}
+
+    def __enter__(self):
+        self._write_files()
+        try:
+            self._boot("login", [*_NEW_HOST, "--net"])
+            self.reset()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for host in reversed(list(self._hosts)):
+            self._halt(host)
+
+    def run(self, *argv, env=None, cwd=None, host="login", timeout=300, **options):
+        """Run a command to its end, as a user would. `env` adds to the environment; None removes."""
+        command = self._command(argv, cwd, host)
+        return subprocess.run(
+            command, env=self._environment(env), capture_output=True, text=True, timeout=timeout, **options
+        )
+
+    def output(self, *argv, **options):
+        """The standard output of a command that must succeed."""
+        done = self.run(*argv, **options)
+        assert done.returncode == 0, f"{argv} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
+        return done.stdout.strip()
+
+    def popen(self, *argv, env=None, cwd=None, host="login", **options):
+        """Start a command. Signal it with `send_signal`: the process returned is only its nsenter."""
+        return subprocess.Popen(
+            self._command(argv, cwd, host), env=self._environment(env), text=True, **options
+        )
+
+    def send_signal(self, process, number):
+        wait_until(lambda: psutil.Process(process.pid).children(), "the command to start")[0].send_signal(
+            number
+        )
+
+    def sbatch(self, *arguments, **options):
+        """Submit a batch job, and give its id."""
+        return self.output("sbatch", "--parsable", *arguments, **options)
+
+    def job(self, job_id):
+        """The fields of `scontrol show job`, such as JobState, ExitCode, Restarts and BatchHost."""
+        words = self.output("scontrol", "show", "job", job_id).split()
+        return dict(word.split("=", 1) for word in reversed(words) if "=" in word)
+
+    def job_log(self, job_id):
+        path = Path(self.job(job_id)["StdOut"].replace("%j", job_id))
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def wait_until(self, condition, what, timeout_s=300):
+        """The first true value of `condition()`. Meanwhile, requeued jobs are spared Slurm's pause."""
+
+        def check():
+            if not (value := condition()):
+                self.start_requeued_jobs()
+                time.sleep(0.25)  # Each look at Slurm starts several processes.
+            return value
+
+        return wait_until(check, what, timeout_s)
+
+    def wait_for_job(self, job_id, timeout_s=300):
+        """The job's fields, once it has ended."""
+        self.wait_until(lambda: job_id not in self.queued_jobs(), f"the end of job {job_id}", timeout_s)
+        return self.job(job_id)
+
+    def queued_jobs(self):
+        return self.output("squeue", "--noheader", "--format=%A").split()
+
+    def start_requeued_jobs(self):
+        """Slurm holds a requeued job back for two minutes."""
+        for line in self.output("squeue", "--noheader", "--states=PENDING", "--format=%A %r").splitlines():
+            job_id, reason = line.split(maxsplit=1)
+            if reason == "BeginTime" and self.job(job_id)["Restarts"] != "0":
+                self.run("scontrol", "update", f"job={job_id}", "StartTime=now")
+
+    def power_off(self, node):
+        """The cable goes first, so that no peer hears of the deaths."""
+        self.output("ip", "link", "delete", f"to-{node}")
+        self._halt(node)
+        self.output("ip", "netns", "delete", node)
+
+    def power_on(self, node):
+        if node in self._hosts:
+            return
+        shutil.rmtree(self.folder / "spool" / node, ignore_errors=True)
+        # The same hardware address each time, or the peers' ARP caches would hide the node for a while.
+        cable = f"to-{node} type veth peer name eth0 address 02:00:00:00:00:0{node[1:]} netns {node}"
+        plug_in = f"ip netns add {node} && ip link add {cable} && ip link set to-{node} master switch up"
+        self.output("sh", "-c", plug_in)
+        self._boot(node, self._command(["nsenter", f"--net=/run/netns/{node}", *_NEW_HOST], "/", "login"))
+
+    def processes(self, host):
+        """What runs on a host besides Slurm's daemon, as psutil processes."""
+        if host not in self._hosts:
+            return []
+        first = self._first_process(host)
+        namespaces = _namespaces(first)
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                is_system = process == first or process.name() in ("slurmd", "slurmctld", "slurmscriptd")
+                if _namespaces(process) == namespaces and not is_system and process.status() != "zombie":
+                    found.append(process)
+        return found
+
+    def temporary_files(self, host):
+        """What lies in a host's TMPDIR."""
+        return [path for path in (self.folder / "scratch" / host).iterdir() if path.name != ".slurm.pid"]
+
+    def cancel(self, *job_ids):
+        """Cancel jobs, and wait until they are gone."""
+        if job_ids:
+            self.run("scancel", *job_ids)
+            wait_until(lambda: not set(job_ids) & set(self.queued_jobs()), f"the end of jobs {job_ids}")
+
+    def reset(self, keep=()):
+        """Bring every node back, and cancel every job but those to `keep`."""
+        for node in NODES:
+            self.power_on(node)
+        self.cancel(*(job_id for job_id in self.queued_jobs() if job_id not in keep))
+        wait_until(self._nodes_serve, f"the nodes; see {self.folder / 'logs'}")
+
+    def _nodes_serve(self):
+        lines = self.run("sinfo", "--noheader", "--Node", "--format=%N %t").stdout.splitlines()
+        states = dict(map(str.split, lines))
+        for node, state in states.items():
+            if state.startswith(("down", "drain")):
+                self.run("scontrol", "update", f"node={node}", "state=resume")
+        return all(states.get(node) in ("idle", "mix", "alloc") for node in NODES)
+
+    def _write_files(self):
+        for name in ("home", "logs", "spool", "state", *(f"scratch/{host}" for host in ("login", *NODES))):
+            (self.folder / name).mkdir(parents=True)
+        for index in range(2):
+            (self.folder / f"gpu{index}").symlink_to(os.devnull)
+        addresses = [f"10.88.0.{node[1:]} {node}" for node in NODES]
+        files = {
+            "slurm.conf": _CONFIG.format(folder=self.folder, node_timeout_s=self._node_timeout_s),
+            "gres.conf": f"Name=gpu File={self.folder}/gpu[0-1]",
+            "cgroup.conf": "CgroupPlugin=cgroup/v1",
+            "hosts": "\n".join(["127.0.0.1 localhost", f"{LOGIN_ADDRESS} login", *addresses]),
+            "resolv.conf": f"nameserver {LOGIN_ADDRESS}\noptions timeout:1 attempts:1",
+        }
+        for name, text in files.items():
+            (self.folder / name).write_text(text + "\n")
+
+    def _boot(self, host, prefix):
+        self._hosts[host] = holder = subprocess.Popen(
+            [*prefix, "bash", _HOST_SCRIPT, self.folder, host],
+            env=self._environment(None),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert holder.stdout.readline() == b"up\n", f"{host} did not boot"
+
+    def _halt(self, host):
+        # When the first process of a PID namespace ends, the kernel kills all the others.
+        self._hosts.pop(host).communicate()
+
+    def _first_process(self, host):
+        process = psutil.Process(self._hosts[host].pid)
+        while process.name() != "bash":
+            process = process.children()[0]
+        return process
+
+    def _command(self, argv, cwd, host):
+        enter = ["nsenter", f"--target={self._first_process(host).pid}", "--net", "--uts", "--mount", "--pid"]
+        return [*enter, "env", f"--chdir={Path(cwd or Path.cwd()).absolute()}", *map(str, argv)]
+
+    def _environment(self, extra):
+        foreign = ("SLURM_", "SBATCH_", "RAY_", "CUDA_VISIBLE_DEVICES")
+        kept = {
+            n: v
+            for n, v in os.environ.items()
+            if not n.startswith(foreign) and not n.lower().endswith("_proxy")
+        }
+        own = {
+            "PATH": _PATH,
+            "HOME": self.home,
+            "TMPDIR": "/run/scratch",
+            "SLURM_CONF": self.folder / "slurm.conf",
+        }
+        return {name: str(value) for name, value in (kept | own | (extra or {})).items() if value is not None}
+
+
+def _namespaces(process):
+    return [Path(f"/proc/{process.pid}/ns/{kind}").readlink() for kind in ("pid", "uts")]
