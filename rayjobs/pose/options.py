@@ -1,0 +1,41 @@
+"""The settings that change a model's results."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from rayjobs.errors import UsageError
+
+PROVIDERS = ("auto", "cuda", "tensorrt", "cpu")
+PRECISIONS = ("fp32", "fp16", "fp16-all")
+
+
+@dataclass(frozen=True)
+class PoseOptions:
+    detect_resolution: int = 512
+    """The short side of the working image, from which the detector's input and the crops are taken."""
+    precision: str = "fp32"
+    """`fp16` halves the detector alone, since fingers suffer in half precision; `fp16-all` every network."""
+    detect_every: int = 1
+    """Detect on every N-th frame, and interpolate between two detections that agree."""
+    tight_detector: bool = False
+    """Give the detector the smallest rectangle that holds the frame, not a padded square."""
+    decoder_scaling: bool = False
+    """Let the decoder's colour conversion make the working image."""
+
+    def __post_init__(self) -> None:
+        require_between("detect_resolution", self.detect_resolution, 64, 4096)
+        require_between("detect_every", self.detect_every, 1, 256)
+        require_one_of("precision", self.precision, PRECISIONS)
+
+
+def require_between(name: str, value: object, low: int, high: int) -> None:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
+
+
+def require_one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+FAST = PoseOptions(detect_every=8, tight_detector=True, decoder_scaling=True)
