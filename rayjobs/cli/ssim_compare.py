@@ -2,29 +2,18 @@
 
 import json
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from rayjobs.errors import RayjobsError, UsageError, VideoError
 
 
-class MetricName(StrEnum):
-    MS_SSIM = "ms-ssim"
-    SSIM = "ssim"
-
-
-class DeviceName(StrEnum):
-    CPU = "cpu"
-    CUDA = "cuda"
-
-
 def compare(
     first: Annotated[Path, typer.Argument(metavar="A", help="A video, such as the reference.")],
     second: Annotated[Path, typer.Argument(metavar="B", help="A video of the same size and frame count.")],
-    metric: Annotated[MetricName, typer.Option(help="The measure of likeness.")] = MetricName.MS_SSIM,
+    metric: Annotated[Literal["ms-ssim", "ssim"], typer.Option(help="The measure of likeness.")] = "ms-ssim",
     min_mean: Annotated[
         float | None,
         typer.Option("--min-mean", "--threshold", min=-1, max=1, help="Fail if the mean is below this."),
@@ -35,16 +24,16 @@ def compare(
     picture: Annotated[
         Path | None, typer.Option(help="Write the worst frames beside their difference, as .png or .jpg.")
     ] = None,
-    device: Annotated[DeviceName, typer.Option(help="Where to compute.")] = DeviceName.CPU,
+    device: Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to compute.")] = "cpu",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Compare two videos frame by frame, and fail if they are less alike than a threshold."""
-    from rayjobs.ssim.compare import check_picture_name, compare_videos
+    from rayjobs.ssim.compare import array_module, check_picture_name, compare_videos
 
     if picture:
         check_picture_name(picture)
     try:
-        comparison = compare_videos(first, second, metric, device)
+        comparison = compare_videos(first, second, metric, array_module(device))
     except VideoError as error:
         raise UsageError(str(error)) from None
     shortfall = comparison.shortfall(min_mean, min_frame)

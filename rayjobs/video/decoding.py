@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import av
 from av.format import Flags
@@ -22,6 +22,9 @@ _SEEK_MARGINS_S = (0, 1, 4, 16, 64)
 _MAX_MISSING_END_S = Fraction(1, 2)
 _MAX_STEP_BACK_S, _MAX_STILL_S = 1, 3600
 _STREAM_JOIN_S = 10
+_PARSER_LAG_PACKETS = 2
+
+_Packet: TypeAlias = "av.Packet[Any]"
 
 
 class Timed(NamedTuple):
@@ -104,6 +107,7 @@ class _Decoder:
             except av.error.ArgumentError:
                 raise self._error(TOO_LARGE) from None
             except av.error.InvalidDataError:
+                check_size(self.source.path, self.source.stream.width, self.source.stream.height)
                 if not has_started:
                     return
                 if met_keyframe:
@@ -114,7 +118,7 @@ class _Decoder:
                 if has_started:
                     yield frame
 
-    def _packets_near(self, time_s: Fraction) -> Iterator["av.Packet[Any]"]:
+    def _packets_near(self, time_s: Fraction) -> Iterator[_Packet]:
         if self.is_untimed:
             return
         ticks = int((time_s + self.origin_s) / self.time_base)
@@ -124,7 +128,7 @@ class _Decoder:
             except (av.FFmpegError, OverflowError):
                 return
         # The seek may land early, or not be possible: pass over whole groups of pictures undecoded.
-        packets, held = self._packets(), list["av.Packet[Any]"]()
+        packets, held = self._packets(), list[_Packet]()
         for packet in packets:
             if packet.is_keyframe and packet.pts is not None and packet.pts <= ticks:
                 held.clear()
@@ -134,26 +138,38 @@ class _Decoder:
         yield from held
         yield from packets
 
-    def _packets(self) -> Iterator["av.Packet[Any]"]:
+    def _packets(self) -> Iterator[_Packet]:
         """The video's packets, the last of them empty to flush the decoder."""
-        stream = self.source.stream
-        end_s, shift, next_dts = None, 0, None
+        return self._joined(self._demux()) if self.is_joinable else self._demux()
+
+    def _demux(self) -> Iterator[_Packet]:
+        end_s = None
         for packet in self.source.container.demux():
             if packet.pts is not None and not self.source.states_its_length:
                 packet_end_s = float((packet.pts + (packet.duration or 0)) * packet.time_base)
                 end_s = max(packet_end_s, end_s or packet_end_s)
-            if packet.stream is not stream or (packet.size == 0 and packet.dts is not None):
+            if packet.stream is not self.source.stream or (packet.size == 0 and packet.dts is not None):
                 continue
             if packet.size == 0:
                 self._check_ending(end_s)
-            elif not self.is_joinable:
-                if packet.is_corrupt:  # There, this flag also marks a harmless join.
-                    raise self._error(CUT_SHORT)
-            elif packet.dts is not None and packet.pts is not None:
-                if next_dts is not None:
-                    jump = packet.dts + shift - next_dts
-                    if not -self.usual_duration_s < jump * self.time_base < _STREAM_JOIN_S:
-                        shift -= jump
+            elif packet.is_corrupt and not self.is_joinable:
+                raise self._error(CUT_SHORT)
+            yield packet
+
+    def _joined(self, packets: Iterator[_Packet]) -> Iterator[_Packet]:
+        """On one clock. A join looks like lost data too, but a keyframe follows it."""
+        shift, next_dts, since_loss = 0, None, None
+        for packet in packets:
+            if packet.is_keyframe:
+                since_loss = None
+            elif since_loss is not None and (since_loss := since_loss + 1) > _PARSER_LAG_PACKETS:
+                raise self._error(DAMAGED)
+            if packet.is_corrupt and since_loss is None:
+                since_loss = 0
+            if packet.dts is not None and packet.pts is not None:
+                jump = 0 if next_dts is None else packet.dts + shift - next_dts
+                if not -self.usual_duration_s < jump * self.time_base < _STREAM_JOIN_S:
+                    shift -= jump
                 packet.dts, packet.pts = packet.dts + shift, packet.pts + shift
                 next_dts = packet.dts + (packet.duration or 0)
             yield packet

@@ -24,15 +24,19 @@ class Converter:
         self._is_transposed = abs(b) > abs(a)
         self._flip_code = _FLIP_CODES.get((c < 0, b < 0) if self._is_transposed else (a < 0, d < 0))
         self.size = size or self._turned((first.width, first.height))
+        self._is_scaled = self._turned(self.size) != (first.width, first.height)
         # Bicubic is the ffmpeg program's default; at full size it only touches the chroma of some formats.
-        is_scaled = self._turned(self.size) != (first.width, first.height)
-        self._interpolation = Interpolation.BILINEAR if is_scaled else Interpolation.BICUBIC
-        self._reformatter = VideoReformatter()
+        self._interpolation = Interpolation.AREA if self._is_scaled else Interpolation.BICUBIC
+        self._scaler, self._to_rgb = VideoReformatter(), VideoReformatter()
 
     def __call__(self, frame: VideoFrame) -> Image:
         width, height = self._turned(self.size)
-        image = self._reformatter.reformat(
-            frame, width, height, "rgb24", interpolation=self._interpolation, threads=1
+        how = self._interpolation
+        if self._is_scaled and frame.format.name.startswith(("yuv420", "yuvj420")):
+            # Two steps take a third of the time of one: each has a vector path of its own.
+            frame = self._scaler.reformat(frame, width, height, "yuv420p", interpolation=how, threads=1)
+        image = self._to_rgb.reformat(
+            frame, width, height, "rgb24", interpolation=how, threads=1
         ).to_ndarray()
         if self._is_transposed:
             image = cv2.transpose(image)

@@ -1,0 +1,154 @@
+"""A pytest plugin for suites that compare generated videos with references.
+
+It is opt-in, since some suites define the same options themselves. In conftest.py:
+
+    pytest_plugins = ["rayjobs.ssim.plugin"]
+"""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+import pytest
+
+from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.files import atomic_writer
+from rayjobs.ssim.references import References
+
+if TYPE_CHECKING:
+    from rayjobs.ssim.compare import Comparison
+    from rayjobs.ssim.metric import Metric
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ssim", "comparing videos with references")
+    group.addoption("--ssim-full-quality", action="store_true", help="Use the full-quality tier.")
+    group.addoption(
+        "--ssim-reference-repo",
+        metavar="R",
+        help="A folder of references, or owner/name[@revision] on the hub.",
+    )
+    group.addoption(
+        "--skip-ssim-reference-download", action="store_true", help="Use only references that are on disk."
+    )
+    group.addoption(
+        "--ssim-bootstrap-mode", action="store_true", help="For a missing reference, write a draft and xfail."
+    )
+    parser.addini("ssim_reference_repo", "The default of --ssim-reference-repo.")
+    parser.addini("ssim_reference_dir", "References, from the test's folder.", default="references")
+    parser.addini("ssim_output_dir", "Drafts and failures, from the test's folder.", default="ssim-output")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """In one of the lane's tasks, leave out the tests of the other models."""
+    model = os.environ.get(os.environ.get("RAYJOBS_SSIM_MODEL_VARIABLE") or "FASTVIDEO_SSIM_MODEL_ID")
+    if model:
+        others = {item for item in items if (models := _models_of(item)) and model not in models}
+        config.hook.pytest_deselected(items=[item for item in items if item in others])
+        items[:] = [item for item in items if item not in others]
+
+
+def _models_of(item: pytest.Item) -> set[str]:
+    """The test's parameters that are keys of its module's *MODEL_TO_PARAMS dicts."""
+    if not isinstance(item, pytest.Function) or not hasattr(item, "callspec"):
+        return set()
+    tables = (value for name, value in vars(item.module).items() if name.endswith("MODEL_TO_PARAMS"))
+    keys = {key for table in tables if isinstance(table, dict) for key in table}
+    return keys & {value for value in item.callspec.params.values() if isinstance(value, str)}
+
+
+@dataclass(frozen=True)
+class Ssim:
+    """What the `ssim` fixture gives a test."""
+
+    full_quality: bool
+    bootstrap: bool
+    references: References
+    output_folder: Path
+    test: pytest.Function
+
+    def assert_matches(
+        self,
+        video: str | os.PathLike[str],
+        name: str | None = None,
+        *,
+        metric: "Metric" = "ms-ssim",
+        min_mean: float | None = 0.98,
+        min_frame: float | None = None,
+    ) -> "Comparison":
+        """Fail unless `video` is like the reference TIER/`name`, by default TIER/FILE/TEST.mp4."""
+        __tracebackhide__ = True
+        try:
+            return self._compare(Path(video), name, metric, min_mean, min_frame)
+        except RayjobsError as error:
+            message = str(error)
+        raise AssertionError(message)
+
+    def _compare(
+        self, video: Path, name: str | None, metric: "Metric", min_mean: float | None, min_frame: float | None
+    ) -> "Comparison":
+        from rayjobs.ssim.compare import compare_videos
+
+        relative = self._relative_name(video, name)
+        reference = self.references.find(relative)
+        if reference is None:
+            if not self.bootstrap:
+                hint = "--ssim-bootstrap-mode writes a draft"
+                raise RayjobsError(f"there is no reference {relative} in {self.references}; {hint}")
+            _read_through(video)
+            draft = _keep(video, self.output_folder / "drafts" / relative)
+            pytest.xfail(f"there is no reference {relative}; a draft to review is at {draft}")
+        comparison = compare_videos(reference, video, metric)
+        print(f"{relative}: {comparison}")
+        self.test.user_properties.extend(comparison.as_json().items())
+        if shortfall := comparison.shortfall(min_mean, min_frame):
+            kept = _keep(video, self.output_folder / "failures" / relative)
+            picture = kept.with_name(f"{kept.name}.png")
+            comparison.write_picture(picture)
+            raise RayjobsError(
+                f"{shortfall}\nreference: {reference}\ngenerated: {kept}\nworst frame: {picture}"
+            )
+        return comparison
+
+    def _relative_name(self, video: Path, name: str | None) -> str:
+        if name is None:
+            # A model's id may have a slash in it, and two classes may each have a test of one name.
+            test = ".".join(filter(None, (getattr(self.test.cls, "__name__", ""), self.test.name)))
+            name = f"{self.test.path.stem}/{quote(test, safe='[] +=,')}{video.suffix}"
+        if not name or name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise UsageError(f"a reference's name must be a path inside its tier, not {name!r}")
+        return f"{'full_quality' if self.full_quality else 'default'}/{name}"
+
+
+@pytest.fixture
+def ssim(request: pytest.FixtureRequest) -> Ssim:
+    config, here = request.config, request.path.parent
+    folder = here / config.getini("ssim_reference_dir")
+    repository = config.getoption("--ssim-reference-repo") or config.getini("ssim_reference_repo") or None
+    if repository and (named := config.invocation_params.dir / Path(repository).expanduser()).is_dir():
+        folder, repository = named, None
+    return Ssim(
+        full_quality=config.getoption("--ssim-full-quality"),
+        bootstrap=config.getoption("--ssim-bootstrap-mode"),
+        references=References(folder, repository, not config.getoption("--skip-ssim-reference-download")),
+        output_folder=here / config.getini("ssim_output_dir"),
+        test=request.node,
+    )
+
+
+def _read_through(video: Path) -> None:
+    """A damaged video must not become a reference."""
+    from rayjobs.video.reader import read_every_frame
+
+    for _ in read_every_frame(video):
+        pass
+
+
+def _keep(video: Path, copy: Path) -> Path:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with video.open("rb") as source, atomic_writer(copy) as target:
+        shutil.copyfileobj(source, target)
+    return copy
