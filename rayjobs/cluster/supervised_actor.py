@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from signal import SIGTERM
 from typing import Any
@@ -12,9 +12,6 @@ import ray
 from rayjobs.cluster.supervised import Command, SupervisedProcess
 from rayjobs.cluster.supervised_ports import ReservedPort
 
-# Ray's token and addresses, and what makes a process part of a job. A command that starts a Ray of its
-# own, or runs rayjobs, must not find itself in ours.
-_PRIVATE_PREFIXES = ("RAY_",)
 # These describe the node, so they come from the actor and not from the driver.
 _NODE_VARIABLES = ("HOSTNAME", "SLURMD_NODENAME", "SLURM_NODEID", "SLURM_TOPOLOGY_ADDR")
 
@@ -75,8 +72,3 @@ def new_supervisor(gpus: float, **ray_options: Any) -> Any:
     # `wait` blocks a thread, and `stop` must get through meanwhile.
     options = {"num_gpus": gpus, "num_cpus": 0, "max_concurrency": 4, **ray_options}
     return _SupervisorActor.options(**options).remote()
-
-
-def user_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """The driver's variables that a supervised command should see."""
-    return {name: value for name, value in environment.items() if not name.startswith(_PRIVATE_PREFIXES)}

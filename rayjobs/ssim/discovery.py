@@ -1,0 +1,190 @@
+"""A suite's tasks, read from its source. Nothing is imported, since importing such a file may need a GPU."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rayjobs.errors import UsageError
+from rayjobs.settings import suggestion
+
+GPUS_NAME = "REQUIRED_GPUS"
+MODELS_SUFFIX = "MODEL_TO_PARAMS"
+_TEST_FILE_NAME = re.compile(r"test_[^/]*\.py")
+_KEY_ADDING_METHODS = ("update", "setdefault", "__setitem__")
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+
+
+@dataclass(frozen=True)
+class Task:
+    file: Path
+    gpus: int = 1
+    model: str | None = None
+    note: str = ""  # Why a file with models runs whole.
+
+    @property
+    def name(self) -> str:
+        return self.file.name if self.model is None else f"{self.file.name}::{self.model}"
+
+
+def discover(suite: Path, only: Sequence[str] = ()) -> list[Task]:
+    """The tasks of the test files directly in `suite`, or of those named in `only`."""
+    files = _test_files(suite)
+    for name in only:
+        if not _TEST_FILE_NAME.fullmatch(name):
+            raise UsageError(f"--test-file {name!r}: give a name of the form test_*.py, without a folder")
+        if name not in files:
+            raise UsageError(f"{suite} has no test file {name!r}{suggestion(name, files)}")
+    return [task for name, file in files.items() if name in only or not only for task in _tasks_of(file)]
+
+
+def remarks(suite: Path, tasks: Sequence[Task]) -> Iterator[str]:
+    """What the user might not expect of the plan."""
+    yield from (f"{task.name} {task.note}" for task in tasks if task.note)
+    if nested := next(suite.glob("*/test_*.py"), None):
+        yield f"test files in subfolders, such as {nested}, are not part of the suite"
+
+
+def _test_files(suite: Path) -> dict[str, Path]:
+    try:
+        files = {
+            f.name: f for f in sorted(suite.iterdir()) if _TEST_FILE_NAME.fullmatch(f.name) and not f.is_dir()
+        }
+    except NotADirectoryError:
+        raise UsageError(
+            f"{suite}: not a folder; give the suite's folder, and a file with --test-file"
+        ) from None
+    except OSError as error:
+        raise UsageError(f"{suite}: {error.strerror}") from None
+    if not files:
+        raise UsageError(f"{suite}: no test_*.py file in this folder")
+    return files
+
+
+def _tasks_of(file: Path) -> list[Task]:
+    declared = _Declarations(_parse(file))
+    gpus = declared.values.get(GPUS_NAME, 1)
+    if type(gpus) is not int or gpus < 1:
+        raise UsageError(
+            f"{file}, line {declared.gpus_line}: {GPUS_NAME} must be a whole number of at least 1,"
+            " assigned at the top level of this file"
+        )
+    if declared.unread_lines:
+        note = f"runs whole, since the models of line {min(declared.unread_lines)} cannot be read"
+        return [Task(file, gpus, note=note)]
+    return [Task(file, gpus, model) for model in dict.fromkeys(declared.models)] or [Task(file, gpus)]
+
+
+def _parse(file: Path) -> ast.Module:
+    try:
+        source = file.read_bytes()
+        with warnings.catch_warnings(action="ignore"):
+            # The parser alone lets some errors through, such as a `return` outside a function.
+            compile(source, file, "exec", dont_inherit=True)
+            return ast.parse(source)
+    except OSError as error:
+        raise UsageError(f"{file}: {error.strerror}") from None
+    except SyntaxError as error:
+        raise UsageError(f"{file}, line {error.lineno or 1}: syntax error: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise UsageError(f"{file}: Python cannot read it: {error}") from None
+
+
+class _Declarations:
+    """What a module's top level says for certain. Whatever could hide a model is noted in `unread_lines`."""
+
+    def __init__(self, module: ast.Module) -> None:
+        self.values: dict[str, object] = {}  # None where only running the module would tell.
+        self.gpus_line = 0
+        self.models: list[str] = []
+        self.unread_lines: list[int] = []
+        self._model_dicts: set[str] = set()
+        for statement in module.body:
+            self._read(statement)
+        if self._model_dicts:
+            self.unread_lines += [
+                node.lineno
+                for node in ast.walk(module)
+                if isinstance(node, ast.stmt | ast.expr) and self._may_add_models(node)
+            ]
+
+    def _read(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.AnnAssign(value=None):
+                pass
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+                self._bind(name, value, statement.lineno)
+            case ast.Assign(targets=targets, value=value) if all(isinstance(t, ast.Name) for t in targets):
+                for target in targets:
+                    self._bind(ast.unparse(target), value, statement.lineno)
+            case _:
+                for name, line in _names_bound_in(statement):
+                    self._bind(name, None, line)
+        if not isinstance(statement, _SCOPES):
+            self.unread_lines += [
+                node.lineno
+                for node in ast.walk(statement)
+                if isinstance(node, ast.Expr) and self._hands_over_models(node.value)
+            ]
+
+    def _bind(self, name: str, value: ast.expr | None, line: int) -> None:
+        self.values[name] = self._constant(value)
+        if name == GPUS_NAME:
+            self.gpus_line = line
+        if self._is_model_dict(value):
+            self._model_dicts.add(name)  # Another name for keys that are already counted.
+        elif name.endswith(MODELS_SUFFIX):
+            self._model_dicts.add(name)
+            if isinstance(value, ast.Dict):
+                self._read_keys(value)
+            else:
+                self.unread_lines.append(line)
+
+    def _read_keys(self, models: ast.Dict) -> None:
+        for key, value in zip(models.keys, models.values, strict=True):
+            model = self._constant(key)
+            # The model travels in a variable, where an empty one would select them all.
+            if isinstance(model, str) and model and model.isprintable():
+                self.models.append(model)
+            elif key is not None or not self._is_model_dict(value):  # No key stands for **value.
+                self.unread_lines.append((key or value).lineno)
+
+    def _constant(self, node: ast.expr | None) -> object:
+        if isinstance(node, ast.Name):
+            return self.values.get(node.id)
+        return node.value if isinstance(node, ast.Constant) else None
+
+    def _is_model_dict(self, node: ast.expr | None) -> bool:
+        return isinstance(node, ast.Name) and node.id in self._model_dicts
+
+    def _may_add_models(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Subscript(value=changed, ctx=ast.Store()) | ast.AugAssign(target=changed):
+                return self._is_model_dict(changed)
+            case ast.Attribute(value=changed, attr=method):
+                return method in _KEY_ADDING_METHODS and self._is_model_dict(changed)
+            case ast.Global(names=names):
+                return not self._model_dicts.isdisjoint(names)
+            case ast.ImportFrom(names=[ast.alias(name="*")]):
+                return True
+        return False
+
+    def _hands_over_models(self, node: ast.expr) -> bool:
+        """Whether this is a call such as `register(MODEL_TO_PARAMS)`, made only for what it changes."""
+        arguments = (
+            [*node.args, *(named.value for named in node.keywords)] if isinstance(node, ast.Call) else []
+        )
+        return any(map(self._is_model_dict, arguments))
+
+
+def _names_bound_in(node: ast.AST) -> Iterator[tuple[str, int]]:
+    """The module-level names that a statement may set, each with its line."""
+    if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+        yield node.id, node.lineno
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name, node.lineno
+    elif not isinstance(node, _SCOPES):
+        for child in ast.iter_child_nodes(node):
+            yield from _names_bound_in(child)

@@ -1,0 +1,61 @@
+"""The folder that holds each task's log and pytest's report on it."""
+
+import os
+import re
+import secrets
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rayjobs.errors import UsageError
+from rayjobs.settings import home_dir
+from rayjobs.ssim.discovery import Task
+
+MAX_NAME_LENGTH = 150
+
+
+class Logs:
+    def __init__(self, tasks: Sequence[Task], folder: Path | None = None) -> None:
+        # Not a temporary folder, since every node must see it.
+        new = home_dir() / "ssim" / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+        self.folder = (folder or new).absolute()
+        # The number tells apart models such as "a/b" and "a_b".
+        self._stems = {
+            task: f"{number:03d}_{re.sub(r'[^A-Za-z0-9_.-]+', '_', task.name)[:MAX_NAME_LENGTH]}"
+            for number, task in enumerate(tasks, 1)
+        }
+
+    def log(self, task: Task) -> Path:
+        return self.folder / f"{self._stems[task]}.log"
+
+    def report(self, task: Task) -> Path:
+        return self.folder / f"{self._stems[task]}.xml"
+
+    def prepare(self) -> None:
+        """Make the folder, and remove what an earlier run left under these tasks' names."""
+        _make_writable_folder(self.folder)
+        for task in self._stems:
+            self.log(task).unlink(missing_ok=True)
+            self.report(task).unlink(missing_ok=True)
+
+    def refresh(self) -> None:
+        """NFS remembers that a name was absent, until its folder is opened again."""
+        with suppress(OSError):
+            os.close(os.open(self.folder, os.O_RDONLY))
+
+
+def check_writable_file(path: Path) -> None:
+    """Refuse now what could otherwise be refused only after hours of tests."""
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path}: not a regular file")
+    _make_writable_folder(path.parent)
+
+
+def _make_writable_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"{folder}: cannot write in this folder: {error.strerror}") from None
