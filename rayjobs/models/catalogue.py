@@ -9,7 +9,6 @@ from typing import Literal
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.files import atomic_writer, write_text_atomically
 from rayjobs.models.cache import fill_once, holds, sha256_of
-from rayjobs.models.wheels import Wheel, read_members
 from rayjobs.settings import cache_dir, suggestion
 
 
@@ -56,14 +55,13 @@ class HubPair:
 
 
 @dataclass(frozen=True)
-class WheelNetworks:
-    """TFLite networks in a wheel, which are converted to ONNX on their way into the cache."""
+class ConvertedNetworks:
+    """MediaPipe's networks, which are converted to ONNX on their way into the cache."""
 
     summary: str
     download_mb: int
     folder_name: str  # its number rises whenever the conversion changes
-    wheel: Wheel
-    networks: dict[str, tuple[str, tuple[int, ...]]]  # by role: the member, and which outputs to keep
+    roles: tuple[str, ...]
 
     def is_in(self, folder: Path) -> bool:
         try:
@@ -73,22 +71,21 @@ class WheelNetworks:
         return holds(folder, {f"{role}.onnx": sha256 for role, sha256 in hashes.items()})
 
     def fetch(self, folder: Path) -> None:
-        from rayjobs.models.tflite_to_onnx import convert
+        from rayjobs.models.mediapipe import fetch_networks
 
-        members = read_members(self.wheel, (member for member, _ in self.networks.values()))
-        for role, (member, outputs) in self.networks.items():
+        for role, network in fetch_networks().items():
             with atomic_writer(folder / f"{role}.onnx") as file:
-                file.write(convert(members[member], outputs).SerializeToString())
-        hashes = {role: sha256_of(folder / f"{role}.onnx") for role in self.networks}
+                file.write(network.SerializeToString())
+        hashes = {role: sha256_of(folder / f"{role}.onnx") for role in self.roles}
         write_text_atomically(folder / "hashes.json", json.dumps({"version": 1, "sha256": hashes}, indent=1))
 
     def model(self, name: str, folder: Path) -> Model:
-        files = {role: folder / f"{role}.onnx" for role in self.networks}
+        files = {role: folder / f"{role}.onnx" for role in self.roles}
         return Model(name, "holistic", files, self._recorded_hashes(folder))
 
     def _recorded_hashes(self, folder: Path) -> dict[str, str]:
         recorded = json.loads((folder / "hashes.json").read_bytes())["sha256"]
-        return {role: recorded[role] for role in self.networks}
+        return {role: recorded[role] for role in self.roles}
 
 
 PAIR_FILE_NAMES = {
@@ -96,7 +93,7 @@ PAIR_FILE_NAMES = {
     "pose": ("dw-ll_ucoco_384.onnx", "pose.onnx"),
 }
 
-CATALOGUE: dict[str, HubPair | WheelNetworks] = {
+CATALOGUE: dict[str, HubPair | ConvertedNetworks] = {
     "dwpose": HubPair(
         summary="YOLOX-l and DWPose-l 384, for GPUs (the default)",
         download_mb=351,
@@ -107,17 +104,11 @@ CATALOGUE: dict[str, HubPair | WheelNetworks] = {
             "dw-ll_ucoco_384.onnx": "724f4ff2439ed61afb86fb8a1951ec39c6220682803b4a8bd4f598cd913b1843",
         },
     ),
-    "holistic": WheelNetworks(
+    "holistic": ConvertedNetworks(
         summary="MediaPipe's body, hand and face networks, quick on CPUs",
         download_mb=36,
         folder_name="holistic-1",
-        wheel=Wheel("mediapipe==0.10.21", "05dc4a9e593655a79558d05d6227d31018c2537a4bd3362b51e230cf22aecfe3"),
-        networks={
-            "detector": ("mediapipe/modules/pose_detection/pose_detection.tflite", (0, 1)),
-            "body": ("mediapipe/modules/pose_landmark/pose_landmark_full.tflite", (0, 1, 3)),
-            "hand": ("mediapipe/modules/hand_landmark/hand_landmark_full.tflite", (0, 1)),
-            "face": ("mediapipe/modules/face_landmark/face_landmark.tflite", (0, 1)),
-        },
+        roles=("detector", "body", "hand_crop", "hand", "face"),
     ),
 }
 

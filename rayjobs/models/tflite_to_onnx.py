@@ -19,8 +19,11 @@ IR_VERSION = 8  # onnx would write a newer one than ONNX Runtime reads
 _T = TypeVar("_T")
 
 
-def convert(data: bytes, outputs: Sequence[int]) -> onnx.ModelProto:
-    """The network with only those of its outputs, and without the work that the others need."""
+def convert(data: bytes, outputs: Sequence[int], any_size: bool = False) -> onnx.ModelProto:
+    """The network with only those of its outputs, and without the work that the others need.
+
+    `any_size` frees the height and width too, for a detector whose outputs have a row for each cell.
+    """
     network = read_network(data)
     kept = [network.outputs[position] for position in outputs]
     graph = _Graph(network)
@@ -30,7 +33,13 @@ def convert(data: bytes, outputs: Sequence[int]) -> onnx.ModelProto:
         graph.names[operator.output] = _activated(
             graph, _TRANSLATORS[operator.name](graph, operator), operator
         )
-    return graph.finish(kept)
+    model = graph.finish(kept)
+    if any_size:
+        height, width = model.graph.input[0].type.tensor_type.shape.dim[2:]
+        height.dim_param, width.dim_param = "height", "width"
+        for output in model.graph.output:
+            output.type.tensor_type.shape.dim[1].dim_param = "rows"
+    return model
 
 
 def _needed_for(outputs: Sequence[int], operators: list[Operator]) -> list[Operator]:
@@ -169,7 +178,7 @@ def _reshaped(graph: _Graph, source: int, shape: Sequence[int]) -> str:
     value = graph.names[source]
     if len(graph.shapes[source]) == 4:
         value = graph.node("Transpose", value, perm=(0, 2, 3, 1))
-    value = graph.node("Reshape", value, _integers([0, *shape[1:]]))
+    value = graph.node("Reshape", value, _integers([0, -1, *shape[2:]]))
     return graph.node("Transpose", value, perm=(0, 3, 1, 2)) if len(shape) == 4 else value
 
 

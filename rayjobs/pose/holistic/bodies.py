@@ -1,0 +1,103 @@
+"""The body network, and telling real people from phantoms and doubles."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from rayjobs.device import Array
+from rayjobs.pose.holistic.crops import (
+    Crop,
+    CropNetwork,
+    Points,
+    Sighting,
+    length,
+    look_until_framed,
+    sigmoid,
+)
+from rayjobs.pose.holistic.points import ABOVE_HEAD, BODY_LANDMARKS, HEAD, HIP_CENTRE, HIPS, NOSE, SHOULDERS
+from rayjobs.pose.runtime import Runtime
+
+MARGIN = 1.25
+"""A crop reaches this much further from the hips than the point above the head."""
+
+CERTAIN = 0.58
+"""On the sample clips, people are above 0.65 and the things taken for them below 0.5."""
+
+_HOPELESS = 0.2
+_MAX_MISFIT = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Body(Sighting):
+    visibility: Points  # of each landmark
+    certainty: float
+    """The heat under the head, shoulders and hips. `presence` is near 1 even for a camera on a wall."""
+
+    @cached_property
+    def neck(self) -> Points:
+        middle: Points = self.points[SHOULDERS].mean(axis=0)
+        return middle
+
+    @property
+    def is_present(self) -> bool:
+        return self.presence > 0.5 and self.certainty > _HOPELESS
+
+    @property
+    def is_certain(self) -> bool:
+        return self.is_present and self.certainty > CERTAIN
+
+    def repeats(self, better: "Body") -> bool:
+        """Whether this is the same person again, or a doubtful one made of that person's parts."""
+        reach = min(self.better_crop.reach, better.better_crop.reach)
+        if length(self.neck - better.neck) < 0.12 * reach:
+            return True
+        if length(self.points[NOSE] - better.points[NOSE]) < 0.06 * reach:
+            return True
+        inside = (better.points.min(axis=0) < self.neck) & (self.neck < better.points.max(axis=0))
+        return not self.is_certain and bool(inside.all())
+
+
+def body_crop(image: Array, hips: Points, above_head: Points) -> Crop:
+    return Crop(image, hips, (above_head - hips) * MARGIN)
+
+
+def distinct(bodies: Iterable[Body]) -> list[Body]:
+    """The best sighting of each person, best first."""
+    kept: list[Body] = []
+    for body in sorted(bodies, key=lambda body: -body.certainty):
+        if body.is_present and not any(body.repeats(better) for better in kept):
+            kept.append(body)
+    return kept
+
+
+class BodyNetwork:
+    def __init__(self, runtime: Runtime, path: Path, half: bool) -> None:
+        self._network = CropNetwork(runtime, path, 256, half, repeat_edge=False)
+
+    def check(self, crops: Sequence[Crop]) -> list[Body]:
+        """From the detector's rough crops, only until it is clear whether each holds a person."""
+        return look_until_framed(
+            self._look, crops, 3, lambda body: _is_misframed(body) and not body.is_certain
+        )
+
+    def measure(self, crops: Sequence[Crop]) -> list[Body]:
+        return look_until_framed(self._look, crops, 2, _is_misframed)
+
+    def _look(self, crops: Sequence[Crop]) -> list[Body]:
+        bodies = []
+        for crop, (presence, landmarks) in zip(crops, self._network.run(crops), strict=True):
+            points = crop.to_image(landmarks[:, :2], self._network.side_px)
+            better_crop = body_crop(crop.image, points[HIP_CENTRE], points[ABOVE_HEAD])
+            visibility = sigmoid(landmarks[:BODY_LANDMARKS, 3])
+            certainty = float(np.mean([landmarks[part, 5].mean() for part in (HEAD, SHOULDERS, HIPS)]))
+            bodies.append(
+                Body(points[:BODY_LANDMARKS], presence.item(), crop, better_crop, visibility, certainty)
+            )
+        return bodies
+
+
+def _is_misframed(body: Body) -> bool:
+    return body.is_present and body.crop.misfit(body.better_crop) > _MAX_MISFIT

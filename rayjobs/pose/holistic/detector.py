@@ -1,0 +1,98 @@
+"""Where people may be. MediaPipe's detector finds only large ones, so it is shown ever closer views."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rayjobs.device import Array
+from rayjobs.pose.holistic.crops import Crop, Points, sigmoid
+from rayjobs.pose.network import Network
+from rayjobs.pose.operations import Levels, size_of
+from rayjobs.pose.runtime import Runtime
+
+TRAINED_SIDE_PX = 224
+MIN_SCORE = 0.15
+"""Low, since the body network is the better judge of what is a person."""
+
+_LEVELS = Levels.between(-1, 1)
+_ANCHORS_BY_STRIDE = {8: 2, 16: 2, 32: 6}
+_SAME_NECK_PX = 24
+_MAX_IN_A_VIEW = 32
+_MIN_VIEW_OVERLAP = 0.15
+_MAX_VIEWS = 6
+
+
+class Candidate(NamedTuple):
+    score: float
+    neck: Points
+    hips: Points
+    above_head: Points
+
+
+class Detector:
+    """One size of input: the whole frame in one square, or with `close`, a row of squares that cover it."""
+
+    def __init__(self, runtime: Runtime, path: Path, side_px: int, close: bool, half: bool) -> None:
+        self._runtime = runtime
+        self._side_px = side_px
+        self._close = close
+        # A close view of part of a large person gives phantoms, and the wider views find large people.
+        self._max_reach_px = 180 if close else math.inf
+        self._anchors = _anchors(side_px)
+        rows = max(runtime.rows * TRAINED_SIDE_PX // side_px, 1)
+        self._network = Network(runtime, path, _LEVELS, (side_px, side_px), half=half, rows=rows)
+
+    def candidates(self, images: Sequence[Array]) -> list[list[Candidate]]:
+        """For each image, best first. A person in two views comes twice."""
+        views = [self._views(image) for image in images]
+        found = iter(self._network.run([view for row in views for view in row], self._fill, self._read))
+        return [
+            sorted((one for _ in row for one in next(found)), key=lambda one: -one.score) for row in views
+        ]
+
+    def _views(self, image: Array) -> list[Crop]:
+        size = np.array(size_of(image), np.float64)
+        step = 1 - _MIN_VIEW_OVERLAP
+        side = max(size.min(), size.max() / (1 + (_MAX_VIEWS - 1) * step))
+        if not self._close or side > step * size.max():
+            return [Crop(image, size / 2, np.array([0, -size.max() / 2]))]
+        count = 1 + math.ceil((size.max() / side - 1) / step)
+        travel = np.maximum(size - side, 0) / 2
+        return [
+            Crop(image, size / 2 + at * travel, np.array([0, -side / 2])) for at in np.linspace(-1, 1, count)
+        ]
+
+    def _fill(self, view: Crop, row: Array) -> None:
+        self._runtime.operations.crop(view.image, view.matrix(self._side_px), _LEVELS, row)
+
+    def _read(self, views: Sequence[Crop], outputs: list[Array]) -> Iterator[list[Candidate]]:
+        download = self._runtime.device.download
+        for row, (view, scores) in enumerate(zip(views, sigmoid(download(outputs[1])[..., 0]), strict=True)):
+            found = []
+            for anchor in self._peaks(scores):
+                # A row is the neck, a constant size, the hips, a point above the head, and two unused points.
+                points = download(outputs[0][row, anchor]).reshape(-1, 2)[[0, 2, 3]] + self._anchors[anchor]
+                if math.dist(points[1], points[2]) < self._max_reach_px:
+                    found.append(Candidate(float(scores[anchor]), *view.to_image(points, self._side_px)))
+            yield found
+
+    def _peaks(self, scores: Points) -> list[int]:
+        rest = np.flatnonzero(scores > MIN_SCORE)
+        rest = rest[np.argsort(-scores[rest], kind="stable")]
+        peaks: list[int] = []
+        while len(rest) and len(peaks) < _MAX_IN_A_VIEW:
+            peaks.append(int(rest[0]))
+            rest = rest[np.abs(self._anchors[rest] - self._anchors[rest[0]]).max(axis=1) > _SAME_NECK_PX]
+        return peaks
+
+
+def _anchors(side_px: int) -> Points:
+    """The centre of the cell behind each row of the detector's outputs."""
+    grids = []
+    for stride, count in _ANCHORS_BY_STRIDE.items():
+        rows, columns = np.indices((side_px // stride,) * 2).reshape(2, -1).repeat(count, axis=1)
+        grids.append((np.column_stack([columns, rows]) + 0.5) * stride)
+    return np.concatenate(grids)
