@@ -25,6 +25,9 @@ from rayjobs.errors import RayjobsError
 NOTE_VERSION = 1
 _NOTE_KEY = "rayjobs"
 _BLOCK_BYTES = 2**20
+_TAIL_BYTES = 2**13
+# A zip ends with this signature, some fields, and its comment.
+_END_SIGNATURE, _END_FIELDS_BYTES = b"PK\x05\x06", 18
 # What zipfile and NumPy's header parser raise on bytes that make no sense.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError)
 
@@ -65,11 +68,7 @@ class Archive:
     @property
     def note(self) -> dict[str, Any]:
         """Empty unless rayjobs wrote the file."""
-        try:
-            note = json.loads(self._file.comment)
-        except ValueError:
-            return {}
-        return note if isinstance(note, dict) and _NOTE_KEY in note else {}
+        return _parse_note(self._file.comment)
 
     def member(self, name: str) -> tuple[Header, memoryview]:
         """An array's header and its bytes, which have passed their checksum."""
@@ -113,6 +112,22 @@ def open_archive(path: Path) -> Iterator[Archive]:
         raise Unreadable(path, str(error.strerror)) from None
     except _DAMAGE as error:
         raise BadResult(path, f"damaged or not an .npz file ({error})") from None
+
+
+def read_note(path: Path) -> dict[str, Any]:
+    """A file's note in one read, without opening it as a zip. Empty if it is unusually long."""
+    with path.open("rb", buffering=0) as file:
+        file.seek(max(0, file.seek(0, io.SEEK_END) - _TAIL_BYTES))
+        _, _, end_record = file.read().rpartition(_END_SIGNATURE)
+    return _parse_note(end_record[_END_FIELDS_BYTES:])
+
+
+def _parse_note(comment: bytes) -> dict[str, Any]:
+    try:
+        note = json.loads(comment)
+    except ValueError:
+        return {}
+    return note if isinstance(note, dict) and _NOTE_KEY in note else {}
 
 
 class ArchiveWriter:

@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,16 @@ class Quality:
     frames_with_a_hand: int
     extra_tracks: int  # beyond the most people in any one frame
     sketch: str  # base64 of (people, SKETCH_POINTS, 2) bytes, from the peopled frame nearest the middle
+
+    @staticmethod
+    def parse(fields: Any) -> "Quality":
+        """From stored JSON. Raises TypeError or ValueError if that is not a summary."""
+        quality = Quality(**fields)
+        histograms = quality.people, quality.body, quality.face, quality.hands
+        if [len(counts) for counts in histograms] != [CROWD + 1, *3 * [SCORE_BINS]]:
+            raise ValueError("histograms of other sizes")
+        base64.b64decode(quality.sketch)
+        return quality
 
 
 class QualityMeter:

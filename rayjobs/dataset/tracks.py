@@ -24,10 +24,12 @@ _REACH, _REACH_PER_S, _REACH_PER_S_AT_UNKNOWN_SPEED = 0.75, 1.75, 5.0
 _MAX_LOG_GROWTH = math.log(2.5)
 # Costs are squared distances.
 _COST_OF_STOPPING = 0.25
-_COST_OF_YOUTH = 0.03  # so that a doubled detection does not take over a settled track
-_YOUNG_SIGHTINGS = 3
+_COST_OF_AN_ECHO = 0.5
 _CLEAR_MARGIN = 0.1
 _COST_OF_A_NEW_TRACK = 4.0
+# A detector sometimes boxes a person twice. A track that begins this near an older one is taken for such
+# an echo until it has lasted this long: it yields to others, and is forgotten as soon as it is missed.
+_ECHO_DISTANCE, _ECHO_S = 0.4, 0.2
 
 
 class _Sighting(NamedTuple):
@@ -44,7 +46,7 @@ class _Track:
     last: _Sighting
     last_s: float
     first_s: float
-    sightings: int = 1
+    is_echo: bool
     speed_x: float = 0.0
     speed_y: float = 0.0
 
@@ -54,11 +56,11 @@ class _Track:
         moved_x, moved_y = seen.x - last.x, seen.y - last.y
         coasting = math.hypot(moved_x - self.speed_x * elapsed_s, moved_y - self.speed_y * elapsed_s) / size
         stopped = math.hypot(moved_x, moved_y) / size
-        reach = _REACH + elapsed_s * (_REACH_PER_S if self.sightings > 1 else _REACH_PER_S_AT_UNKNOWN_SPEED)
+        has_speed = self.last_s > self.first_s
+        reach = _REACH + elapsed_s * (_REACH_PER_S if has_speed else _REACH_PER_S_AT_UNKNOWN_SPEED)
         if not (min(coasting, stopped) <= reach and abs(growth) <= _MAX_LOG_GROWTH):
             return math.inf
-        youth = _COST_OF_YOUTH if self.sightings < _YOUNG_SIGHTINGS else 0.0
-        return min(coasting**2, stopped**2 + _COST_OF_STOPPING) + growth**2 + youth
+        return min(coasting**2, stopped**2 + _COST_OF_STOPPING) + growth**2 + _COST_OF_AN_ECHO * self.is_echo
 
     def extend(self, seen: _Sighting, now_s: float) -> None:
         elapsed_s = now_s - self.last_s
@@ -67,7 +69,7 @@ class _Track:
         self.speed_x += weight * ((seen.x - self.last.x) / elapsed_s - self.speed_x)
         self.speed_y += weight * ((seen.y - self.last.y) / elapsed_s - self.speed_y)
         self.last, self.last_s = seen, now_s
-        self.sightings += 1
+        self.is_echo &= now_s - self.first_s < _ECHO_S
 
 
 class Tracker:
@@ -95,16 +97,21 @@ class Tracker:
 
     def _link_frame(self, sightings: list[_Sighting], now_s: float) -> list[int]:
         self._tracks = [track for track in self._tracks if now_s - track.last_s <= self._memory_s]
-        ids = []
-        for seen, track in zip(sightings, _match(sightings, self._tracks, now_s), strict=True):
-            if track is None:
-                track = _Track(self._next_id, seen, now_s, now_s)
-                self._tracks.append(track)
-                self._next_id += 1
-            else:
+        matches = _match(sightings, self._tracks, now_s)
+        for seen, track in zip(sightings, matches, strict=True):
+            if track:
                 track.extend(seen, now_s)
-            ids.append(track.id)
-        return ids
+        self._tracks = [track for track in self._tracks if track.last_s == now_s or not track.is_echo]
+        return [
+            (track or self._begin(seen, now_s)).id for seen, track in zip(sightings, matches, strict=True)
+        ]
+
+    def _begin(self, seen: _Sighting, now_s: float) -> _Track:
+        present = (track.last for track in self._tracks if track.last_s == now_s > track.first_s)
+        is_echo = any(math.dist(other[:2], seen[:2]) < _ECHO_DISTANCE * seen.size for other in present)
+        self._tracks.append(_Track(self._next_id, seen, now_s, now_s, is_echo))
+        self._next_id += 1
+        return self._tracks[-1]
 
 
 def _match(sightings: list[_Sighting], tracks: list[_Track], now_s: float) -> list[_Track | None]:

@@ -1,0 +1,17 @@
+const table = document.getElementById("doubtful");
+const inOrder = new Intl.Collator(undefined, { numeric: true }).compare;
+
+function compare(a, b) {
+  return "value" in a.dataset ? a.dataset.value - b.dataset.value : inOrder(a.textContent, b.textContent);
+}
+
+table.tHead.addEventListener("click", (event) => {
+  const heading = event.target.closest("th");
+  if (!heading?.querySelector("button")) return;
+  const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+  for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+  const column = heading.cellIndex;
+  const rows = [...table.tBodies[0].rows];
+  table.tBodies[0].append(...rows.sort((a, b) => sign * compare(a.cells[column], b.cells[column])));
+});

@@ -1,0 +1,66 @@
+"""A video's skeletons as H.264, over its source or on black."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from rayjobs.dataset.meta import Meta
+from rayjobs.dataset.poses import Poses
+from rayjobs.dataset.video_folders import Folder
+from rayjobs.errors import UsageError, VideoError
+from rayjobs.video.draw import draw_skeletons
+from rayjobs.video.reader import Image, read_frames
+from rayjobs.video.writer import write_video
+
+FILE_NAME = "skeletons.mp4"
+_MAX_PIXELS = 2**26
+
+
+def find_source(meta: Meta, dataset: Path) -> Path | None:
+    """The video where it was extracted, or else in one of the usual places beside the dataset."""
+    if meta.source and os.access(meta.source, os.R_OK):
+        return Path(meta.source)
+    # The SignVerse pipeline records no source, but keeps raw_video beside its dataset.
+    nearby = (dataset.parent / "raw_video", dataset.parent / "videos", dataset.parent)
+    return next((path for folder in nearby for path in _videos_named(meta.video_id, folder)), None)
+
+
+def source_in(folder: Path, meta: Meta) -> Path:
+    if not (found := _videos_named(meta.video_id, folder)):
+        raise UsageError(f"{folder}: holds no video named {meta.video_id}")
+    return found[0]
+
+
+def _videos_named(video_id: str, folder: Path) -> list[Path]:
+    return [folder / name for name in Folder(str(folder), listed=False).videos_with_id(video_id)]
+
+
+def render(poses: Poses, out: Path, source: Path | None) -> None:
+    """Draw over `source`, or on black. With a stride, the rate drops so that the length stays true."""
+    meta = poses.meta
+    if source and out.exists() and out.samefile(source):
+        raise UsageError(f"{out}: that is the source video; choose another --out")
+    if meta.width * meta.height > _MAX_PIXELS:
+        raise UsageError(f"{meta.video_id}: {meta.width}x{meta.height} is too large to draw")
+    black = np.zeros((meta.height, meta.width, 3), np.uint8)
+    pictures = _source_pictures(poses, source) if source else (black for _ in range(len(poses)))
+    drawn = (
+        draw_skeletons(picture, frame, frame.track_id) for frame, picture in zip(poses, pictures, strict=True)
+    )
+    write_video(out, drawn, meta.fps / meta.frame_stride)
+
+
+def _source_pictures(poses: Poses, source: Path) -> Iterator[Image]:
+    meta, wanted = poses.meta, set(poses.frame_index.tolist())
+    size, stop = (meta.width, meta.height), max(wanted, default=0) + 1
+    for index, picture in read_frames(source, meta.fps, stop=stop, stride=meta.frame_stride, size=size):
+        if index in wanted:
+            wanted.remove(index)
+            yield picture
+    # The FFmpeg that fed an old corpus can count one frame more at the very end.
+    if wanted == {stop - 1} and len(poses) > 1:
+        yield picture
+    elif wanted:
+        raise VideoError(source, f"ends before frame {min(wanted)} of the poses; is it the same video?")

@@ -1,0 +1,98 @@
+"""The report: one page that needs nothing beside it. Its size does not grow with the dataset's."""
+
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+import numpy as np
+
+from rayjobs.corpus import doubts, throughput
+from rayjobs.corpus.summaries import Summaries
+from rayjobs.dataset.quality import CROWD, SCORE_BINS, SKETCH_UNSEEN
+from rayjobs.dataset.state import State
+from rayjobs.files import atomic_writer
+from rayjobs.video.draw import TRACK_COLOURS
+
+FILE_NAME = "report.html"
+_MAX_CAUSES, _MAX_IDS_PER_CAUSE = 100, 200
+
+
+class Spread(NamedTuple):
+    title: str
+    unit: str
+    labels: list[str]
+    counts: list[int]
+
+
+def write_report(out: Path, state: State, summaries: Summaries) -> None:
+    qualities = summaries.qualities
+    rows, flagged = doubts.most_doubtful(qualities)
+    segments = state.segments or throughput.segments_from_markers(summaries.dataset, qualities)
+    page = _template().render(
+        name=summaries.dataset.resolve().name,
+        now=time.time(),
+        state=state,
+        counts=state.counts(),
+        frames=sum(sum(quality.people) for quality in qualities.values()),
+        duration_s=sum(quality.duration_s for quality in qualities.values()),
+        causes=[*state.by_cause(), *_unreadable_by_cause(summaries)],
+        max_causes=_MAX_CAUSES,
+        max_ids=_MAX_IDS_PER_CAUSE,
+        timeline=throughput.over_time(segments),
+        devices=throughput.by_device(state.segments),
+        spreads=_spreads(summaries) if qualities else [],
+        rows=rows,
+        flagged=flagged,
+        rated=len(qualities),
+        breaks_per_minute=doubts.BREAKS_PER_MINUTE,
+        sketch_height=SKETCH_UNSEEN,
+        colours=TRACK_COLOURS,
+    )
+    with atomic_writer(out) as file:
+        # A file's name need not be valid UTF-8.
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def _unreadable_by_cause(summaries: Summaries) -> list[tuple[str, str, list[str]]]:
+    groups = defaultdict(list)
+    for video_id, cause in sorted(summaries.unreadable.items()):
+        groups[cause].append(video_id)
+    return [("unreadable", cause, video_ids) for cause, video_ids in groups.items()]
+
+
+def _spreads(summaries: Summaries) -> list[Spread]:
+    def total(name: str) -> list[int]:
+        return list(np.sum([getattr(quality, name) for quality in summaries.qualities.values()], 0).tolist())
+
+    scores = [f"{low / SCORE_BINS:.1f}".removeprefix("0") for low in range(SCORE_BINS)]
+    return [
+        Spread("People a frame", "frames", [*map(str, range(CROWD)), f"{CROWD}+"], total("people")),
+        Spread("Body confidence", "bodies", scores, total("body")),
+        Spread("Hand confidence", "hands", scores, total("hands")),
+        Spread("Face confidence", "faces", scores, total("face")),
+    ]
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=lambda value: f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}",
+        percent=lambda share: f"{share:.0%}",
+        clock=lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
+        duration=_duration,
+    )
+    return environment.get_template("report.html")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"

@@ -1,0 +1,90 @@
+"""Doing one thing to each video of a dataset: in this process, or in Ray tasks where that pays."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from rayjobs.dataset import layout
+from rayjobs.errors import RayjobsError, UsageError
+
+Result = TypeVar("Result")
+
+# Below these, one core is done in about the time that Ray takes to start.
+LARGE_VIDEOS, LARGE_FILES, LARGE_BYTES = 2_000, 20_000, 2**29
+_MAX_BATCH = 100
+_BATCHES_PER_CPU = 8
+_PROGRESS_EVERY_S = 5.0
+
+
+def require_dataset(dataset: Path) -> None:
+    if not dataset.is_dir():
+        raise UsageError(f"{dataset}: {'not a' if dataset.exists() else 'no such'} dataset folder")
+    if layout.state_folder(dataset).is_dir():
+        return
+    if any(os.path.lexists(layout.result_folder(dataset, name)) for name in layout.video_ids(dataset)):
+        return
+    is_video = (dataset / layout.RESULT_FOLDER).is_dir()
+    raise UsageError(
+        f"{dataset}: " + ("one video's folder; name the dataset above it" if is_video else "holds no results")
+    )
+
+
+def marker_stamp(dataset: Path, video_id: str) -> int | None:
+    """Changes whenever a result is written again. None if it has no marker; 0 if that cannot be told."""
+    try:
+        return (layout.result_folder(dataset, video_id) / layout.MARKER).stat().st_mtime_ns
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        return 0
+
+
+def is_large(dataset: Path, video_ids: Sequence[str]) -> bool:
+    if len(video_ids) >= LARGE_VIDEOS:
+        return True
+    files = size = 0
+    for video_id in video_ids:
+        with suppress(OSError), os.scandir(layout.result_folder(dataset, video_id)) as entries:
+            for entry in entries:
+                files, size = files + 1, size + entry.stat().st_size
+                if files >= LARGE_FILES or size >= LARGE_BYTES:
+                    return True
+    return False
+
+
+def each_video(
+    work: Callable[[str], Result], video_ids: Sequence[str], *, on_ray: bool, verb: str
+) -> Iterator[tuple[str, Result]]:
+    """Each id with its result, in any order. With `on_ray`, the caller holds a Ray session."""
+    results = _in_tasks(work, video_ids) if on_ray else ((name, work(name)) for name in video_ids)
+    told_at = time.monotonic()
+    for done, result in enumerate(results, 1):
+        yield result
+        if time.monotonic() - told_at > _PROGRESS_EVERY_S:
+            told_at = time.monotonic()
+            print(f"progress: {verb} {done:,} of {len(video_ids):,} videos", file=sys.stderr, flush=True)
+
+
+def _in_tasks(work: Callable[[str], Result], video_ids: Sequence[str]) -> Iterator[tuple[str, Result]]:
+    import ray
+
+    cpus = max(1, int(ray.cluster_resources().get("CPU", 1)))
+    size = max(1, min(_MAX_BATCH, len(video_ids) // (cpus * _BATCHES_PER_CPU)))
+    task = ray.remote(_batch)
+    waiting = [task.remote(work, video_ids[first : first + size]) for first in range(0, len(video_ids), size)]
+    while waiting:
+        (ready,), waiting = ray.wait(waiting)
+        try:
+            yield from ray.get(ready)
+        except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), OSError | RayjobsError):
+                raise cause from None
+            raise RayjobsError(f"a Ray task failed: {error}") from None
+
+
+def _batch(work: Callable[[str], Result], video_ids: Sequence[str]) -> list[tuple[str, Result]]:
+    return [(video_id, work(video_id)) for video_id in video_ids]

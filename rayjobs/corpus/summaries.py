@@ -1,0 +1,109 @@
+"""Each video's quality summary: from its file's note, else from a cache, else by reading its poses."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rayjobs.corpus.spread import each_video
+from rayjobs.dataset import layout
+from rayjobs.dataset.archive import BadResult, read_note
+from rayjobs.dataset.loading import read_result
+from rayjobs.dataset.poses import frames_of
+from rayjobs.dataset.quality import QUALITY_KEY, Quality, QualityMeter
+from rayjobs.files import write_text_atomically
+
+Stamp = list[int]
+"""A file's size and time of change."""
+
+
+@dataclass
+class Summaries:
+    dataset: Path
+    qualities: dict[str, Quality] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)  # the cause, by id
+    missing: list[str] = field(default_factory=list)  # whose poses are yet to be read
+    _stamps: dict[str, Stamp] = field(default_factory=dict)  # of the videos that have no note
+
+    @staticmethod
+    def gather(dataset: Path, video_ids: Sequence[str]) -> "Summaries":
+        """All that is known without reading any poses."""
+        summaries = Summaries(dataset.absolute())
+        cache = summaries._read_cache()
+        look_up = partial(summaries._look_up, cache)
+        for video_id, quality in each_video(look_up, video_ids, on_ray=False, verb="looked at"):
+            if quality:
+                summaries.qualities[video_id] = quality
+            else:
+                summaries.missing.append(video_id)
+        return summaries
+
+    def complete(self, *, on_ray: bool) -> None:
+        """Read the poses of the missing ones. What is learnt is kept, even if that is interrupted."""
+        if not self.missing:
+            return
+        try:
+            for video_id, result in each_video(
+                partial(_measure, self.dataset), self.missing, on_ray=on_ray, verb="read"
+            ):
+                if isinstance(result, Quality):
+                    self.qualities[video_id] = result
+                else:
+                    self.unreadable[video_id] = result
+        finally:
+            self._write_cache()
+
+    def _look_up(self, cache: dict[str, Any], video_id: str) -> Quality | None:
+        try:
+            path = _data_file(self.dataset, video_id)
+            status = path.stat()
+            stamp = [status.st_size, status.st_mtime_ns]
+            cached_stamp, fields = cache.get(video_id, (None, None))
+            if cached_stamp != stamp:
+                fields = read_note(path).get(QUALITY_KEY)
+            if cached_stamp == stamp or not fields:
+                self._stamps[video_id] = stamp
+            return Quality.parse(fields)
+        except (OSError, BadResult, TypeError, ValueError):
+            return None
+
+    @property
+    def _cache_path(self) -> Path:
+        return layout.state_folder(self.dataset) / f"{QUALITY_KEY}.json"
+
+    def _read_cache(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._cache_path.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def _write_cache(self) -> None:
+        known = self._stamps.keys() & self.qualities.keys()
+        cache = {video_id: (self._stamps[video_id], vars(self.qualities[video_id])) for video_id in known}
+        # Somebody else's corpus may be read-only. Its report only takes longer.
+        with suppress(OSError):
+            self._cache_path.parent.mkdir(exist_ok=True)
+            write_text_atomically(self._cache_path, json.dumps(cache, separators=(",", ":")))
+
+
+def _data_file(dataset: Path, video_id: str) -> Path:
+    folder = layout.result_folder(dataset, video_id)
+    return layout.data_file(folder) or folder / layout.POSES
+
+
+def _measure(dataset: Path, video_id: str) -> Quality | str:
+    try:
+        poses = read_result(_data_file(dataset, video_id))
+    except BadResult as error:
+        return error.cause
+    except OSError as error:
+        return str(error.strerror)
+    frames = frames_of(poses)
+    if name := frames.non_finite_array():
+        return f"'{name}' has values that are not finite"
+    meter = QualityMeter(poses.meta)
+    meter.add(frames, poses.track_id)
+    return meter.summary()
