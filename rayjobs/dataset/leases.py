@@ -87,7 +87,9 @@ class Leases:
 
     def others(self) -> list[str]:
         """The other holders that may be alive."""
-        return [holder for holder in _holders(self._folder) if holder != self.holder and self.is_alive(holder)]
+        return [
+            holder for holder in _holders(self._folder) if holder != self.holder and self.is_alive(holder)
+        ]
 
     def sweep(self) -> None:
         """Remove what dead holders left."""

@@ -108,7 +108,9 @@ def _fold(dataset: Path) -> tuple[dict[str, _Run], dict[str, Event], Counter[str
             case "started":
                 runs[writer] = _Run(event["time"])
             case "segment" if writer in runs:
-                runs[writer].segments.append(FinishedSegment(*(event[key] for key in FinishedSegment._fields)))
+                runs[writer].segments.append(
+                    FinishedSegment(*(event[key] for key in FinishedSegment._fields))
+                )
                 frames[event["video"]] += event["frames"]
             case "quarantined" if writer in runs:
                 runs[writer].quarantined.append(Quarantine(event["host"], event["gpu"], event["cause"]))

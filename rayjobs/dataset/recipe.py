@@ -1,0 +1,132 @@
+"""The settings that made a dataset's results. A run with others is refused, so that none are mixed in."""
+
+import hashlib
+import json
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from rayjobs.dataset import layout, signverse
+from rayjobs.dataset.layout import Format
+from rayjobs.errors import UsageError
+from rayjobs.files import temporary_name, write_text_atomically
+
+VERSION = 1
+_MARKERS_SAMPLED = 25
+
+Recipe = dict[str, Any]
+"""format, model, model_hashes, fps, frame_stride, and the pose options."""
+
+
+def check(dataset: Path, wanted: Recipe, is_shared: bool = False) -> Recipe:
+    """Refuse `wanted` if the dataset has results of another recipe. Gives it with its format decided.
+
+    A format of None becomes the dataset's own. `is_shared` says that another run is at work here.
+    """
+    known = (_read(_path(dataset)) or _from_markers(dataset, wanted)) if _is_bound(dataset, is_shared) else {}
+    recipe = wanted | {"format": _format(wanted["format"], known.get("format"))}
+    _refuse_differences(dataset, known, recipe)
+    return recipe
+
+
+def adopt(dataset: Path, wanted: Recipe, is_shared: bool) -> Recipe:
+    """Check `wanted`, and have the dataset remember it."""
+    recipe, path = check(dataset, wanted, is_shared), _path(dataset)
+    text = json.dumps({"version": VERSION, **recipe}, indent=1)
+    if not path.exists():
+        _create_unless_present(path, text)
+    elif not _is_bound(dataset, is_shared):
+        write_text_atomically(path, text)
+    _refuse_differences(dataset, _read(path), recipe)  # another run may have started at the same moment
+    return recipe
+
+
+def digest(recipe: Recipe) -> str:
+    """Equal for recipes that give the same poses."""
+    deciding = {name: value for name, value in recipe.items() if name not in ("model", "format")}
+    return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+
+
+def _path(dataset: Path) -> Path:
+    return layout.state_folder(dataset) / "recipe.json"
+
+
+def _is_bound(dataset: Path, is_shared: bool) -> bool:
+    """Until a dataset has a result, a run may change its mind."""
+    return is_shared or next(layout.completed_ids(dataset), None) is not None
+
+
+def _format(wanted: str | None, known: str | None) -> Format:
+    # "signverse" names both of its forms.
+    is_left_open = wanted is None or (wanted, known) == (Format.SIGNVERSE, Format.SIGNVERSE_PER_FRAME)
+    return Format((known if is_left_open else wanted) or Format.NATIVE)
+
+
+def _refuse_differences(dataset: Path, known: Recipe, wanted: Recipe) -> None:
+    differences = [
+        _difference(name, known, wanted)
+        for name in wanted
+        if name != "model" and name in known and known[name] != wanted[name]
+    ]
+    if differences:
+        raise UsageError(
+            f"{dataset} was made with other settings, and one dataset never mixes them:\n"
+            + "".join(f"  {line}\n" for line in differences)
+            + "Use the dataset's settings, or another --out."
+        )
+
+
+def _difference(name: str, known: Recipe, wanted: Recipe) -> str:
+    def shown(recipe: Recipe) -> str:
+        if name != "model_hashes":
+            return str(recipe[name]).removesuffix(".0")
+        return f"{recipe['model']} ({', '.join(sha256[:8] for sha256 in recipe[name].values())})"
+
+    flag = "model" if name == "model_hashes" else name.replace("_", "-")
+    return f"--{flag}: the dataset has {shown(known)}, this run {shown(wanted)}"
+
+
+def _read(path: Path) -> Recipe:
+    try:
+        recipe: Recipe = json.loads(path.read_bytes())
+        is_newer = recipe.pop("version") > VERSION
+    except FileNotFoundError:
+        return {}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise UsageError(f"{path}: damaged; delete it, and it is rebuilt from the results") from None
+    if is_newer:
+        raise UsageError(f"{path}: written by a newer rayjobs; upgrade to add to this dataset")
+    return recipe
+
+
+def _create_unless_present(path: Path, text: str) -> None:
+    draft = temporary_name(path)
+    write_text_atomically(draft, text)
+    with suppress(FileExistsError):
+        path.hardlink_to(draft)
+    draft.unlink()
+
+
+def _from_markers(dataset: Path, wanted: Recipe) -> Recipe:
+    """What most results say of themselves, in an old corpus or a copy that lacks the state folder."""
+    sample = islice(layout.completed_ids(dataset), _MARKERS_SAMPLED)
+    markers = filter(None, (layout.read_marker(dataset, video_id) for video_id in sample))
+    votes = Counter(json.dumps(_from_marker(marker, wanted)) for marker in markers)
+    return json.loads(votes.most_common(1)[0][0]) if votes else {}
+
+
+def _from_marker(marker: dict[str, str], wanted: Recipe) -> Recipe:
+    format = layout.format_of(marker)
+    texts = {name.removeprefix("optimized_"): text for name, text in marker.items()}
+    if format is not Format.NATIVE and "frame_stride" in texts:
+        texts["frame_stride"] = str(signverse.marker_stride(marker))
+    return {name: _parsed(texts[name]) for name in wanted if name in texts} | {"format": format}
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text

@@ -1,0 +1,72 @@
+"""Cutting a video into segments, around those that earlier runs finished."""
+
+import math
+from collections.abc import Iterable
+
+from rayjobs.dataset.workspace import Span
+
+MIN_SEGMENT_FRAMES = 24
+# Long enough that seeking is a small share, short enough that a lost segment is a minute's work or so.
+MAX_SEGMENT_FRAMES = {"gpu": 1440, "cpu": 480}
+
+
+def segment_length(frames_left: float, workers: int, on_gpu: bool) -> int:
+    """Long while there is plenty to do, and shorter towards the end, so that all workers finish together."""
+    longest = MAX_SEGMENT_FRAMES["gpu" if on_gpu else "cpu"]
+    share = frames_left if workers <= 1 else frames_left / (2 * workers)
+    return round(min(longest, max(MIN_SEGMENT_FRAMES, share)))
+
+
+class Cuts:
+    """Hands out a video's frames. Headers lie, so only a segment that comes back short ends it."""
+
+    def __init__(self, expected_frames: int, alignment: int, done: Iterable[Span] = ()) -> None:
+        self._expected = expected_frames
+        self._alignment = alignment
+        self._done: dict[int, Span] = {}
+        self._out: set[int] = set()
+        self._next = 1
+        self._end = math.inf  # where the span that reached the video's end starts
+        covered = 1.0
+        for span in sorted(done, key=lambda span: (span.start, -(span.stop or math.inf))):
+            if span.start >= covered:  # two holders may have cut the same frames differently
+                self.finish(span)
+                covered = span.stop or math.inf
+        self._pass_done()
+
+    @property
+    def frames_left(self) -> int:
+        """About how many have not been handed out."""
+        return 0 if self._next >= self._end else max(0, self._expected + 1 - self._next)
+
+    def can_cut(self) -> bool:
+        # Past the expected end, one segment at a time feels its way.
+        return self._next < self._end and (self._next <= self._expected or not self._out)
+
+    def cut(self, length: int, exact: bool = False) -> range:
+        if not exact and self.frames_left < 1.5 * length:
+            # Leave no stub, and reach past the expected end so as to see it.
+            length = max(length if self._next > self._expected else 0, self.frames_left + MIN_SEGMENT_FRAMES)
+        start = self._next
+        stop = start + math.ceil(length / self._alignment) * self._alignment
+        self._next = stop = min([stop, *(later for later in self._done if later > start)])
+        self._out.add(start)
+        self._pass_done()
+        return range(start, stop)
+
+    def finish(self, span: Span) -> None:
+        self._out.discard(span.start)
+        self._done[span.start] = span
+        if span.stop is None:
+            self._end = min(self._end, span.start)
+
+    def whole(self) -> tuple[Span, ...] | None:
+        """The segments in order, once they cover the video."""
+        spans = [self._done.get(1)]
+        while spans[-1] and spans[-1].stop:
+            spans.append(self._done.get(spans[-1].stop))
+        return tuple(filter(None, spans)) if spans[-1] else None
+
+    def _pass_done(self) -> None:
+        while (span := self._done.get(self._next)) and span.stop:
+            self._next = span.stop

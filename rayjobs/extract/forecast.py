@@ -1,0 +1,171 @@
+"""`extract --plan`: what a run would cost, from the videos' headers and a timed sample."""
+
+import math
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import ray
+from ray.exceptions import RayError
+
+from rayjobs.cluster.resources import allowed_cpus
+from rayjobs.dataset import layout, recipe
+from rayjobs.dataset.frames import PoseFrames
+from rayjobs.dataset.manifest import Entry
+from rayjobs.dataset.results import write_result
+from rayjobs.errors import RayjobsError, VideoError
+from rayjobs.extract.actor import load_estimator
+from rayjobs.extract.joining import describe
+from rayjobs.extract.pool import choose_provider
+from rayjobs.extract.request import Request
+from rayjobs.extract.segment import SegmentStream
+from rayjobs.extract.tasks import Source
+from rayjobs.extract.wording import counted, duration
+from rayjobs.video.reader import probe, read_frames
+
+_MOST_PROBED = 2000
+_SAMPLED_VIDEOS = 5
+_SAMPLED_FRAMES = 240
+_SAMPLE_S = 4.0  # a video; the frames under way are then let go
+
+
+class _Probed(NamedTuple):
+    source: Source
+    size: tuple[int, int]
+    frames: int  # before the stride
+
+
+@dataclass(frozen=True)
+class _Sample:
+    frames: int = 0
+    people: int = 0
+    seconds: float = 0.0
+    stored_bytes: int = 0
+
+
+def forecast(
+    request: Request, entries: Sequence[Entry], session: Callable[[], AbstractContextManager[None]]
+) -> str:
+    """Writes nothing in the dataset."""
+    format = recipe.check(request.dataset, request.recipe)["format"]
+    request = replace(request, format=format)
+    left = [one for one in entries if request.force or not layout.is_complete(request.dataset, one.video_id)]
+    chosen = random.Random(0).sample(left, min(len(left), _MOST_PROBED))
+    with ThreadPoolExecutor(2 * allowed_cpus()) as threads:
+        probed = [one for one in threads.map(lambda entry: _probe(entry, request), chosen) if one]
+    scale = len(left) / max(1, len(chosen))
+    lines = [
+        f"{counted(len(entries), 'video')}: {len(entries) - len(left):,} complete, "
+        f"{len(probed) * scale:,.0f} to extract, {(len(chosen) - len(probed)) * scale:,.0f} unreadable"
+        + (f" (judged from {len(chosen):,} of them)" if scale > 1 else "")
+    ]
+    if probed:
+        with session():
+            provider = choose_provider(request.hardware.provider)
+            sample = _sample_on_ray(request, provider, probed)
+        lines += _costs(request, provider, probed, scale, sample)
+    return "\n".join(lines)
+
+
+def _probe(entry: Entry, request: Request) -> _Probed | None:
+    if entry.path is None:
+        return None
+    fps = request.sampling.fps
+    try:
+        info = probe(entry.path)
+        stated = math.ceil((info.duration_s or 0) * fps)
+        frames = stated or sum(1 for _ in read_frames(entry.path, fps, size=(16, 16)))
+        return _Probed(Source.at(entry.video_id, entry.path), (info.width, info.height), frames)
+    except (VideoError, OSError):
+        return None
+
+
+def _sample_on_ray(request: Request, provider: str, probed: list[_Probed]) -> _Sample:
+    # Long videos hold most of the frames, so they should be most of the sample.
+    draws = random.Random(0).choices(probed, [one.frames for one in probed], k=_SAMPLED_VIDEOS)
+    task = ray.remote(_time_sample).options(num_gpus=int(provider != "cpu"), max_retries=0, name="sample")
+    try:
+        sample: _Sample = ray.get(task.remote(request, provider, list(dict.fromkeys(draws))))
+    except RayError as error:
+        cause = getattr(error, "cause", error)
+        raise (
+            cause if isinstance(cause, RayjobsError) else RayjobsError(f"the sample failed: {cause}")
+        ) from None
+    if not sample.frames:
+        raise RayjobsError("none of the sampled videos could be read")
+    return sample
+
+
+def _time_sample(request: Request, provider: str, videos: list[_Probed]) -> _Sample:
+    gpus_here = max(1, ray.cluster_resources().get("GPU", 0) / len(ray.nodes()))  # type: ignore[no-untyped-call]
+    threads = 1 if provider == "cpu" else max(1, int(allowed_cpus() / gpus_here))
+    estimator = load_estimator(request, provider, request.hardware.batch_size, threads)
+    numbers = range(1, 1 + _SAMPLED_FRAMES * request.sampling.frame_stride, request.sampling.frame_stride)
+    total = _Sample()
+    with ThreadPoolExecutor(threads) as preparers:
+        for source, size, _ in videos:
+            pairs, started = [], time.perf_counter()
+            try:
+                with SegmentStream(
+                    estimator, preparers, request.sampling, source.path, size, numbers
+                ) as stream:
+                    for pair in stream:
+                        pairs.append(pair)
+                        if time.perf_counter() - started > _SAMPLE_S:
+                            stream.stop_early()
+            except VideoError:
+                continue
+            seconds, frames = time.perf_counter() - started, PoseFrames.from_frames(pairs)
+            total = _Sample(
+                total.frames + len(frames),
+                total.people + len(frames.people),
+                total.seconds + seconds,
+                total.stored_bytes + _stored_bytes(request, source, size, frames),
+            )
+    return total
+
+
+def _stored_bytes(request: Request, source: Source, size: tuple[int, int], frames: PoseFrames) -> int:
+    assert request.format
+    with tempfile.TemporaryDirectory() as folder:
+        meta = describe(request, source, size, int(frames.frame_index[-1]))
+        write_result(Path(folder), meta, [frames], request.format)
+        return sum(path.stat().st_size for path in Path(folder).rglob("*.npz"))
+
+
+def _costs(
+    request: Request, provider: str, probed: list[_Probed], scale: float, sample: _Sample
+) -> list[str]:
+    sampling = request.sampling
+    videos = len(probed) * scale
+    frames = scale * sum(math.ceil(one.frames / sampling.frame_stride) for one in probed)
+    length_s = scale * sum(one.frames for one in probed) / sampling.fps
+    rate, unit = sample.frames / sample.seconds, "core" if provider == "cpu" else "GPU"
+    files = videos + (frames if request.format is layout.Format.SIGNVERSE_PER_FRAME else videos)
+    nearest = next(folder for folder in (request.dataset, *request.dataset.parents) if folder.exists())
+    return [
+        f"Frames  {frames:,.0f}, from {duration(length_s)} of video",
+        f"Sample  {counted(sample.frames, 'frame')} at {rate:,.1f} frames/s on one {unit}, "
+        f"with {sample.people / sample.frames:.1f} people a frame",
+        f"Time    {_three_figures(frames / rate / 3600)} {unit}-hours"
+        + (" (no GPU is here to predict GPU-hours on)" if provider == "cpu" else ""),
+        f"Disk    {_size(frames * sample.stored_bytes / sample.frames)}, "
+        f"with {_size(shutil.disk_usage(nearest).free)} free",
+        f"Files   {files:,.0f}, in {counted(2 * videos, 'folder')}",
+    ]
+
+
+def _three_figures(value: float) -> str:
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}"
+
+
+def _size(count: float) -> str:
+    power = min(4, int(math.log10(max(count, 1)) // 3))
+    return f"{count / 1000**power:,.1f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

@@ -1,0 +1,81 @@
+"""From a video's segments to its result. The only place where a source video is ever deleted."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rayjobs.dataset.archive import BadResult
+from rayjobs.dataset.frames import PoseFrames
+from rayjobs.dataset.layout import MARKER, result_folder
+from rayjobs.dataset.results import Meta, check_result, write_result
+from rayjobs.errors import VideoError
+from rayjobs.extract.request import Request
+from rayjobs.extract.tasks import Join, Joined, Source
+
+
+class Stale(Exception):
+    """What a task was planned on no longer holds."""
+
+
+def describe(request: Request, source: Source, size: tuple[int, int], last_frame: int) -> Meta:
+    sampling, model = request.sampling, request.model
+    return Meta(
+        source.video_id,
+        source.path,
+        *size,
+        sampling.fps,
+        last_frame,
+        model.name,
+        model.hashes,
+        sampling.settings,
+    )
+
+
+def join(task: Join, request: Request, on_progress: Callable[[], None]) -> Joined:
+    started = time.perf_counter()
+    files = [task.workspace.segment_file(span) for span in task.spans]
+    filled = (frames for path in reversed(files) if len(frames := _read(path)))
+    last = next(filled, None)
+    if last is None:
+        raise VideoError(task.source.path, "the video has no frames")
+
+    def chunks() -> Iterator[PoseFrames]:
+        for path in files:
+            on_progress()
+            yield _read(path)
+
+    def check_still_ours() -> None:
+        if not task.claim.stands():
+            raise Stale("another job has taken the video over")
+        if not task.source.is_unchanged():
+            raise Stale("the file changed while it was being read")
+
+    meta = describe(request, task.source, task.size, int(last.frame_index[-1]))
+    check_still_ours()
+    write_result(request.dataset, meta, chunks(), task.format, check_still_ours)
+    warning = _delete_source(task, request.dataset) if request.delete_source else None
+    task.workspace.remove()
+    return Joined(time.perf_counter() - started, warning)
+
+
+def _read(path: Path) -> PoseFrames:
+    try:
+        return PoseFrames.read(path)
+    except BadResult as error:
+        path.unlink(missing_ok=True)
+        raise Stale(f"a finished segment was lost ({error.cause})") from None
+
+
+def _delete_source(task: Join, dataset: Path) -> str | None:
+    """Gives the reason if the source stays."""
+    source = task.source
+    if problem := check_result(dataset, source.video_id):
+        (result_folder(dataset, source.video_id) / MARKER).unlink(missing_ok=True)
+        raise Stale(f"the result did not read back ({problem})")
+    if not source.is_unchanged():
+        return f"{source.path} was kept: it has changed since it was read"
+    try:
+        Path(source.path).unlink()
+    except OSError as error:
+        return f"{source.path} could not be deleted: {error.strerror}"
+    return None

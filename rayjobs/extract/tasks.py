@@ -1,0 +1,107 @@
+"""What the driver asks of an actor, and what it hears back. Pixels and poses stay out of these."""
+
+from collections import Counter
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from rayjobs.dataset.layout import Format
+from rayjobs.dataset.leases import Claim
+from rayjobs.dataset.workspace import Span, Workspace
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    video_id: str
+    path: str
+    size_bytes: int
+    modified_ns: int
+
+    @staticmethod
+    def at(video_id: str, path: str) -> "Source":
+        status = Path(path).stat()
+        return Source(video_id, path, status.st_size, status.st_mtime_ns)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.size_bytes}-{self.modified_ns}"
+
+    def is_unchanged(self) -> bool:
+        try:
+            return Source.at(self.video_id, self.path) == self
+        except OSError:
+            return False
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Read the header. Actors do even this, so that a file that crashes FFmpeg can't end the driver."""
+
+    source: Source
+    label = "probing"
+
+
+@dataclass(frozen=True)
+class Segment:
+    source: Source
+    size: tuple[int, int]
+    workspace: Workspace
+    start: int
+    stop: int
+
+    @property
+    def label(self) -> str:
+        return f"frames from {self.start}"
+
+
+@dataclass(frozen=True)
+class Join:
+    source: Source
+    size: tuple[int, int]
+    workspace: Workspace
+    spans: tuple[Span, ...]
+    format: Format
+    claim: Claim
+    label = "joining"
+
+
+Task = Probe | Segment | Join
+
+
+@dataclass(frozen=True)
+class Probed:
+    size: tuple[int, int]
+    duration_s: float | None
+
+
+@dataclass(frozen=True)
+class Estimated:
+    span: Span
+    frames: int
+    seconds: Counter[str]  # "busy" in all; and "decode", "wait", "detect", "pose" and "write"
+
+
+@dataclass(frozen=True)
+class Joined:
+    seconds: float
+    warning: str | None = None
+
+
+class Cause(Enum):
+    VIDEO = auto()  # the file is bad
+    OUTPUT = auto()  # the dataset can't be written
+    USAGE = auto()  # the model or an option is wrong, on any actor
+    MEMORY = auto()
+    ACTOR = auto()  # a sticky CUDA error, or one that nobody foresaw: only a new process is safe
+    STALE = auto()  # the claim, the source or a segment changed under the task
+    RESTARTED = auto()  # Ray replaced the process, and it has no model yet
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    message: str
+    task: Task | None = None  # the one at fault
+
+
+Outcome = Probed | Estimated | Joined | Failure
