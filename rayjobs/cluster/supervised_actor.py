@@ -34,7 +34,8 @@ class Supervisor:
     def place(self) -> Place:
         context = ray.get_runtime_context()
         gpus = tuple(context.get_accelerator_ids().get("GPU", ()))
-        return Place(socket.gethostname(), ray.util.get_node_ip_address(), context.get_node_id(), gpus)
+        address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        return Place(socket.gethostname(), address, context.get_node_id(), gpus)
 
     def reserve_port(self, candidates: Sequence[int] = ()) -> int:
         """A free TCP port of this node, which is this actor's until it ends or reserves another."""

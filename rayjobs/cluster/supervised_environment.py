@@ -14,7 +14,6 @@ _PRIVATE_PREFIXES = (
     "RAY_NODE_",
     "RAY_RAYLET_",
     "RAY_REDIS_",
-    "RAYJOBS_RUN_ID",
     ADDRESS_VARIABLE,
 )
 

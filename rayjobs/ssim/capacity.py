@@ -25,10 +25,9 @@ class Capacity:
 
     def survey(self, ours: Mapping[str, Sequence[Hold]]) -> list[Node]:
         """The live nodes, with our holds and those of other jobs, whose end nobody knows."""
-        sizes = {
-            node["NodeID"]: int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]
-        }
-        available = available_resources_per_node()
+        alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        sizes = {node["NodeID"]: int(node["Resources"].get("GPU", 0)) for node in alive}
+        available = available_resources_per_node()  # type: ignore[no-untyped-call]
         nodes = []
         for node_id, gpus in _allot(sizes, self._most_gpus).items():
             holds = ours.get(node_id, ())

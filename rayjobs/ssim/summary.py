@@ -1,5 +1,6 @@
 """The lane's plan and summary, as plain text that reads the same in a CI log as in a terminal."""
 
+import io
 import shutil
 import sys
 from collections import Counter
@@ -62,6 +63,8 @@ def _row(task: Task, outcome: Outcome) -> list[str]:
 
 
 def _print_columns(rows: Sequence[Sequence[str]]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names and logs may not fit the locale.
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width).rstrip())
