@@ -75,7 +75,7 @@ def distinct(bodies: Iterable[Body]) -> list[Body]:
 
 class BodyNetwork:
     def __init__(self, runtime: Runtime, path: Path, half: bool) -> None:
-        self._network = CropNetwork(runtime, path, 256, half, repeat_edge=False)
+        self._network = CropNetwork(runtime, path, 256, half)
 
     def check(self, crops: Sequence[Crop]) -> list[Body]:
         """From the detector's rough crops, only until it is clear whether each holds a person."""

@@ -62,17 +62,17 @@ class Crop:
 class CropNetwork:
     """A landmark network. Its outputs are small enough to come to the host whole."""
 
-    def __init__(self, runtime: Runtime, path: Path, side_px: int, half: bool, repeat_edge: bool) -> None:
+    def __init__(self, runtime: Runtime, path: Path, side_px: int, half: bool) -> None:
         self.side_px = side_px
         self._runtime = runtime
-        self._repeat_edge = repeat_edge
         self._network = Network(runtime, path, _LEVELS, (side_px, side_px), half=half)
 
     def run(self, crops: Sequence[Crop]) -> list[tuple[Floats, ...]]:
         return self._network.run(crops, self._fill, self._read)
 
     def _fill(self, crop: Crop, row: Array) -> None:
-        self._runtime.operations.crop(crop.image, crop.matrix(self.side_px), _LEVELS, row, self._repeat_edge)
+        # As in MediaPipe. Against black, a limb that leaves the picture bends to stay in it.
+        self._runtime.operations.crop(crop.image, crop.matrix(self.side_px), _LEVELS, row, repeat_edge=True)
 
     def _read(self, crops: Sequence[Crop], outputs: list[Array]) -> Iterator[tuple[Floats, ...]]:
         return zip(*map(self._runtime.device.download, outputs), strict=True)

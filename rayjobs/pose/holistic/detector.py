@@ -14,7 +14,7 @@ from rayjobs.pose.operations import Levels, size_of
 from rayjobs.pose.runtime import Runtime
 
 TRAINED_SIDE_PX = 224
-MIN_SCORE = 0.15
+MIN_SCORE = 0.25
 """Low, since the body network is the better judge of what is a person."""
 
 _LEVELS = Levels.between(-1, 1)
@@ -75,8 +75,9 @@ class Detector:
             for anchor in self._peaks(scores):
                 # A row is the neck, a constant size, the hips, a point above the head, and two unused points.
                 points = download(outputs[0][row, anchor]).reshape(-1, 2)[[0, 2, 3]] + self._anchors[anchor]
-                if math.dist(points[1], points[2]) < self._max_reach_px:
-                    found.append(Candidate(float(scores[anchor]), *view.to_image(points, self._side_px)))
+                candidate = Candidate(float(scores[anchor]), *view.to_image(points, self._side_px))
+                if math.dist(points[1], points[2]) < self._max_reach_px and not _at_a_cut(view, candidate.neck):
+                    found.append(candidate)
             yield found
 
     def _peaks(self, scores: Points) -> list[int]:
@@ -87,6 +88,14 @@ class Detector:
             peaks.append(int(rest[0]))
             rest = rest[np.abs(self._anchors[rest] - self._anchors[rest[0]]).max(axis=1) > _SAME_NECK_PX]
         return peaks
+
+
+def _at_a_cut(view: Crop, point: Points) -> bool:
+    """Whether the next view shows it better. Where a view cuts through things, the detector sees necks."""
+    outward = point - view.centre
+    near_edge = np.abs(outward) > view.reach * (1 - _MIN_VIEW_OVERLAP)
+    beyond = view.centre + np.sign(outward) * (view.reach + 1)
+    return bool((near_edge & (beyond > 0) & (beyond < size_of(view.image))).any())
 
 
 def _anchors(side_px: int) -> Points:

@@ -14,7 +14,7 @@ _MIN_PRESENCE = 0.02
 
 class FaceNetwork:
     def __init__(self, runtime: Runtime, path: Path, half: bool) -> None:
-        self._network = CropNetwork(runtime, path, 192, half, repeat_edge=True)
+        self._network = CropNetwork(runtime, path, 192, half)
 
     def measure(self, bodies: Sequence[Body]) -> list[Sighting | None]:
         """For each body, its mesh of 468 points if a face was found."""

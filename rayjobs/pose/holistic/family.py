@@ -11,7 +11,7 @@ from rayjobs.models.catalogue import Model
 from rayjobs.people import People
 from rayjobs.pose.family import Detections
 from rayjobs.pose.holistic.bodies import MARGIN, Body, BodyNetwork, distinct
-from rayjobs.pose.holistic.crops import Crop, Points, Sighting, length
+from rayjobs.pose.holistic.crops import Crop, Points, Sighting, unit
 from rayjobs.pose.holistic.faces import FaceNetwork
 from rayjobs.pose.holistic.hands import LEFT, RIGHT, HandNetworks
 from rayjobs.pose.holistic.points import BODY_FROM_LANDMARKS, FACE_FROM_MESH, HEAD
@@ -90,9 +90,7 @@ def _person(body: Body, hands: dict[int, Sighting], face: Sighting | None) -> Pe
 def _box(body: Body, seen: Points) -> Points:
     """Two corners about the whole figure: joints lie inside the flesh, and the skull rises above the eyes."""
     head = body.points[HEAD].mean(axis=0)
-    crown = head + 0.7 * (head - body.neck) * min(
-        1, 0.25 * body.better_crop.reach / max(length(head - body.neck), 1)
-    )
+    crown = head + unit(head - body.neck) * 0.15 * body.better_crop.reach
     outline = np.vstack([body.points, seen, crown])
     flesh = 0.04 * body.better_crop.reach
     return np.array([outline.min(axis=0) - flesh, outline.max(axis=0) + flesh])

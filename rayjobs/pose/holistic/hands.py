@@ -13,16 +13,15 @@ from rayjobs.pose.runtime import Runtime
 
 LEFT, RIGHT = 0, 1
 _MIN_WRIST_VISIBILITY = 0.1
-_MAX_MISFIT = 0.3
-_MIN_PRESENCE = 0.02
+_MIN_PRESENCE = 0.05
 _PALM_AND_KNUCKLES = [0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18]
 _WRIST, _MIDDLE_KNUCKLES = 0, [5, 9, 9, 13]
 
 
 class HandNetworks:
     def __init__(self, runtime: Runtime, framing: Path, landmarks: Path, half: bool) -> None:
-        self._framing = CropNetwork(runtime, framing, 256, half, repeat_edge=True)
-        self._landmarks = CropNetwork(runtime, landmarks, 224, half, repeat_edge=True)
+        self._framing = CropNetwork(runtime, framing, 256, half)
+        self._landmarks = CropNetwork(runtime, landmarks, 224, half)
 
     def measure(self, bodies: Sequence[Body]) -> list[dict[int, Sighting]]:
         """For each body, the hands that were found, under LEFT and RIGHT."""
@@ -30,7 +29,7 @@ class HandNetworks:
         crops = self._reframe([_rough_crop(bodies[index], side) for index, side in arms])
         found: list[dict[int, Sighting]] = [{} for _ in bodies]
         for (index, side), hand in zip(
-            arms, look_until_framed(self._look, crops, 2, _is_misframed), strict=True
+            arms, look_until_framed(self._look, crops, 2, _needs_another_look), strict=True
         ):
             if hand.presence > _MIN_PRESENCE and _gap(bodies[index], side, hand) < _max_gap(
                 bodies[index], hand
@@ -72,8 +71,9 @@ def _rough_crop(body: Body, side: int) -> Crop:
     return Crop(body.crop.image, knuckles, unit(along) * reach).raised(0.1)
 
 
-def _is_misframed(hand: Sighting) -> bool:
-    return hand.presence > _MIN_PRESENCE and hand.crop.misfit(hand.better_crop) > _MAX_MISFIT
+def _needs_another_look(hand: Sighting) -> bool:
+    is_good = hand.presence > 0.7 and hand.crop.misfit(hand.better_crop) < 0.6
+    return not is_good and hand.presence > _MIN_PRESENCE
 
 
 def _gap(body: Body, side: int, hand: Sighting) -> float:
