@@ -85,9 +85,11 @@ class Gpu:
             import cupy
             import cupyx
 
+            # First, because a Stream that cannot be made prints a traceback as it is collected.
+            properties = cupy.cuda.runtime.getDeviceProperties(0)
+            cupy.cuda.runtime.free(0)  # Creates the context.
             self.stream = cupy.cuda.Stream(non_blocking=True)
             self._upload_stream = cupy.cuda.Stream(non_blocking=True)
-            properties = cupy.cuda.runtime.getDeviceProperties(0)
         except (ImportError, RuntimeError) as error:
             raise DeviceError.at_start_up(error) from error
         self.name: str = properties["name"].decode()

@@ -27,4 +27,4 @@ class Family(Protocol):
     def estimate(self, images: Sequence[Array], detections: Sequence[Detections]) -> list[People]: ...
 
     def outgrew(self, detections: Detections, people: People, size: Size) -> bool:
-        """Whether keypoints reach the edge of their crop, so that an interpolated box may have cut them off."""
+        """Whether keypoints reach the edge of their crop, so an interpolated box may cut them off."""

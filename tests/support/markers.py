@@ -102,3 +102,11 @@ def write_marker_model(folder, detector_size=(256, 256), pose_size=(144, 192)):
 def marker_model(tmp_path_factory):
     """A folder for --model."""
     return write_marker_model(tmp_path_factory.mktemp("marker-model"))
+
+
+def assert_same_people(found, expected):
+    """Two lists of People are equal to the last bit."""
+    assert [len(people) for people in found] == [len(people) for people in expected]
+    for ours, theirs in zip(found, expected, strict=True):
+        for name in ("keypoints", "scores", "boxes", "box_scores"):
+            np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), strict=True)

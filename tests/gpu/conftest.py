@@ -1,0 +1,11 @@
+"""Checks for real hardware. `pytest --confcutdir tests/gpu tests/gpu` needs none of the other test tools."""
+
+import pytest
+
+from rayjobs.device import has_gpu
+
+
+@pytest.fixture(scope="session", autouse=True)
+def needs_a_gpu():
+    if not has_gpu():
+        pytest.skip("there is no GPU")

@@ -1,0 +1,83 @@
+"""The CUDA kernels' own text, built by a C++ compiler and run on the CPU, one thread after another."""
+
+import ctypes
+import re
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rayjobs.device import THREADS_PER_BLOCK
+
+SHIM = r"""
+#include <math.h>
+#include <type_traits>
+#include <utility>
+#define __global__
+#define __device__
+static struct { int x; } blockIdx, blockDim, threadIdx;
+static int atomicAdd(int* total, int step) { return (*total += step) - step; }
+
+// Arguments arrive as CUDA takes them, a pointer to each. Blocks run backwards: a GPU promises no order.
+template <class... T, size_t... I>
+static void run(void (*kernel)(T...), int blocks, int threads, void** values, std::index_sequence<I...>) {
+  blockDim.x = threads;
+  for (blockIdx.x = blocks - 1; blockIdx.x >= 0; --blockIdx.x)
+    for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) kernel(*static_cast<T*>(values[I])...);
+}
+template <class... T> static void run(void (*kernel)(T...), int blocks, int threads, void** values) {
+  run(kernel, blocks, threads, values, std::index_sequence_for<T...>{});
+}
+template <class... T> static const char* types(void (*)(T...)) {
+  static const char codes[] = {
+    (std::is_pointer_v<T> ? 'P' : std::is_same_v<T, int> ? 'i' : std::is_same_v<T, float> ? 'f' : '?')..., 0};
+  return codes;
+}
+#define EXPORT(name) \
+  extern "C" void run_##name(int blocks, int threads, void** values) { run(name, blocks, threads, values); } \
+  extern "C" const char* types_##name() { return types(name); }
+"""
+
+
+def kernel_names(source):
+    return re.findall(r"__global__ void (\w+)", source)
+
+
+@cache
+def _build(source):
+    compiler = shutil.which("g++") or shutil.which("clang++") or pytest.skip("there is no C++ compiler")
+    text = "\n".join([SHIM, source, *(f"EXPORT({name})" for name in kernel_names(source))])
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernels.so")
+        flags = ["-std=c++17", "-O2", "-ffp-contract=off", "-shared", "-fPIC", "-x", "c++"]
+        subprocess.run([compiler, *flags, "-", "-o", library], input=text, text=True, check=True)
+        return ctypes.CDLL(str(library))
+
+
+def run_kernel(source, name, blocks, threads, arguments):
+    """Arguments are NumPy arrays and scalars, and must have the types that the kernel declares."""
+    library = _build(source)
+    types = library[f"types_{name}"]
+    types.restype = ctypes.c_char_p
+    given = "".join("P" if isinstance(value, np.ndarray) else value.dtype.char for value in arguments)
+    assert given == types().decode(), name
+    assert all(value.flags.c_contiguous for value in arguments), name
+    values = [
+        np.array(value.ctypes.data, np.uintp) if isinstance(value, np.ndarray) else np.array(value)
+        for value in arguments
+    ]
+    pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+    library[f"run_{name}"](blocks, threads, pointers)
+
+
+def launcher(source):
+    """What `Gpu.compile` returns, for NumPy arrays."""
+
+    def launch(name, thread_count, *arguments):
+        run_kernel(source, name, -(-thread_count // THREADS_PER_BLOCK), THREADS_PER_BLOCK, arguments)
+
+    return launch

@@ -1,0 +1,155 @@
+"""What every body of the per-pixel operations must do. Needs only NumPy, OpenCV and pytest."""
+
+import cv2
+import numpy as np
+import pytest
+
+from rayjobs.pose.kernel_check import differing_operations
+from rayjobs.pose.opencv_operations import OpenCvOperations
+from rayjobs.pose.operations import MAX_PEOPLE, Levels, Rectangle, cell_count
+from tests.support.markers import Figure, draw_people
+
+OPENCV = OpenCvOperations()
+LEVELS = Levels((1 / 58, 1 / 57, 1 / 56), (-2.1, -2.0, -1.8))
+# Before version 5, warpAffine rounds each position to 1/32 of a pixel.
+WARP_TOLERANCE = 1 if int(cv2.__version__.split(".")[0]) >= 5 else 8
+
+
+def noise(width, height):
+    return np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def grey_levels_apart(found, expected):
+    return np.abs((found - expected) / np.reshape(LEVELS.scale, (3, 1, 1))).max().round(2)
+
+
+def turned(degrees, step, centre, out_size):
+    """The matrix of a crop about `centre`, with `step` image pixels for each of its own."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    linear = step * np.array([[cos, -sin], [sin, cos]])
+    return np.column_stack([linear, centre - linear @ (np.array(out_size) / 2)])
+
+
+def centre_of(plane):
+    rows, columns = np.indices(plane.shape)
+    return np.array([(plane * columns).sum(), (plane * rows).sum()]) / plane.sum()
+
+
+class Body:
+    """A device's operations, on host arrays."""
+
+    def __init__(self, device, operations):
+        self.device, self.operations = device, operations
+
+    def put(self, values):
+        array = self.device.zeros(values.shape)
+        self.device.write(array, values)
+        return array
+
+    def sample(self, operation, image, size, *arguments, **keywords):
+        out = self.put(np.full((3, size[1], size[0]), np.nan))
+        getattr(self.operations, operation)(*self.device.start_upload([image])(), *arguments, out, **keywords)
+        return self.device.download(out)
+
+    def find_boxes(self, cells, size, ratio):
+        return self.operations.find_boxes(self.put(cells), size, ratio)
+
+
+class KnownAnswers:
+    """Subclasses give the fixture `body`."""
+
+    @pytest.mark.parametrize("degrees", [0, 30, 90, 200])
+    @pytest.mark.parametrize("step", [0.6, 1.7])
+    def test_a_marker_comes_back_through_a_turned_crop(self, body, degrees, step):
+        figure = Figure(151.3, 120.6, 50, 70)
+        matrix = turned(degrees, step, (150, 118), (128, 160))
+        planes = body.sample("crop", draw_people([figure]), (128, 160), matrix, Levels())
+        found = [matrix @ (*centre_of(plane), 1) for plane in planes[:2]]
+        np.testing.assert_allclose(found, figure.markers, atol=0.1)
+
+    def test_a_centred_letterbox_has_its_fill_and_its_levels(self, body):
+        white = np.full((30, 60, 3), 255, np.uint8)
+        planes = body.sample(
+            "letterbox", white, (40, 40), Rectangle(0, 10, 40, 20), 51, Levels.between(-1, 1)
+        )
+        expected = np.full((3, 40, 40), -0.6)
+        expected[:, 10:30] = 1
+        np.testing.assert_allclose(planes, expected, atol=1e-6)
+
+    def test_boxes_are_decoded_ordered_and_suppressed(self, body):
+        cells = np.zeros((cell_count((64, 32)), 85), np.float32)
+        cells[9, :6] = 0.5, 0.5, 0, np.log(2), 0.9, 0.5  # stride 8, column 1, row 1
+        cells[10, :6] = -0.4, 0.5, 0, np.log(2), 0.8, 0.5  # the same person, less sure
+        cells[32 + 7, :6] = 0, 0, 0, 0, 1, 0.75  # stride 16, column 3, row 1
+        cells[40, :7] = 0, 0, 0, 0, 1, 0.25, 1  # not a person
+        cells[41, :6] = 0, 0, 200, 0, 1, 1  # a width that overflows
+        expected = [[80, 16, 112, 48, 0.75], [16, 8, 32, 40, 0.45]]
+        np.testing.assert_allclose(body.find_boxes(cells, (64, 32), 0.5), expected, atol=1e-4)
+
+    def test_nobody_is_no_rows(self, body):
+        assert body.find_boxes(np.zeros((cell_count((64, 64)), 85)), (64, 64), 1.0).shape == (0, 5)
+
+    def test_a_crowd_is_cut_at_the_limit_with_ties_in_cell_order(self, body):
+        cells = np.zeros((cell_count((256, 256)), 6), np.float32)
+        cells[:1024, 4:] = 1
+        boxes = body.find_boxes(cells, (256, 256), 1.0)
+        np.testing.assert_array_equal(boxes[:, 0], np.arange(MAX_PEOPLE) % 32 * 8 - 4)
+
+    def test_a_peak_is_the_first_maximum_and_scores_the_lower_axis(self, body):
+        simcc_x, simcc_y = np.array([[[0, 3, 3, 1], [-4, -3, -2, -5]]]), np.array([[[1, 0, 2], [7, 0, 0]]])
+        peaks = body.operations.find_peaks(body.put(simcc_x), body.put(simcc_y))
+        np.testing.assert_array_equal(peaks, [[[1, 2, 2], [2, 0, -2]]])
+
+
+class SameAsOpenCv(KnownAnswers):
+    @pytest.mark.parametrize(
+        ("source", "place"),
+        [
+            ((896, 512), Rectangle(0, 0, 640, 365)),
+            ((512, 704), Rectangle(87, 0, 465, 640)),
+            ((1280, 720), Rectangle(0, 140, 640, 360)),
+            ((64, 64), Rectangle(0, 0, 640, 640)),
+            ((1, 3), Rectangle(5, 5, 7, 1)),
+        ],
+    )
+    def test_letterbox_is_within_one_grey_level(self, body, source, place):
+        expected = np.empty((3, 640, 640), np.float32)
+        OPENCV.letterbox(noise(*source), place, 114, LEVELS, expected)
+        found = body.sample("letterbox", noise(*source), (640, 640), place, 114, LEVELS)
+        assert grey_levels_apart(found, expected) <= 1
+
+    @pytest.mark.parametrize("repeat_edge", [False, True])
+    @pytest.mark.parametrize(
+        ("degrees", "step", "centre"),
+        [
+            (0, 1.31, (450, 250)),
+            (0, 0.2, (3, 510)),
+            (37, 2.5, (800, 40)),
+            (180, 1, (-900, 0)),
+            (0, 0, (9, 9)),
+        ],
+    )
+    def test_crop_is_within_one_grey_level(self, body, degrees, step, centre, repeat_edge):
+        image, matrix = noise(896, 512), turned(degrees, step, centre, (288, 384))
+        expected = np.empty((3, 384, 288), np.float32)
+        OPENCV.crop(image, matrix, LEVELS, expected, repeat_edge)
+        found = body.sample("crop", image, (288, 384), matrix, LEVELS, repeat_edge=repeat_edge)
+        assert grey_levels_apart(found, expected) <= WARP_TOLERANCE
+
+    @pytest.mark.parametrize("size", [(640, 640), (640, 384), (96, 640)])
+    def test_boxes_are_the_same(self, body, size):
+        cells = np.random.default_rng(1).random((cell_count(size), 85), np.float32)
+        cells[:, 2:4] *= 3
+        cells[:, 4] **= 10
+        expected = OPENCV.find_boxes(cells, size, 0.71)
+        assert 5 < len(expected) < (cells[:, 4] * cells[:, 5] > 0.3).sum()
+        np.testing.assert_allclose(body.find_boxes(cells, size, 0.71), expected, atol=1e-3)
+
+    def test_peaks_are_the_same(self, body):
+        random = np.random.default_rng(2)
+        simcc = [random.normal(size=(3, 133, bins)).astype(np.float32).round(1) for bins in (576, 768)]
+        found = body.operations.find_peaks(*map(body.put, simcc))
+        np.testing.assert_array_equal(found, OPENCV.find_peaks(*simcc))
+
+    def test_the_warm_up_check_passes(self, body):
+        assert differing_operations(body.device, body.operations) == []
