@@ -43,8 +43,12 @@ class NodeSpec:
     """The name under which the other nodes reach this one."""
     head_address: str | None = None
 
-    def keeper_command(self) -> list[str]:
-        return module_command("rayjobs.cluster.keeper", json.dumps(asdict(self)))
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_json(text: str) -> "NodeSpec":
+        return NodeSpec(**json.loads(text))
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,13 @@ class StartedNode:
     folder: str
     token_path: str
 
+    @staticmethod
+    def in_line(line: str) -> "StartedNode | None":
+        try:
+            return StartedNode(**json.loads(line))
+        except (ValueError, TypeError):
+            return None
+
 
 def module_command(module: str, *arguments: str) -> list[str]:
     # Without -P, a queue.py in the user's working folder would take the place of Python's own.
@@ -67,7 +78,7 @@ def write_new_token(path: Path) -> None:
     write_text_atomically(path, secrets.token_hex(32), mode=0o600)
 
 
-def keep(spec_json: str) -> int:
+def keep(spec: NodeSpec) -> int:
     """Run the node. The status is 0 if it was told to end, and 1 if it ended by itself."""
     signalled: list[int] = []
     for number in _ENDING_SIGNALS:
@@ -76,7 +87,7 @@ def keep(spec_json: str) -> int:
         # Orphans become our children instead of init's, so none can slip away.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with _private_folder() as folder:
-        command = module_command("rayjobs.cluster.node", spec_json, str(folder))
+        command = module_command("rayjobs.cluster.node", spec.to_json(), str(folder))
         node_pid = os.posix_spawn(
             command[0], command, os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, 0, 0)]
         )
@@ -143,4 +154,4 @@ def _remove_abandoned(parent: Path, lock_name: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(keep(sys.argv[1]))
+    sys.exit(keep(NodeSpec.from_json(sys.argv[1])))

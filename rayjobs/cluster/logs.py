@@ -1,8 +1,12 @@
-"""Reading logs that another process, perhaps on another host, is writing."""
+"""Messages for the user, and reading logs that another process, perhaps on another host, is writing."""
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+PROGRESS = b"progress: "
+"""Starts a line that the next such line makes out of date."""
 
 _TAIL_BYTES = 2**14
 
@@ -35,3 +39,7 @@ class GrowingLog:
             lines.pop()
         self.offset += sum(map(len, lines))
         return lines
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

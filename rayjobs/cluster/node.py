@@ -147,4 +147,4 @@ def _print_logs(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run(NodeSpec(**json.loads(sys.argv[1])), Path(sys.argv[2]))
+    run(NodeSpec.from_json(sys.argv[1]), Path(sys.argv[2]))

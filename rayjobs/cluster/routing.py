@@ -1,10 +1,33 @@
 """Deciding where a command runs: here, or as a job on the user's cluster."""
 
 import os
+from pathlib import Path
 
 from rayjobs.cluster import slurm
+from rayjobs.cluster.following import follow
+from rayjobs.cluster.jobs import Job, JobRequest
+from rayjobs.cluster.jobs_api import ApiError
+from rayjobs.cluster.logs import say
+from rayjobs.cluster.registry import HOW_TO_START, choose_cluster, wait_until_ready
 from rayjobs.cluster.session import in_cluster_job
 from rayjobs.errors import UsageError
+
+_ON_A_LOGIN_NODE = (
+    f"this is a Slurm login node, and you have no cluster: {HOW_TO_START}. To compute here, pass --local."
+)
+# What describes this host, this shell or this allocation is not true of the job.
+_LOCAL_PREFIXES = ("SLURM", "SRUN_", "RAY_", "CUDA_VISIBLE_", "XDG_RUNTIME_", "XDG_SESSION_", "SSH_", "DBUS_")
+_LOCAL_NAMES = (
+    "HOSTNAME",
+    "HOST",
+    "TMPDIR",
+    "TMP",
+    "TEMP",
+    "DISPLAY",
+    "LD_PRELOAD",
+    "PYTHONHOME",
+    "GPU_DEVICE_ORDINAL",
+)
 
 
 def hand_off(
@@ -17,6 +40,31 @@ def hand_off(
         raise UsageError(f"--local can't be combined with {'--cluster' if cluster else '--detach'}")
     if local or (not cluster and ("SLURM_JOB_ID" in os.environ or not slurm.controller_answers())):
         if detach:
-            raise UsageError("--detach needs a cluster; start one with `rayjobs cluster up`")
+            raise UsageError("--detach needs a cluster, and works from a Slurm login node")
         return None
-    raise UsageError("this is a Slurm login node: start a cluster with `rayjobs cluster up`, or pass --local")
+    job = submit(arguments, name=name, cluster=cluster, resume=resume)
+    if detach:
+        say(f"Follow it with: rayjobs jobs logs --follow {job.id}")
+        print(job.id)
+        return 0
+    return follow(job)
+
+
+def submit(arguments: list[str], *, name: str, cluster: str | None = None, resume: bool = False) -> Job:
+    """Start `rayjobs *arguments` on the user's cluster, with this working folder and these variables."""
+    chosen = wait_until_ready(choose_cluster(cluster or None, _ON_A_LOGIN_NODE))
+    assert chosen.address
+    variables = {
+        variable: value
+        for variable, value in os.environ.items()
+        if not variable.startswith(_LOCAL_PREFIXES) and variable not in _LOCAL_NAMES
+    }
+    job = Job.named(chosen.folder, name)
+    job.create(JobRequest(["rayjobs", *arguments], str(Path.cwd()), variables, resume))
+    try:
+        job.start(chosen.address)
+    except (ApiError, KeyboardInterrupt):
+        job.stop(chosen)
+        raise
+    say(f"Submitted job {job.id} to cluster {chosen.id}.")
+    return job

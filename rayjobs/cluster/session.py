@@ -1,6 +1,5 @@
 """Ray for one driver: the cluster that its job runs on, or else an embedded Ray of its own."""
 
-import json
 import logging
 import os
 import shutil
@@ -14,7 +13,7 @@ from importlib import import_module
 from unittest.mock import patch
 
 from rayjobs.cluster import resources
-from rayjobs.cluster.keeper import NodeSpec, StartedNode
+from rayjobs.cluster.keeper import NodeSpec, StartedNode, module_command
 from rayjobs.errors import RayjobsError, UsageError
 
 ADDRESS_VARIABLE = "RAYJOBS_RAY_ADDRESS"
@@ -48,9 +47,9 @@ def node_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _STRAY_VARIABLES} | _RAY_SETTINGS
 
 
-def users_variables() -> dict[str, str]:
-    """The variables that follow a command to its job and its actors."""
-    names = (name for name in os.environ if name.startswith(("RAYJOBS_", "HF_")))
+def _variables_for_actors() -> dict[str, str]:
+    """Ray shows these in its dashboard, so the hub's token stays out."""
+    names = (name for name in os.environ if name.startswith(("RAYJOBS_", "HF_")) and "TOKEN" not in name)
     return {name: os.environ[name] for name in names if name != ADDRESS_VARIABLE}
 
 
@@ -63,9 +62,7 @@ def ray_session(*, local: bool = False, cpus: int | None = None, gpus: int | Non
     """Connect this process to Ray. `cpus` and `gpus` size an embedded Ray, and the GPUs need not exist."""
     with ExitStack() as stack:
         if in_cluster_job() and not local:
-            # Ray shows these in its dashboard, so the hub's token stays out.
-            variables = {name: value for name, value in users_variables().items() if "TOKEN" not in name}
-            stack.enter_context(connection(os.environ, variables))
+            stack.enter_context(connection(os.environ, _variables_for_actors()))
         else:
             stack.enter_context(connection(stack.enter_context(embedded_ray(cpus, gpus))))
         yield
@@ -85,7 +82,7 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[d
         log = stack.enter_context(tempfile.TemporaryFile())
         # In a session of its own, the keeper is out of reach of Ctrl-C and of a kill of our process group.
         keeper = subprocess.Popen(
-            spec.keeper_command(),
+            module_command("rayjobs.cluster.keeper", spec.to_json()),
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -95,11 +92,10 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[d
         stack.enter_context(keeper)  # Leaving closes its pipe, and waits until it has cleaned up.
         import_module("ray")  # Meanwhile: the driver needs it next.
         assert keeper.stdout
-        line = next((line for line in keeper.stdout if line.startswith(b"{")), None)
-        if line is None:
+        node = next(filter(None, (StartedNode.in_line(os.fsdecode(line)) for line in keeper.stdout)), None)
+        if node is None:
             log.seek(0)
             raise RayjobsError(f"the embedded Ray failed:\n{log.read().decode(errors='replace').strip()}")
-        node = StartedNode(**json.loads(line))
         try:
             yield {ADDRESS_VARIABLE: node.address, "RAY_AUTH_TOKEN_PATH": node.token_path}
         finally:

@@ -93,14 +93,19 @@ def job_details(job_id: str) -> dict[str, str]:
     return dict(reversed(re.findall(r"(\S+?)=(\S*)", "\n".join(lines))))
 
 
+def log_hint(job_id: str) -> str:
+    """The end of a message that points to a job's log, for as long as Slurm remembers the job."""
+    try:
+        found = re.search(r"^ +StdOut=(.+)", ask("scontrol", "show", "job", job_id), re.MULTILINE)
+    except SlurmError:
+        found = None
+    return f"; see {found[1].replace('%j', job_id) if found else 'its Slurm log'}"
+
+
 def site_name() -> str:
     """Several Slurm installations can share one home folder."""
     found = re.search(r"^ClusterName\s*= (\S+)", ask("scontrol", "show", "config"), re.MULTILINE)
     return found[1] if found else ""
-
-
-def host_names(node_list: str) -> list[str]:
-    return ask("scontrol", "show", "hostnames", node_list).split()
 
 
 def duration_s(text: str) -> float:

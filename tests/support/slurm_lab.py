@@ -114,9 +114,24 @@ class SlurmLab:
             number
         )
 
-    def sbatch(self, *arguments, **options):
-        """Submit a batch job, and give its id."""
-        return self.output("sbatch", "--parsable", *arguments, **options)
+    def sbatch(self, *arguments, cwd=None, **options):
+        """Submit a batch job, and give its id. Its log lands in `cwd`."""
+        return self.output("sbatch", "--parsable", *arguments, cwd=cwd or self.home, **options)
+
+    def start_cluster(self, *sbatch_options, **options):
+        """Submit the cluster's script, and give the job's id once the cluster is ready."""
+        job_id = self.sbatch(*sbatch_options, CLUSTER_SCRIPT, **options)
+        self.wait_for_log(job_id, " is ready ")
+        return job_id
+
+    def wait_for_log(self, job_id, text, count=1):
+        def is_there():
+            has_ended = job_id not in self.queued_jobs()
+            log = self.job_log(job_id)
+            assert log.count(text) >= count or not has_ended, f"job {job_id} ended without {text!r}:\n{log}"
+            return log.count(text) >= count
+
+        self.wait_until(is_there, f"{text!r} in the log of job {job_id}")
 
     def job(self, job_id):
         """The fields of `scontrol show job`, such as JobState, ExitCode, Restarts and BatchHost."""
@@ -124,7 +139,8 @@ class SlurmLab:
         return dict(word.split("=", 1) for word in reversed(words) if "=" in word)
 
     def job_log(self, job_id):
-        path = Path(self.job(job_id)["StdOut"].replace("%j", job_id))
+        details = self.output("scontrol", "show", "job", job_id)
+        path = Path(details.partition("StdOut=")[2].partition("\n")[0].replace("%j", job_id))
         return path.read_text(errors="replace") if path.exists() else ""
 
     def wait_until(self, condition, what, timeout_s=300):

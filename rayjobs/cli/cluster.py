@@ -1,0 +1,145 @@
+"""rayjobs cluster: start, list and end Ray clusters on Slurm."""
+
+import shutil
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from rayjobs.cli import new_app
+from rayjobs.cli import resource_options as options
+from rayjobs.cli.cluster_options import ClusterId, print_table
+from rayjobs.cli.main import COMMANDS
+from rayjobs.cluster import registry, slurm
+from rayjobs.cluster.logs import say
+from rayjobs.errors import UsageError
+from rayjobs.settings import suggestion
+
+app = new_app("Start, list and end Ray clusters on Slurm.")
+
+_COMMAND_TAKES_THE_REST = {"allow_interspersed_args": False}
+Command = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[COMMAND...]", help="Run this, such as `extract manifest.txt`, and end with its status."
+    ),
+]
+IdleMinutes = Annotated[
+    float,
+    Option(
+        min=0,
+        metavar="N",
+        envvar="RAYJOBS_IDLE_MINUTES",
+        help="End after this long without a job; 0 is never.",
+    ),
+]
+MaxRequeues = Annotated[
+    int,
+    Option(
+        min=0, metavar="N", envvar="RAYJOBS_MAX_REQUEUES", help="How often to requeue for unfinished work."
+    ),
+]
+JoinTimeout = Annotated[
+    float,
+    Option(min=1, metavar="SECONDS", envvar="RAYJOBS_JOIN_TIMEOUT", help="How long a node may take to join."),
+]
+IDLE_MINUTES, MAX_REQUEUES, JOIN_TIMEOUT_S = 30, 20, 300
+
+
+@app.command(context_settings=_COMMAND_TAKES_THE_REST)
+def up(
+    command: Command = None,
+    nodes: options.Nodes = None,
+    gpus: options.Gpus = None,
+    gpu_type: options.GpuType = None,
+    cpus: options.Cpus = None,
+    mem: options.Mem = None,
+    time: options.Time = None,
+    qos: options.Qos = None,
+    account: options.Account = None,
+    partition: options.Partition = None,
+    sbatch: options.Sbatch = None,
+    profile: options.ProfileName = None,
+    env: options.Env = None,
+    idle_minutes: IdleMinutes = IDLE_MINUTES,
+    max_requeues: MaxRequeues = MAX_REQUEUES,
+    join_timeout: JoinTimeout = JOIN_TIMEOUT_S,
+    wait: Annotated[bool, Option("--wait", help="Return only once the cluster is ready.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the batch script instead.")] = False,
+) -> None:
+    """Queue a cluster and print its id. By default: one node, 1 GPU, 8 CPUs, 32G, 24 h."""
+    from rayjobs.cluster.launch import cluster_script
+    from rayjobs.cluster.profiles import choose_profile
+    from rayjobs.cluster.sbatch import Resources
+
+    asked = Resources(nodes, gpus, gpu_type, cpus, mem, time, qos, account, partition, tuple(sbatch or ()))
+    limits = [
+        f"--idle-minutes={idle_minutes:g}",
+        f"--max-requeues={max_requeues}",
+        f"--join-timeout={join_timeout:g}",
+    ]
+    script = cluster_script(asked, choose_profile(profile), env, [*limits, *(command or ())])
+    if dry_run:
+        print(script.text(), end="")
+        return
+    cluster_id = script.submit()
+    print(cluster_id, flush=True)
+    say(f"Queued cluster {cluster_id}{slurm.log_hint(cluster_id)}")
+    if wait:
+        registry.wait_until_ready(registry.choose_cluster(cluster_id))
+        say(f"Cluster {cluster_id} is ready.")
+
+
+@app.command("list")
+def list_clusters() -> None:
+    """Show your clusters, queued ones too."""
+    rows = [
+        (c.id, c.state, c.job.node_list or c.job.node_count, c.job.time_left, _dashboard(c))
+        for c in registry.find_clusters()
+    ]
+    print_table(("ID", "STATE", "NODES", "TIME LEFT", "DASHBOARD"), rows, if_empty="You have no cluster.")
+
+
+def _dashboard(cluster: registry.Cluster) -> str:
+    return f"http://{cluster.address.dashboard}" if cluster.address else ""
+
+
+@app.command()
+def down(
+    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Needed if you have several.")] = None,
+    cluster: ClusterId = None,
+    every: Annotated[bool, Option("--all", help="End all your clusters.")] = False,
+) -> None:
+    """End a cluster with its jobs, and wait until it is gone."""
+    wanted: list[str | None] = [*(ids or [cluster])]
+    chosen = registry.find_clusters() if every else [registry.choose_cluster(one) for one in wanted]
+    for one in chosen:
+        registry.end_cluster(one)
+        say(f"Cluster {one.id} has ended.")
+
+
+@app.command(hidden=True, context_settings=_COMMAND_TAKES_THE_REST)
+def serve(
+    command: Command = None,
+    idle_minutes: IdleMinutes = IDLE_MINUTES,
+    max_requeues: MaxRequeues = MAX_REQUEUES,
+    join_timeout: JoinTimeout = JOIN_TIMEOUT_S,
+) -> None:
+    """Be the cluster of this Slurm job. The batch script calls this."""
+    from rayjobs.cluster import serving
+    from rayjobs.cluster.steps import Limits
+
+    idle_s = idle_minutes * 60 or float("inf")
+    raise Exit(serving.serve(_spelt_out(command or []), idle_s, Limits(join_timeout, max_requeues)))
+
+
+def _spelt_out(words: list[str]) -> list[str]:
+    """A rayjobs command may leave out the word "rayjobs". Any other program runs as it is."""
+    if not words or words[0] == "rayjobs":
+        return words
+    if words[0] in COMMANDS:
+        return ["rayjobs", *words]
+    if shutil.which(words[0]) is None:
+        raise UsageError(
+            f"'{words[0]}' is no command of rayjobs, and no program{suggestion(words[0], COMMANDS)}"
+        )
+    return words

@@ -1,0 +1,73 @@
+"""The few calls that we make to a cluster's Jobs and state APIs.
+
+Ray's own client takes a second to import, lets RAY_ADDRESS override the address that it is given, and
+would send the token through the site's HTTP proxy.
+"""
+
+import http.client
+import json
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rayjobs.errors import RayjobsError
+
+_TIMEOUT_S = 60
+
+
+class ApiError(RayjobsError):
+    """The cluster's head did not answer, or refused."""
+
+
+@dataclass(frozen=True)
+class RayJob:
+    id: str | None  # None for a driver that was not submitted as a job
+    status: str
+    exit_code: int | None
+    message: str
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ("PENDING", "RUNNING")
+
+
+@dataclass(frozen=True)
+class JobsApi:
+    address: str
+    token_path: Path
+
+    def submit(self, job_id: str, entrypoint: str) -> None:
+        """Does nothing if Ray already has a job of that id."""
+        try:
+            self.call("POST", "/api/jobs/", {"submission_id": job_id, "entrypoint": entrypoint})
+        except ApiError as error:
+            if "already exists" not in str(error):
+                raise
+
+    def jobs(self) -> list[RayJob]:
+        return [
+            RayJob(job["submission_id"], job["status"], job["driver_exit_code"], job["message"] or "")
+            for job in self.call("GET", "/api/jobs/")
+        ]
+
+    def stop(self, job_id: str) -> bool:
+        """Whether the job was still running."""
+        return bool(self.call("POST", f"/api/jobs/{job_id}/stop")["stopped"])
+
+    def nodes(self) -> list[dict[str, Any]]:
+        return list(self.call("GET", "/api/v0/nodes?limit=10000")["data"]["result"]["result"])
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        try:
+            headers = {"Authorization": f"Bearer {self.token_path.read_text()}"}
+            with closing(http.client.HTTPConnection(self.address, timeout=_TIMEOUT_S)) as connection:
+                connection.request(method, path, None if body is None else json.dumps(body), headers)
+                response = connection.getresponse()
+                text = response.read().decode(errors="replace")
+        except (OSError, http.client.HTTPException) as error:
+            raise ApiError(f"the cluster's head at {self.address} does not answer: {error}") from None
+        if response.status != http.HTTPStatus.OK:
+            cause = text.strip().rpartition("\n")[2]
+            raise ApiError(f"the cluster's head at {self.address} answered {response.status}: {cause}")
+        return json.loads(text)

@@ -1,0 +1,168 @@
+"""The folders in which running clusters publish themselves, and finding them from the login node."""
+
+import json
+import os
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from rayjobs.cluster import slurm
+from rayjobs.cluster.logs import say
+from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.files import write_text_atomically
+from rayjobs.settings import home_dir
+
+MARK = "rayjobs-cluster"
+"""A cluster's job name and comment. Either one tells a cluster that has not published itself yet."""
+HOW_TO_START = "start one with `sbatch slurm/ray_cluster.slurm` or `rayjobs cluster up`"
+
+_VERSION = 1
+_START_LIMIT_S, _END_LIMIT_S = 900, 45
+
+
+@dataclass(frozen=True)
+class Address:
+    head: str
+    ray: str  # IP:PORT, for drivers
+    dashboard: str  # IP:PORT, also of the Jobs API
+    python: str
+    restarts: int  # A requeued job has a new address, and a lost head can't withdraw the old one.
+
+
+@dataclass(frozen=True)
+class ClusterFolder:
+    """Only its owner can enter it. It holds the address, the token, the nodes' logs and the jobs."""
+
+    path: Path
+
+    @staticmethod
+    def of(site: str, job_id: str) -> "ClusterFolder":
+        return ClusterFolder(home_dir() / "clusters" / f"{site}-{job_id}")
+
+    @property
+    def id(self) -> str:
+        return self.path.name.rpartition("-")[2]
+
+    @property
+    def token_path(self) -> Path:
+        return self.path / "token"
+
+    @property
+    def draining_path(self) -> Path:
+        return self.path / "draining"
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.withdraw()
+
+    def publish(self, address: Address) -> None:
+        write_text_atomically(
+            self.path / "address.json", json.dumps({"version": _VERSION, **asdict(address)})
+        )
+
+    def address(self) -> Address | None:
+        try:
+            record = json.loads((self.path / "address.json").read_text())
+            return Address(**record) if record.pop("version") == _VERSION else None
+        except (OSError, ValueError):
+            return None
+
+    def withdraw(self) -> None:
+        """Remove all that belongs to one start of the cluster. Its jobs outlast a requeue."""
+        for path in (self.path / "address.json", self.token_path, self.draining_path):
+            path.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    folder: ClusterFolder
+    job: slurm.QueuedJob
+    address: Address | None  # None unless it is ready
+
+    @property
+    def id(self) -> str:
+        return self.job.id
+
+    @property
+    def state(self) -> str:
+        if self.address:
+            return "ready"
+        if self.job.state == "PENDING":
+            return "queued" if self.job.reason == "None" else f"queued ({self.job.reason})"
+        return {"RUNNING": "starting", "COMPLETING": "ending"}.get(self.job.state, self.job.state.lower())
+
+
+def find_clusters() -> list[Cluster]:
+    """The user's clusters, queued ones too. What ended clusters could not remove themselves goes now."""
+    site = slurm.site_name()
+    # Listed before the queue is, so that a cluster which starts in between is not taken for ended.
+    folders = [ClusterFolder(path) for path in (home_dir() / "clusters").glob("*")]
+    jobs = {job.id: job for job in slurm.own_jobs()}
+    for folder in folders:
+        with suppress(OSError):
+            is_ours = folder == ClusterFolder.of(site, folder.id) and folder.path.stat().st_uid == os.getuid()
+            if is_ours and folder.id not in jobs:
+                folder.remove()
+    clusters = []
+    for job in sorted(jobs.values(), key=lambda job: (len(job.id), job.id)):
+        folder = ClusterFolder.of(site, job.id)
+        if folder in folders or MARK in (job.name, job.comment):
+            address = folder.address()
+            is_ready = address and job.state == "RUNNING" and address.restarts == job.restarts
+            clusters.append(Cluster(folder, job, address if is_ready else None))
+    return clusters
+
+
+def find_cluster(cluster_id: str) -> Cluster | None:
+    return next((cluster for cluster in find_clusters() if cluster.id == cluster_id), None)
+
+
+def choose_cluster(wanted: str | None, if_none: str = f"you have no cluster: {HOW_TO_START}") -> Cluster:
+    """The cluster with that id, or else the user's only one."""
+    found = find_clusters()
+    # A job that is being requeued also passes through "ending".
+    living = [c for c in found if c.state != "ending"] or [c for c in found if c.job.restarts]
+    matches = [cluster for cluster in living if wanted in (None, cluster.id)]
+    if len(matches) == 1:
+        return matches[0]
+    if not living:
+        raise UsageError(if_none if wanted is None else f"there is no cluster {wanted}: {HOW_TO_START}")
+    problem = "you have several clusters" if matches else f"there is no cluster {wanted}"
+    lines = (f"  {c.id}  {c.state}  {c.job.node_list}".rstrip() for c in living)
+    raise UsageError("\n".join([f"{problem}; choose one with --cluster ID:", *lines]))
+
+
+def wait_until_ready(cluster: Cluster) -> Cluster:
+    said, since, pause_s = "", time.monotonic(), 0.5
+    while cluster.address is None:
+        if cluster.state != said:
+            said, since, pause_s = cluster.state, time.monotonic(), 0.5
+            say(f"Cluster {cluster.id} is {said}; waiting for it.")
+        if said == "starting" and time.monotonic() - since > _START_LIMIT_S:
+            raise RayjobsError(
+                f"cluster {cluster.id} runs, but has published nothing in {home_dir()}. "
+                "RAYJOBS_HOME must name the same shared folder here as in the job."
+            )
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 1.05, 10)  # A queue can take hours, and the controller is everyone's.
+        try:
+            latest = find_cluster(cluster.id)
+        except slurm.SlurmError:
+            continue
+        if latest is None:
+            raise RayjobsError(f"cluster {cluster.id} ended before it was ready{slurm.log_hint(cluster.id)}")
+        cluster = latest
+    return cluster
+
+
+def end_cluster(cluster: Cluster) -> None:
+    slurm.ask("scancel", cluster.id)
+    # A job stays in the queue for as long as a lost node of it can't confirm its end.
+    give_up_at = time.monotonic() + _END_LIMIT_S
+    while find_cluster(cluster.id) and time.monotonic() < give_up_at:
+        time.sleep(0.5)
