@@ -1,6 +1,7 @@
 """Deciding where a command runs: here, or as a job on the user's cluster."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from rayjobs.cluster import slurm
@@ -30,19 +31,33 @@ _LOCAL_NAMES = (
 )
 
 
+def goes_to_cluster(cluster: str | None = None) -> bool:
+    """Whether this is a login node, from which work is submitted, or a cluster was named."""
+    if in_cluster_job():
+        return False
+    return bool(cluster) or ("SLURM_JOB_ID" not in os.environ and slurm.controller_answers())
+
+
 def hand_off(
-    arguments: list[str], *, name: str, local: bool, cluster: str | None, detach: bool, resume: bool = False
+    arguments: list[str],
+    *,
+    name: str,
+    local: bool,
+    cluster: str | None,
+    detach: bool,
+    resume: bool = False,
+    before_submit: Callable[[], object] | None = None,
 ) -> int | None:
     """Run `rayjobs *arguments` as a Ray job and give its exit status, or give None for "run it here"."""
     if in_cluster_job():
         return None
     if local and (cluster or detach):
         raise UsageError(f"--local can't be combined with {'--cluster' if cluster else '--detach'}")
-    if local or (not cluster and ("SLURM_JOB_ID" in os.environ or not slurm.controller_answers())):
+    if local or not goes_to_cluster(cluster):
         if detach:
             raise UsageError("--detach needs a cluster, and works from a Slurm login node")
         return None
-    job = submit(arguments, name=name, cluster=cluster, resume=resume)
+    job = submit(arguments, name=name, cluster=cluster, resume=resume, before_submit=before_submit)
     if detach:
         say(f"Follow it with: rayjobs jobs logs --follow {job.id}")
         print(job.id)
@@ -50,9 +65,23 @@ def hand_off(
     return follow(job)
 
 
-def submit(arguments: list[str], *, name: str, cluster: str | None = None, resume: bool = False) -> Job:
-    """Start `rayjobs *arguments` on the user's cluster, with this working folder and these variables."""
-    chosen = wait_until_ready(choose_cluster(cluster or None, _ON_A_LOGIN_NODE))
+def submit(
+    arguments: list[str],
+    *,
+    name: str,
+    cluster: str | None = None,
+    resume: bool = False,
+    before_submit: Callable[[], object] | None = None,
+) -> Job:
+    """Start `rayjobs *arguments` on the user's cluster, with this working folder and these variables.
+
+    `before_submit` runs here, once it is known that there is a cluster.
+    """
+    chosen = choose_cluster(cluster or None, _ON_A_LOGIN_NODE)
+    if before_submit:
+        before_submit()
+        chosen = choose_cluster(chosen.id)  # A download can outlast the cluster.
+    chosen = wait_until_ready(chosen)
     assert chosen.address
     variables = {
         variable: value
