@@ -28,6 +28,7 @@ def _flag(flag: str, help: str) -> Any:
 
 @app.command()
 def extract(
+    context: typer.Context,
     manifest: Annotated[Path, typer.Argument(help="Video ids or paths, one a line; a CSV; or a folder.")],
     video_dir: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="Where ids are looked up. Repeatable.")
@@ -96,15 +97,8 @@ def extract(
     }
     options = replace(FAST if fast else PoseOptions(), **{k: v for k, v in given.items() if v is not None})
 
-    with run.slurm_signals() as drain:
-        entries = read_manifest(manifest, video_dir or ())[:limit]
-        name = f"extract {manifest.absolute().name}"
-        status = hand_off(
-            sys.argv[1:], name=name, local=local, cluster=cluster, detach=detach, resume=not plan
-        )
-        if status is not None:
-            raise typer.Exit(status)
-        request = Request(
+    def request() -> Request:
+        return Request(
             out.absolute(),
             resolve(model),
             format,
@@ -115,12 +109,27 @@ def extract(
             retry_failed,
             delete_source,
         )
-        session = partial(ray_session, local=local)
-        if plan:
+
+    session = partial(ray_session, local=local)
+    with run.slurm_signals() as drain:
+        if array_task := context.obj:
+            raise typer.Exit(array_task.run(request(), manifest, video_dir or [], session, drain))
+        entries = read_manifest(manifest, video_dir or ())[:limit]
+        status = hand_off(
+            sys.argv[1:],
+            name=f"extract {manifest.absolute().name}",
+            local=local,
+            cluster=cluster,
+            detach=detach,
+            resume=not plan,
+            before_submit=request,  # fetches the model here, since compute nodes may have no network
+        )
+        if status is None and plan:
             from rayjobs.extract.forecast import forecast
 
-            print(forecast(request, entries, session))
-            return
-        summary = run.extract(request, entries, session, drain=drain)
-    print(summary)
-    raise typer.Exit(summary.exit_status)
+            print(forecast(request(), entries, session))
+        elif status is None:
+            summary = run.extract(request(), entries, session, drain=drain)
+            print(summary)
+            status = summary.exit_status
+    raise typer.Exit(status or 0)

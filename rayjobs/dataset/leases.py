@@ -91,6 +91,10 @@ class Leases:
             holder for holder in _holders(self._folder) if holder != self.holder and self.is_alive(holder)
         ]
 
+    def heartbeats(self) -> dict[str, int | None]:
+        """The last beat of each other holder that may be alive. One that changes is alive for sure."""
+        return {holder: _last_beat_ns(self._holder_file(holder)) for holder in self.others()}
+
     def sweep(self) -> None:
         """Remove what dead holders left."""
         for link, text in _claims(self._folder):

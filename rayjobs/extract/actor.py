@@ -43,6 +43,7 @@ class Pulse(NamedTuple):
     process: str
     frames: int  # estimated by this process
     chunks: int  # joined by it
+    warnings: tuple[str, ...] = ()  # each faster way that its estimator has given up
 
 
 class PoseActor:
@@ -63,8 +64,7 @@ class PoseActor:
         gpus = ray.get_gpu_ids()
         return Identity(Device(socket.gethostname(), str(gpus[0]) if gpus else None), self._process)
 
-    def load(self, loader: Loader, provider: str, batch_size: int, threads: int) -> list[str] | Failure:
-        """Gives the warnings of the warm-up."""
+    def load(self, loader: Loader, provider: str, batch_size: int, threads: int) -> Failure | None:
         self._preparers = ThreadPoolExecutor(threads, "prepare")
         try:
             loading = self._networks.submit(loader, self._request, provider, batch_size, threads)
@@ -72,11 +72,12 @@ class PoseActor:
         except Exception as error:
             return _failure(error, None)
         self._failure = None
-        return list(self._estimator.warnings)
+        return None
 
     def pulse(self) -> Pulse:
         time.sleep(PULSE_S)
-        return Pulse(self._process, self._done["frames"], self._done["chunks"])
+        warnings = () if self._failure else tuple(self._estimator.warnings)
+        return Pulse(self._process, self._done["frames"], self._done["chunks"], warnings)
 
     def run(self, task: Task) -> Outcome:
         try:

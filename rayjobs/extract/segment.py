@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 from contextlib import closing, suppress
@@ -32,7 +32,7 @@ class SegmentStream:
         size: tuple[int, int],
         frames: range,
     ) -> None:
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
         self._estimator, self._preparers, self._size, self._stop = estimator, preparers, size, frames.stop
         # Boxes are interpolated up to the next detection, which is the next segment's first frame.
         overlap = 1 if sampling.options.detect_every > 1 else 0

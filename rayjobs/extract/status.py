@@ -14,7 +14,7 @@ def as_json(state: State) -> dict[str, Any]:
     return {
         "version": JSON_VERSION,
         "total": len(state.statuses),
-        **state.counts(),
+        **{status.value: count for status, count in state.counts().items()},
         "running_jobs": state.running_jobs,
         "frames_per_s": state.frames_per_s,
         "eta_s": state.eta_s,

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -29,7 +29,7 @@ class Summary:
     has_old_troubles: bool = False
     quarantined: dict[Device, str] = field(default_factory=dict)
     frames: int = 0
-    seconds: Counter[str] = field(default_factory=Counter)  # summed over actors
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # summed over actors
     devices: set[Device] = field(default_factory=set)
     on_gpu: bool = False
     is_drained: bool = False
@@ -57,9 +57,10 @@ class Summary:
         self.troubles[status, cause].append((name, [try_line(**asdict(one)) for one in tries]))
         self.has_old_troubles |= is_old
 
-    def add_segment(self, device: Device, frames: int, seconds: Counter[str]) -> None:
+    def add_segment(self, device: Device, frames: int, seconds: dict[str, float]) -> None:
         self.frames += frames
-        self.seconds.update(seconds)
+        for stage, spent_s in seconds.items():
+            self.seconds[stage] += spent_s
         self.devices.add(device)
 
     def begin_work(self) -> None:

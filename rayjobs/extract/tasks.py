@@ -1,6 +1,5 @@
 """What the driver asks of an actor, and what it hears back. Pixels and poses stay out of these."""
 
-from collections import Counter
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -78,7 +77,7 @@ class Probed:
 class Estimated:
     span: Span
     frames: int
-    seconds: Counter[str]  # "busy" in all; and "decode", "wait", "detect", "pose" and "write"
+    seconds: dict[str, float]  # "busy" in all; and "decode", "wait", "detect", "pose" and "write"
 
 
 @dataclass(frozen=True)

@@ -172,7 +172,7 @@ class Worker:
         )
         self._expect(call, self._on_loaded)
 
-    def _on_loaded(self, reply: list[str] | Failure | RayError) -> None:
+    def _on_loaded(self, reply: Failure | RayError | None) -> None:
         if isinstance(reply, RayError):
             self._hold_inquest(_death(reply))
         elif isinstance(reply, Failure):
@@ -180,8 +180,6 @@ class Worker:
                 self._failed_to_start(reply.message)
             self._restart([], reply.message)
         else:
-            for warning in reply:
-                self._setting.listener.say(f"{self.device}: {warning}")
             self._setting.health.started(self.device)
             self._enter(Phase.READY)
             self._last_pulse = Pulse(self._process, 0, 0)
@@ -213,6 +211,8 @@ class Worker:
             self._hold_inquest(_death(pulse))
             return
         last, self._last_pulse = self._last_pulse, pulse
+        for warning in pulse.warnings[len(last.warnings) :]:
+            self._setting.listener.say(f"{self.device}: {warning}")
         self.unreported_frames += pulse.frames - last.frames
         if pulse.frames > last.frames or (pulse.chunks > last.chunks and self._is_joining()):
             self._stalled_s = 0.0

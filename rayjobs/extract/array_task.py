@@ -1,0 +1,127 @@
+"""One task of slurm/extract_array.slurm: the SignVerse pipeline's variables, folders and status lines."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from threading import Event
+
+from rayjobs.dataset.layout import is_complete
+from rayjobs.dataset.manifest import Entry, read_manifest
+from rayjobs.dataset.state import Status
+from rayjobs.errors import UsageError
+from rayjobs.extract.request import Request
+from rayjobs.extract.run import extract
+
+_OPTIONS = {
+    "FPS": ("--fps",),
+    "MAX_GPU_INIT_RETRIES": ("--max-gpu-tries", "--max-video-tries"),
+    "OPTIMIZED_PROVIDER": ("--provider",),
+    "OPTIMIZED_FRAME_BATCH_SIZE": ("--batch-size",),
+    "OPTIMIZED_DETECT_RESOLUTION": ("--detect-resolution",),
+    "OPTIMIZED_FRAME_STRIDE": ("--frame-stride",),
+}
+_SWITCHES = {"FORCE_PROCESS": "--force", "DELETE_SOURCE_ON_SUCCESS": "--delete-source"}
+_RETIRED = ("ROOT_DIR", "PIPELINE02", "RETRY_DIR", "STATUS_JOURNAL_PATH")
+_ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
+
+
+def extract_options(variables: Mapping[str, str]) -> list[str]:
+    """The options of `rayjobs extract` that the old variables stand for."""
+    dataset = _under_root(variables, "DATASET_DIR", "dataset")
+    provider = variables.get("RAYJOBS_PROVIDER") or "cuda"
+    words = ["--local", "--format=signverse", f"--out={dataset}", f"--provider={provider}"]
+    for name, flags in _OPTIONS.items():
+        words += [f"{flag}={variables[name]}" for flag in flags if variables.get(name)]
+    for name, flag in _SWITCHES.items():
+        value = variables.get(name, "").strip().lower()
+        if value not in _ON + _OFF:
+            raise UsageError(f"{name} must be 0 or 1, not '{variables[name]}'")
+        words += [flag] if value in _ON else []
+    return words
+
+
+def retired_variables(variables: Mapping[str, str]) -> list[str]:
+    old = (name for name in variables if name in _RETIRED or name.startswith("OPTIMIZED_"))
+    return sorted(name for name in old if name not in _OPTIONS)
+
+
+@dataclass(frozen=True)
+class ArrayTask:
+    lines: range
+    variables: Mapping[str, str]
+
+    def run(
+        self,
+        request: Request,
+        manifest: Path,
+        video_dirs: list[Path],
+        session: Callable[[], AbstractContextManager[None]],
+        drain: Event,
+    ) -> int:
+        """Gives the exit status."""
+        scratch_videos, scratch_dataset = map(self._folder, ("SCRATCH_RAW_VIDEO_DIR", "SCRATCH_DATASET_DIR"))
+        usual = (scratch_videos, _under_root(self.variables, "RAW_VIDEO_DIR", "raw_video"))
+        folders = [*video_dirs, *(folder for folder in usual if folder and folder.is_dir())]
+        entries = read_manifest(manifest, folders, self.lines)
+        if not entries:
+            print(f"{manifest} names no video on lines {self.lines[0]} to {self.lines[-1]}", file=sys.stderr)
+        work: dict[Path, list[Entry]] = {request.dataset: [], scratch_dataset or request.dataset: []}
+        for entry in entries:
+            in_scratch = scratch_videos and entry.path and Path(entry.path).is_relative_to(scratch_videos)
+            target = scratch_dataset if in_scratch and scratch_dataset else request.dataset
+            finished_in = (dataset for dataset in work if is_complete(dataset, entry.video_id))
+            work[target if request.force else next(finished_in, target)].append(entry)
+        return max(self._extract(request, work, session, drain), default=0)
+
+    def _extract(
+        self,
+        request: Request,
+        work: dict[Path, list[Entry]],
+        session: Callable[[], AbstractContextManager[None]],
+        drain: Event,
+    ) -> Iterator[int]:
+        log = StatusLines(_under_root(self.variables, "STATS_NPZ", "stats.npz").parent / "video_status")
+        for dataset, entries in work.items():
+            if not entries:
+                continue
+            summary = extract(
+                replace(request, dataset=dataset), entries, session, drain=drain, watcher=log.append
+            )
+            print(summary, flush=True)
+            # A task that was killed, or another one, may have left a finished video as "running".
+            for video_id in (entry.video_id for entry in entries):
+                if log.last.get(video_id, Status.RUNNING) is Status.RUNNING and is_complete(
+                    dataset, video_id
+                ):
+                    log.append(video_id, Status.OK, "")
+            yield summary.exit_status
+
+    def _folder(self, name: str) -> Path | None:
+        return Path(os.path.abspath(self.variables[name])) if self.variables.get(name) else None  # noqa: PTH100
+
+
+class StatusLines:
+    """A file for each video, which the corpus's other tools fold into their index."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.last: dict[str, Status] = {}
+
+    def append(self, video_id: str, status: Status, cause: str) -> None:
+        now = time.strftime("%Y-%m-%d %H:%M:%S")
+        updates = {"process_status": status, "last_error": cause, "updated_at": now}
+        line = json.dumps({"video_ids": [video_id], "updates": updates, "recorded_at": now})
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / f"{video_id}.jsonl").open("a+b") as file:
+            is_torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+            file.write((b"\n" if is_torn else b"") + line.encode() + b"\n")
+        self.last[video_id] = status
+
+
+def _under_root(variables: Mapping[str, str], name: str, default: str) -> Path:
+    return Path(variables.get(name) or Path(variables.get("RUNTIME_ROOT", ""), default)).absolute()

@@ -1,0 +1,52 @@
+from contextlib import nullcontext
+
+import pytest
+
+from rayjobs.dataset.manifest import read_manifest
+from rayjobs.extract import run
+from rayjobs.extract.request import Hardware, Request, Sampling
+from rayjobs.models.catalogue import resolve
+from rayjobs.pose.options import PoseOptions
+from tests.support.commands import rayjobs
+from tests.support.corpora import QUICK
+
+
+@pytest.fixture
+def extract(shared_ray, marker_model):
+    """The command, on the shared Ray."""
+
+    def run_command(manifest, out, *options, status=0):
+        arguments = (
+            "extract",
+            manifest,
+            "--out",
+            out,
+            "--model",
+            marker_model,
+            "--workers",
+            1,
+            *QUICK,
+            *options,
+        )
+        done = rayjobs(*arguments, env=shared_ray.env)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run_command
+
+
+@pytest.fixture
+def drive(shared_ray, marker_model):
+    """The driver, in this process, on logical GPUs."""
+
+    def run_driver(videos, out, loader, workers=1, segment_frames=None, drain=None, watcher=None, **fields):
+        sampling = Sampling(options=PoseOptions(detect_resolution=128))
+        hardware = Hardware("cuda", segment_frames=segment_frames, workers=workers)
+        request = Request(out, resolve(marker_model), sampling=sampling, hardware=hardware, **fields)
+        watching = {"watcher": watcher} if watcher else {}
+        return run.extract(
+            request, read_manifest(videos), nullcontext, drain=drain, loader=loader, **watching
+        )
+
+    return run_driver

@@ -1,0 +1,128 @@
+"""Faults of GPUs and actors, and who is blamed for them. Lost nodes are in tests/slurm."""
+
+import shutil
+from threading import Event
+
+import pytest
+
+from rayjobs.dataset.state import Status
+from rayjobs.errors import RayjobsError
+from rayjobs.extract.request import Patience
+from tests.support import faulty_models
+from tests.support.commands import rayjobs
+from tests.support.corpora import events, make_clip, make_corpus, results, status_of, stray_files
+from tests.support.faulty_models import POISON_SIZE, FaultyLoader
+
+
+@pytest.fixture(scope="module")
+def videos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("videos")
+    make_corpus(folder, a=40, b=30, c=20)
+    make_clip(folder / "poison.mp4", 35, size=POISON_SIZE)
+    return folder
+
+
+@pytest.fixture
+def calm(videos, drive):
+    """The results of a run without faults."""
+    if not (videos / "calm").exists():
+        drive(videos, videos / "calm", FaultyLoader(videos / "log"))
+    return results(videos / "calm")
+
+
+def test_a_gpu_that_will_not_start_is_quarantined_and_no_video_is_charged(tmp_path, videos, drive, calm):
+    loader = FaultyLoader(tmp_path / "log", dead_gpus=("0", "1", "2"))
+    summary = drive(videos, tmp_path / "out", loader, patience=Patience(gpu_tries=2))
+
+    assert summary.exit_status == 0 and results(tmp_path / "out") == calm
+    assert sorted(gpu for gpu, _ in loader.lines("load")) == ["0", "0", "1", "1", "2", "2", "3"]
+    quarantined = status_of(tmp_path / "out")["quarantined"]
+    assert sorted(one["gpu"] for one in quarantined) == ["0", "1", "2"]
+    assert all("CUDA failure 35" in one["cause"] for one in quarantined)
+    assert stray_files(tmp_path / "out") == []
+
+
+def test_with_no_gpu_left_the_run_stops_with_one_message(tmp_path, videos, drive):
+    loader = FaultyLoader(tmp_path / "log", dead_gpus=tuple("0123"))
+    with pytest.raises(RayjobsError, match=r"(?s)no GPU is left.*GPU 3: .*CUDA failure 35"):
+        drive(videos, tmp_path / "out", loader, workers=None, patience=Patience(gpu_tries=1))
+    assert status_of(tmp_path / "out")["pending"] == 4
+
+
+def test_out_of_memory_halves_the_batch(tmp_path, videos, drive, calm):
+    loader = FaultyLoader(tmp_path / "log", largest_batch=2)
+    summary = drive(videos, tmp_path / "out", loader, patience=Patience(video_tries=1))
+    assert [batch for _, batch in loader.lines("load")] == ["8", "4", "2"]
+    assert summary.exit_status == 0 and results(tmp_path / "out") == calm
+
+
+@pytest.mark.parametrize("fault", ["sticky_error", "kill_9", "hang", "freeze"])
+def test_work_that_met_a_fault_is_tried_again(tmp_path, videos, drive, calm, fault):
+    loader = FaultyLoader(tmp_path / "log", getattr(faulty_models, fault), times=1)
+    patience = Patience(hang_timeout_s=5 if fault in ("hang", "freeze") else 300)
+    summary = drive(videos, tmp_path / "out", loader, patience=patience)
+    assert len(loader.lines("fault")) == 1 and len(loader.lines("load")) >= 2
+    assert summary.exit_status == 0 and results(tmp_path / "out") == calm
+    assert stray_files(tmp_path / "out") == []
+
+
+def test_one_bad_gpu_among_good_ones_costs_no_video(tmp_path, videos, drive, calm):
+    loader = FaultyLoader(tmp_path / "log", faulty_models.sticky_error, broken_gpus=("0",))
+    ordinary = shutil.copytree(videos, tmp_path / "videos", ignore=shutil.ignore_patterns("poison*", "calm"))
+    # Two tries are enough only because the second is on another GPU.
+    patience = Patience(video_tries=2, gpu_tries=1)
+    summary = drive(ordinary, tmp_path / "out", loader, workers=4, segment_frames=5, patience=patience)
+
+    assert summary.exit_status == 0
+    assert results(tmp_path / "out") == {key: value for key, value in calm.items() if key != "poison"}
+    assert [device.gpu for device in summary.quarantined] == ["0"]
+
+
+@pytest.mark.parametrize(("fault", "reason"), [("kill_9", "crashed"), ("sticky_error", "CUDA failure 700")])
+def test_a_video_that_keeps_killing_actors_is_skipped_alone(tmp_path, videos, drive, calm, fault, reason):
+    source, out = shutil.copytree(videos, tmp_path / "videos"), tmp_path / "out"
+    loader = FaultyLoader(tmp_path / "log", getattr(faulty_models, fault))
+    summary = drive(source, out, loader, workers=2, segment_frames=12, delete_source=True)
+
+    assert summary.exit_status == 1 and not summary.quarantined
+    assert results(out) == {key: value for key, value in calm.items() if key != "poison"}
+    assert [path.name for path in source.glob("*.mp4")] == ["poison.mp4"]
+    status = status_of(out)
+    assert (status["ok"], status["skipped"], list(status["tries"])) == (3, 1, ["poison"])
+    tries = status["tries"]["poison"]
+    assert len(tries) == 3 and all(one["host"] and one["gpu"] and reason in one["reason"] for one in tries)
+    assert "try 3: " in rayjobs("status", out).stdout
+
+    faults = len(loader.lines("fault"))
+    assert drive(source, out, loader).count(Status.SKIPPED) == 1
+    assert len(loader.lines("fault")) == faults
+
+
+def test_tries_count_across_runs_until_retry_failed(tmp_path, videos, drive):
+    poison, out = videos / "poison.mp4", tmp_path / "out"
+    loader = FaultyLoader(tmp_path / "log", faulty_models.sticky_error)
+
+    class AfterFirstFault(Event):
+        def is_set(self):
+            return bool(loader.lines("fault"))
+
+    assert drive(poison, out, loader, segment_frames=100, drain=AfterFirstFault()).exit_status == 75
+    assert status_of(out)["pending"] == 1
+    assert drive(poison, out, loader, segment_frames=100).count(Status.SKIPPED) == 1
+    assert len(loader.lines("fault")) == len(events(out, "skipped")[0]["tries"]) == 3
+
+    assert drive(poison, out, FaultyLoader(tmp_path / "log"), retry_failed=True).exit_status == 0
+    assert (status_of(out)["ok"], stray_files(out)) == (1, [])
+
+
+def test_a_file_that_changes_while_it_is_read_is_done_again(tmp_path, drive):
+    video = make_clip(tmp_path / "growing.mp4", 20)
+    longer = make_clip(tmp_path / "later/growing.mp4", 30)
+
+    def replace_once(video_id, status, cause):
+        if longer.exists():
+            longer.replace(video)
+
+    summary = drive(video, tmp_path / "out", FaultyLoader(tmp_path / "log"), watcher=replace_once)
+    assert summary.extracted == 1
+    assert [event["frames"] for event in events(tmp_path / "out", "segment")] == [30, 30]

@@ -1,0 +1,115 @@
+"""Cutting, sizing and blame, without Ray."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rayjobs.dataset.workspace import Span
+from rayjobs.extract.cuts import Cuts, segment_length
+from rayjobs.extract.devices import Device, Health, Node, Share, share_of
+from rayjobs.extract.request import Hardware
+from rayjobs.extract.schedule import Assignment, Schedule, Video, to_charge
+from rayjobs.extract.summary import Summary
+from rayjobs.extract.tasks import Probe, Source
+
+GPU_0, GPU_1 = Device("n1", "0"), Device("n1", "1")
+
+
+def run_cuts(cuts, frames, length, exact, at_most=10**6):
+    """Estimate segments, three at a time, of a video that really has `frames`."""
+    done = []
+    while not cuts.whole() and len(done) < at_most:
+        out = [cuts.cut(length, exact) for _ in range(3) if cuts.can_cut()]
+        assert out
+        for numbers in reversed(out):
+            done.append(Span(numbers.start, numbers.stop if numbers.stop <= frames + 1 else None))
+            cuts.finish(done[-1])
+    return done
+
+
+@given(
+    frames=st.integers(1, 500),
+    stated=st.integers(1, 900),
+    alignment=st.sampled_from([1, 3, 24]),
+    lengths=st.tuples(*[st.integers(1, 200)] * 3),
+    kept=st.randoms(use_true_random=False),
+    exact=st.booleans(),
+)
+def test_segments_tile_the_video_whatever_its_header_and_earlier_runs(
+    frames, stated, alignment, lengths, kept, exact
+):
+    earlier = [
+        span for length in lengths[:2] for span in run_cuts(Cuts(stated, alignment), frames, length, exact, 6)
+    ]
+    cuts = Cuts(stated, alignment, [span for span in earlier if kept.random() < 0.5])
+    run_cuts(cuts, frames, lengths[2], exact)
+    spans = cuts.whole()
+    assert [k for span in spans for k in range(span.start, span.stop or frames + 1)] == [
+        *range(1, frames + 1)
+    ]
+    assert all((span.start - 1) % alignment == 0 for span in spans)
+
+
+def test_segments_shrink_towards_the_end():
+    assert [segment_length(left, 8, on_gpu=True) for left in (10**7, 8000, 10)] == [1440, 500, 24]
+
+
+@pytest.mark.parametrize(
+    ("hardware", "on_gpu", "share"),
+    [
+        (Hardware(), True, Share(2, 8, 0, 1, 1)),
+        (Hardware(workers_per_gpu=3), True, Share(6, 2, 0, 0.3333, 3)),
+        (Hardware(workers=4), True, Share(4, 4, 0, 0.5, 2)),
+        (Hardware(), False, Share(8, 2, 2, 0, 8)),
+        (Hardware(workers=1), False, Share(1, 16, 16, 0, 1)),
+        (Hardware(workers=48), False, Share(48, 1, 0.3333, 0, 48)),
+    ],
+)
+def test_actors_and_threads_fit_the_node(hardware, on_gpu, share):
+    node = Node("id", "n1", cores=16, gpus=2)
+    assert share_of(node, [node], hardware, on_gpu) == share
+
+
+def test_only_failures_in_a_row_quarantine_a_gpu():
+    health = Health(tries=2)
+    assert not health.failed_to_start(GPU_0, "busy")
+    health.started(GPU_0)
+    assert [health.failed_to_start(GPU_0, "gone") for _ in range(3)] == [False, True, False]
+    assert [health.failed_to_start(GPU_1, "gone", actors_sharing=2) for _ in range(4)] == [False] * 3 + [True]
+    assert health.quarantined == {GPU_0: "gone", GPU_1: "gone"}
+
+
+def task_of(name):
+    video = Video(Source(name, name, 0, 0))
+    return Assignment(video, Probe(video.source))
+
+
+def test_a_crash_is_charged_only_when_its_video_is_known():
+    first, other = task_of("a"), task_of("b")
+    sibling = Assignment(first.video, first.task)
+    assert to_charge([first, other]) is None
+    assert to_charge([first, sibling]) is first
+
+    schedule = Schedule()
+    schedule.repeat(first, as_trial=True)
+    assert to_charge([sibling]) is None, "it died together with the first, on another actor"
+    (trial,) = schedule.trials_for(GPU_0, {GPU_0})
+    assert to_charge([trial]) is trial
+
+
+def test_a_trial_goes_to_another_gpu_where_there_is_one():
+    schedule, crashed = Schedule(), task_of("a")
+    crashed.video.crashed_on.add(GPU_0)
+    schedule.repeat(crashed, as_trial=True)
+    assert not schedule.trials_for(GPU_0, {GPU_0, GPU_1})
+    assert schedule.trials_for(GPU_1, {GPU_0, GPU_1}) and schedule.trials_for(GPU_0, {GPU_0})
+
+
+@pytest.mark.parametrize(("waited_s", "advises"), [(1, False), (40, True)])
+def test_the_summary_says_what_to_change_if_the_gpu_waited(waited_s, advises):
+    summary = Summary(Path("out"), 1, on_gpu=True)
+    summary.add_segment(GPU_0, 100, defaultdict(float, busy=100, wait=waited_s))
+    assert ("--workers-per-gpu" in str(summary)) == advises

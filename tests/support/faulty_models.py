@@ -1,0 +1,76 @@
+"""Models that go wrong as GPUs do. They run on the CPU, whichever logical GPU their actor holds."""
+
+import os
+import signal
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import ray.cloudpickle
+
+from rayjobs.extract.actor import load_estimator
+
+STICKY = "CUDA failure 700: an illegal memory access was encountered ; GPU=0 ; hostname=node"
+OUT_OF_MEMORY = "CUDA failure 2: out of memory ; GPU=0 ; hostname=node"
+NO_DRIVER = "CUDA failure 35: CUDA driver version is insufficient for CUDA runtime version"
+POISON_SIZE = (176, 120)
+
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+
+def sticky_error():
+    raise RuntimeError(STICKY)
+
+
+def kill_9():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hang():
+    threading.Event().wait()
+
+
+def freeze():
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+@dataclass
+class FaultyLoader:
+    """`fault` strikes on frames of POISON_SIZE, or on any frame of the `broken_gpus`, `times` times."""
+
+    log: Path
+    fault: object = None
+    times: int = 10**6
+    broken_gpus: tuple = ()
+    dead_gpus: tuple = ()
+    largest_batch: int = 10**6
+
+    def lines(self, kind):
+        rows = [line.split() for line in self.log.read_text().splitlines()] if self.log.exists() else []
+        return [row[1:] for row in rows if row[0] == kind]
+
+    def _note(self, *words):
+        with self.log.open("a") as file:
+            file.write(" ".join(map(str, words)) + "\n")
+
+    def __call__(self, request, provider, batch_size, threads):
+        gpu = os.environ.get("CUDA_VISIBLE_DEVICES") or "none"
+        self._note("load", gpu, batch_size)
+        if gpu in self.dead_gpus:
+            raise RuntimeError(NO_DRIVER)
+        estimator = load_estimator(request, "cpu", batch_size, threads)
+        sound_stream = estimator.stream
+
+        def checked(frames):
+            for number, frame in frames:
+                if batch_size > self.largest_batch:
+                    raise RuntimeError(OUT_OF_MEMORY)
+                is_exposed = tuple(frame.source_size) == POISON_SIZE or gpu in self.broken_gpus
+                if self.fault and is_exposed and len(self.lines("fault")) < self.times:
+                    self._note("fault", gpu)
+                    self.fault()
+                yield number, frame
+
+        estimator.stream = lambda frames: sound_stream(checked(frames))
+        return estimator
