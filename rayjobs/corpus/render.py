@@ -40,7 +40,8 @@ def _videos_named(video_id: str, folder: Path) -> list[Path]:
 def render(poses: Poses, out: Path, source: Path | None) -> None:
     """Draw over `source`, or on black. With a stride, the rate drops so that the length stays true."""
     meta = poses.meta
-    if source and out.exists() and out.samefile(source):
+    originals = (path for path in (source, meta.source) if path and os.access(path, os.F_OK))
+    if out.exists() and any(map(out.samefile, originals)):
         raise UsageError(f"{out}: that is the source video; choose another --out")
     if meta.width * meta.height > _MAX_PIXELS:
         raise UsageError(f"{meta.video_id}: {meta.width}x{meta.height} is too large to draw")

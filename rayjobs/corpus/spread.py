@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rayjobs.dataset import layout
 from rayjobs.errors import RayjobsError, UsageError
@@ -74,7 +74,7 @@ def _in_tasks(work: Callable[[str], Result], video_ids: Sequence[str]) -> Iterat
 
     cpus = max(1, int(ray.cluster_resources().get("CPU", 1)))
     size = max(1, min(_MAX_BATCH, len(video_ids) // (cpus * _BATCHES_PER_CPU)))
-    task = ray.remote(_batch)
+    task: Any = ray.remote(_batch)
     waiting = [task.remote(work, video_ids[first : first + size]) for first in range(0, len(video_ids), size)]
     while waiting:
         (ready,), waiting = ray.wait(waiting)

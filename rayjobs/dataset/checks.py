@@ -72,7 +72,8 @@ def _values_problem(poses: Poses) -> str | None:
 
 def _marker_problem(marker: Mapping[str, str], poses: Poses, per_frame: bool) -> str | None:
     meta, format = poses.meta, layout.format_of(marker)
-    for key, true in {"video_id": meta.video_id, "frames": meta.total_frames, "fps": meta.fps}.items():
+    truths: dict[str, str | float] = {"video_id": meta.video_id, "frames": meta.total_frames, "fps": meta.fps}
+    for key, true in truths.items():
         if key not in marker:
             return f"has no '{key}'"
         if not _same(marker[key], true):

@@ -27,7 +27,8 @@ def marker_fields(meta: Meta) -> dict[str, str]:
         "format": Format.NATIVE,
         "format_version": str(FORMAT_VERSION),
         "model": meta.model,
-        "model_hashes": json.dumps(meta.model_hashes, sort_keys=True),
+        # Those of a migrated corpus are not known, and so must not bar any model from continuing it.
+        **({"model_hashes": json.dumps(meta.model_hashes, sort_keys=True)} if meta.model_hashes else {}),
         **{name: str(value) for name, value in meta.settings.items()},
     }
 
@@ -43,7 +44,7 @@ def write(folder: Path, meta: Meta, chunks: Iterable[tuple[PoseFrames, NDArray[n
     with ExitStack() as stack:
         # Beside the result: on a compute node, /tmp is often small, or is memory.
         spools = {
-            name: stack.enter_context(SpooledTemporaryFile(_SPOOL_BYTES, dir=folder)) for name in columns
+            name: stack.enter_context(SpooledTemporaryFile(_SPOOL_BYTES, dir=str(folder))) for name in columns
         }
         spools["person_offsets"].write(np.int64(0).tobytes())
         frame_count = person_count = 0

@@ -25,8 +25,12 @@ _MAX_LOG_GROWTH = math.log(2.5)
 # Costs are squared distances.
 _COST_OF_STOPPING = 0.25
 _COST_OF_AN_ECHO = 0.5
+_COST_OF_RETURNING = 0.003  # where two coincide, the one in view is likelier to stay in view
 _CLEAR_MARGIN = 0.1
 _COST_OF_A_NEW_TRACK = 4.0
+# A box that a hidden track fits this well may be of either person or of both. So for a while it does not
+# steer the track that takes it, and both come out of the crossing on the course on which they went in.
+_CONTESTED_COST, _CONTESTED_S = 0.05, 0.5
 # A detector sometimes boxes a person twice. A track that begins this near an older one is taken for such
 # an echo until it has lasted this long: it yields to others, and is forgotten as soon as it is missed.
 _ECHO_DISTANCE, _ECHO_S = 0.4, 0.2
@@ -40,13 +44,15 @@ class _Sighting(NamedTuple):
     row: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Track:
     id: int
-    last: _Sighting
+    last: _Sighting  # that steered it
     last_s: float
     first_s: float
+    seen_s: float
     is_echo: bool
+    is_hidden: bool = False
     speed_x: float = 0.0
     speed_y: float = 0.0
 
@@ -60,10 +66,13 @@ class _Track:
         reach = _REACH + elapsed_s * (_REACH_PER_S if has_speed else _REACH_PER_S_AT_UNKNOWN_SPEED)
         if not (min(coasting, stopped) <= reach and abs(growth) <= _MAX_LOG_GROWTH):
             return math.inf
-        return min(coasting**2, stopped**2 + _COST_OF_STOPPING) + growth**2 + _COST_OF_AN_ECHO * self.is_echo
+        doubts = _COST_OF_AN_ECHO * self.is_echo + _COST_OF_RETURNING * self.is_hidden
+        return min(coasting**2, stopped**2 + _COST_OF_STOPPING) + growth**2 + doubts
 
-    def extend(self, seen: _Sighting, now_s: float) -> None:
-        elapsed_s = now_s - self.last_s
+    def extend(self, seen: _Sighting, now_s: float, is_contested: bool) -> None:
+        self.seen_s, elapsed_s = now_s, now_s - self.last_s
+        if is_contested and elapsed_s < _CONTESTED_S:
+            return
         # A plain mean while the track is new, then a fading one.
         weight = max(elapsed_s / (now_s - self.first_s), -math.expm1(-elapsed_s / _SPEED_SMOOTHING_S))
         self.speed_x += weight * ((seen.x - self.last.x) / elapsed_s - self.speed_x)
@@ -96,20 +105,23 @@ class Tracker:
         return np.array(ids, np.int32)
 
     def _link_frame(self, sightings: list[_Sighting], now_s: float) -> list[int]:
-        self._tracks = [track for track in self._tracks if now_s - track.last_s <= self._memory_s]
+        self._tracks = [track for track in self._tracks if now_s - track.seen_s <= self._memory_s]
         matches = _match(sightings, self._tracks, now_s)
-        for seen, track in zip(sightings, matches, strict=True):
-            if track:
-                track.extend(seen, now_s)
-        self._tracks = [track for track in self._tracks if track.last_s == now_s or not track.is_echo]
+        for track in self._tracks:
+            track.is_hidden = track not in matches
+        hidden = [track for track in self._tracks if track.is_hidden]
+        for seen, match in zip(sightings, matches, strict=True):
+            if match:
+                match.extend(seen, now_s, any(other.cost(seen, now_s) < _CONTESTED_COST for other in hidden))
+        self._tracks = [track for track in self._tracks if not (track.is_hidden and track.is_echo)]
         return [
             (track or self._begin(seen, now_s)).id for seen, track in zip(sightings, matches, strict=True)
         ]
 
     def _begin(self, seen: _Sighting, now_s: float) -> _Track:
-        present = (track.last for track in self._tracks if track.last_s == now_s > track.first_s)
+        present = (track.last for track in self._tracks if track.seen_s == now_s > track.first_s)
         is_echo = any(math.dist(other[:2], seen[:2]) < _ECHO_DISTANCE * seen.size for other in present)
-        self._tracks.append(_Track(self._next_id, seen, now_s, now_s, is_echo))
+        self._tracks.append(_Track(self._next_id, seen, now_s, now_s, now_s, is_echo))
         self._next_id += 1
         return self._tracks[-1]
 

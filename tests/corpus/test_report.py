@@ -1,0 +1,150 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from rayjobs.corpus import doubts, throughput
+from rayjobs.corpus.summaries import Summaries
+from rayjobs.dataset.journal import Journal
+from rayjobs.dataset.layout import Format
+from rayjobs.dataset.plans import Plan
+from rayjobs.dataset.state import FinishedSegment
+from rayjobs.people import People
+from tests.support.commands import rayjobs, require
+from tests.support.poses import people_at, rewrite, store, store_old
+
+MARKUP = "<img src=x onerror=document.title=1>\"'&amp;{{7*7}}<!--<script>"
+SCENES = {
+    "fine": [people_at((160, 120, 200))] * 8,
+    "empty": [People.nobody()] * 12,
+    "handless": [people_at((160, 120, 200), hand_score=0.1)] * 9 + [people_at((160, 120, 200))],
+    "jumpy": [people_at((20 + 55 * k, 120, 20)) for k in range(6)],
+}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    require(program, "Chromium is not installed")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_report(browser):
+    """Opens a dataset's report, which must fetch nothing and raise no error."""
+    page, requests, errors = browser.new_page(), [], []
+    page.set_default_timeout(180_000)
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: errors.append(message.text))
+
+    def open_(dataset):
+        done = rayjobs("report", dataset)
+        assert (done.returncode, done.stdout) == (0, f"{dataset}/report.html\n"), done.stderr
+        page.goto((dataset / "report.html").as_uri())
+        return page
+
+    yield open_
+    page.close()
+    assert (len(requests), errors) == (1, [])
+
+
+def texts(page, selector):
+    return [" ".join(text.split()) for text in page.locator(selector).all_text_contents()]
+
+
+def test_a_run_in_progress(tmp_path, open_report):
+    for video_id, frames in SCENES.items():
+        store(tmp_path, video_id, frames)
+    Plan(tmp_path, [*SCENES, "a", "b", "c", "waiting"])
+    journal = Journal(tmp_path)
+    journal.append("started", time=1000)
+    journal.append("segment", time=1010, video="fine", frames=500, seconds=10, host="n1", gpu="0")
+    journal.append("segment", time=1020, video="empty", frames=200, seconds=20, host="n2", gpu="1")
+    journal.append("quarantined", host="n3", gpu="2", cause="no driver")
+    journal.append_all("failed", [{"video": name, "cause": "cut short"} for name in "ab"])
+    journal.append("skipped", video="c", cause="keeps crashing")
+    page = open_report(tmp_path)
+
+    assert texts(page, "#progress .tiles div") == ["4 ok", "2 failed", "1 skipped", "0 running", "1 pending"]
+    assert texts(page, "summary") == ["2 failed cut short", "1 skipped keeps crashing"]
+    assert texts(page, ".quarantine") == ["quarantined n3, GPU 2: no driver"]
+    assert texts(page, "#devices tbody tr") == ["n2 1 200 20 s 10", "n1 0 500 10 s 50"]
+    assert "peak 60 frames/s" in page.inner_text("#throughput")
+    assert texts(page, "#spreads .shares")[0] == "33%67%0%0%0%0%"
+    assert texts(page, "#doubtful .id") == ["empty", "handless", "jumpy", "fine"]
+    assert texts(page, "#doubtful td:nth-child(3)") == [*doubts.REASONS, ""]
+
+    skeleton = (
+        page.locator("#doubtful tbody tr").last.locator("path").first.evaluate("p => p.getBBox().height")
+    )
+    assert skeleton == pytest.approx(0.91 * 200 / 240 * 255, abs=3)
+    page.get_by_role("button", name="Length").click()
+    assert texts(page, "#doubtful .id") == ["jumpy", "fine", "handless", "empty"]
+    page.get_by_role("button", name="Length").click()
+    assert texts(page, "#doubtful .id") == ["empty", "handless", "fine", "jumpy"]
+    page.get_by_role("button", name="Video").click()
+    assert texts(page, "#doubtful .id") == sorted(SCENES)
+
+
+def test_ids_and_causes_stay_text(tmp_path, open_report):
+    dataset = tmp_path / MARKUP
+    store(dataset, MARKUP)
+    store(dataset, "\udcff")
+    journal = Journal(dataset)
+    journal.append("started")
+    journal.append("segment", video="x", frames=1, seconds=1, host=MARKUP, gpu=MARKUP)
+    journal.append("failed", video=f"</script>{MARKUP}", cause=f"</script>{MARKUP}")
+    page = open_report(dataset)
+    assert page.title() == f"{MARKUP}: rayjobs report"
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
+    assert texts(page, "#doubtful .id") == [MARKUP, r"\udcff"]
+    assert texts(page, "summary, li") == [f"1 failed </script>{MARKUP}", f"</script>{MARKUP}"]
+
+
+def test_an_old_corpus_without_journals(tmp_path, open_report):
+    for video_id, frames in SCENES.items():
+        store_old(tmp_path, video_id, frames, per_frame=video_id == "jumpy")
+    rewrite(store_old(tmp_path, "torn"), frame_payloads=None)
+    page = open_report(tmp_path)
+    assert texts(page, "#doubtful .id") == ["empty", "handless", "jumpy", "fine"]
+    assert texts(page, "summary") == ["1 unreadable holds neither native nor SignVerse poses"]
+    assert "2026-03-04 05:06:07" in page.inner_text("#throughput")
+
+
+def test_a_run_with_nothing_finished(tmp_path, open_report):
+    Plan(tmp_path, ["a", "b"])
+    assert texts(open_report(tmp_path), "#progress .tiles div")[-1] == "2 pending"
+
+
+def test_poses_are_read_once_and_ours_never(tmp_path):
+    for format in Format:
+        store(tmp_path, format, format=format)
+    rewrite(store(tmp_path, "saved again"))
+    ids = [*Format, "saved again"]
+    first = Summaries.gather(tmp_path, ids)
+    assert first.missing == ["saved again"]
+    first.complete(on_ray=False)
+    assert first.qualities["saved again"] == first.qualities["native"]
+    assert Summaries.gather(tmp_path, ids).qualities == first.qualities
+
+    rewrite(store(tmp_path, "saved again", SCENES["empty"]))
+    assert Summaries.gather(tmp_path, ids).missing == ["saved again"]
+
+
+def test_no_reason_crowds_out_another(tmp_path):
+    for video_id, frames in SCENES.items():
+        store(tmp_path, video_id, frames)
+    qualities = Summaries.gather(tmp_path, list(SCENES)).qualities
+    rows, flagged = doubts.most_doubtful(qualities | {f"e{n}": qualities["empty"] for n in range(2000)})
+    assert list(flagged.values()) == [2001, 1, 1]
+    assert len(rows) <= 3 * doubts.ROWS_PER_REASON
+    assert {"handless", "jumpy"} <= {row.video_id for row in rows}
+
+
+def test_actors_that_share_a_gpu_add_up():
+    segments = [FinishedSegment(end, 100, 10, "n1", "0") for end in (10, 10, 15, 500)]
+    assert throughput.by_device(segments) == [("n1", "0", 400, 25, 16)]
+    timeline = throughput.over_time(segments)
+    assert sum(timeline.frames_per_s) * timeline.bin_s == pytest.approx(400)
