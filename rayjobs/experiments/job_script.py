@@ -1,0 +1,114 @@
+"""The body of job.sh, the one script that every back end runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rayjobs.cluster.environment import Environment, setup_lines
+from rayjobs.cluster.profiles import Profile
+from rayjobs.cluster.sbatch import Resources, command_line, quote
+from rayjobs.experiments.code import Code
+from rayjobs.experiments.runs import Backend, Run
+
+_FREE_PORT = 'import socket; s = socket.socket(); s.bind(("", 0)); print(s.getsockname()[1])'
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    backend: Backend
+    code: Code
+    arguments: Sequence[str]
+    resources: Resources
+    profile: Profile
+    environment: Environment
+    torchrun: bool
+
+    def body(self) -> list[str]:
+        launcher = [*self._srun(), *self._torchrun()]
+        return [
+            *(self._as_worker() if launcher else []),
+            *self._slurm_bookkeeping(),
+            *setup_lines(self.profile, self.environment),
+            f"cd {quote(self.code.place_of(self.code.here))} || exit",
+            self._python_path(),
+            "export PYTHONUNBUFFERED=1",
+            "",
+            *(self._launch(launcher) if launcher else [self._command()]),
+        ]
+
+    def _command(self) -> str:
+        arguments = (word.replace("{output_dir}", str(self.run.folder)) for word in self.arguments)
+        line = command_line([*self.code.words(), *arguments])
+        return f"{self.environment.python} {line}" if self.code.is_python() else line
+
+    def _python_path(self) -> str:
+        folders = quote(":".join(map(str, self.code.import_folders())))
+        return f"export PYTHONPATH={folders}${{PYTHONPATH:+:$PYTHONPATH}}"
+
+    def _slurm_bookkeeping(self) -> list[str]:
+        if self.backend is not Backend.SLURM:
+            return ["[[ $SLURM_JOB_ID ]] && export TRAIN_ON_CLUSTER=1"]
+        return [
+            "# Slurm soon forgets a job, and not every site has sacct.",
+            f"status_file={quote(self.run.status_file)}",
+            'rm -f "$status_file"',
+            """trap 'echo $? >"$status_file"' EXIT""",
+            "trap 'exit 143' TERM",
+            "export TRAIN_ON_CLUSTER=1",
+        ]
+
+    def _as_worker(self) -> list[str]:
+        return [
+            "# Each worker comes back here. torchrun would rewrite arguments that hold a $, and both it",
+            "# and srun report a status of their own when one worker's failure ends the others.",
+            f"first_failure={quote(self.run.first_failure_file)}",
+            "if [[ $1 == worker ]]; then",
+            "  trap : INT TERM USR1 USR2",
+            f"  {self._command()} && exit",
+            "  status=$?",
+            '  set -o noclobber; echo $status 2>/dev/null >"$first_failure"',
+            "  exit $status",
+            "fi",
+            "",
+        ]
+
+    def _launch(self, launcher: list[str]) -> list[str]:
+        lines = []
+        if self.backend is Backend.SLURM:
+            free_port = f"$({self.environment.python} -I -c {quote(_FREE_PORT)})"
+            lines = [
+                'rm -f "$first_failure"',
+                "export MASTER_ADDR=$(hostname) NNODES=$SLURM_JOB_NUM_NODES",
+                f"export MASTER_PORT=${{MASTER_PORT:-{free_port}}}",
+            ]
+        return [
+            *lines,
+            f"{' '.join(launcher)} bash {quote(self.run.script)} worker && exit",
+            "status=$?",
+            '[[ -s $first_failure ]] && status=$(<"$first_failure")',
+            'exit "$status"',
+        ]
+
+    def _srun(self) -> list[str]:
+        """One process on one node needs no step, which leaves the script free to call srun itself."""
+        raw = " ".join(self.resources.sbatch)
+        needs_step = any(option in raw for option in ("--nodes", "--ntasks", "--signal"))
+        if self.backend is not Backend.SLURM or not (self.torchrun or needs_step or self._nodes() > 1):
+            return []
+        # Since Slurm 22.05, srun does not inherit the CPUs of the job.
+        srun = ["srun --kill-on-bad-exit=1 --export=ALL", "${SLURM_CPUS_PER_TASK:+-c $SLURM_CPUS_PER_TASK}"]
+        return [*srun, '--ntasks="$NNODES" --ntasks-per-node=1'] if self.torchrun else srun
+
+    def _torchrun(self) -> list[str]:
+        if not self.torchrun:
+            return []
+        granted = "${SLURM_GPUS_ON_NODE:-1}" if self.backend is Backend.SLURM else 1
+        return [
+            f'torchrun --nnodes="$NNODES" --nproc_per_node={self.resources.gpus or granted}',
+            '--rdzv_backend=c10d --rdzv_endpoint="$MASTER_ADDR:$MASTER_PORT"',
+            quote(f"--rdzv_id={self.run.name}"),
+            "--no_python",
+        ]
+
+    def _nodes(self) -> int:
+        return self.resources.nodes or 1

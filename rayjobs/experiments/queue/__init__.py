@@ -1,0 +1,1 @@
+"""A folder of configs that any number of runners work through."""

@@ -1,0 +1,157 @@
+"""The queue on disk. A config is always in exactly one folder, and one rename takes it to the next."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from rayjobs.dataset.leases import Leases
+from rayjobs.files import write_text_atomically
+
+VERSION = 1
+RUNNING, FINISHED, FAILED = "running", "finished", "failed"
+_CONFIG_SUFFIXES = (".yaml", ".yml")
+_MAX_STEM_BYTES = 235  # leaves room for a number and a suffix
+
+
+@dataclass(frozen=True)
+class History:
+    """What follows a config back into the queue."""
+
+    name: str  # its file's name when it was dropped in, without the suffix
+    deaths: int = 0
+
+
+def state_folder(root: Path) -> Path:
+    return root / ".rayjobs"
+
+
+def configs_in(folder: Path) -> list[Path]:
+    """Hidden files are the drafts of editors and of rsync."""
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if not entry.name.startswith(".") and not entry.is_dir()]
+    except FileNotFoundError:
+        return []
+    return [folder / name for name in sorted(names) if name.lower().endswith(_CONFIG_SUFFIXES)]
+
+
+class QueueFolder:
+    """A runner holds a lease on the stem of each config that it has in running/, from before it is there."""
+
+    def __init__(self, root: Path, leases: Leases) -> None:
+        self.root = root
+        self._leases = leases
+        self._histories = state_folder(root) / "histories"
+        for folder in (root / RUNNING, root / FINISHED, root / FAILED, self._histories):
+            folder.mkdir(exist_ok=True)
+
+    def claim(self, queued: Path) -> Path | None:
+        """Move a config to running/, under a stem that no other has. None if another runner was quicker."""
+        stem = next(stem for stem in _stems(queued) if self._reserve(stem))
+        config = self.root / RUNNING / f"{stem}{queued.suffix}"
+        with suppress(FileNotFoundError):  # NFS may report this for a rename that worked
+            queued.rename(config)
+        if not os.path.lexists(config):
+            self._leases.release(stem)
+            return None
+        if config.is_symlink() and not config.readlink().is_absolute():
+            self._repoint(config)
+        if stem != queued.stem and not self._history_file(config).exists():
+            self._save(config, History(queued.stem))
+        with suppress(FileNotFoundError):
+            self._history_file(config).with_suffix(".log").rename(config.with_suffix(".log"))
+        return config
+
+    def holds(self, config: Path) -> bool:
+        return self._leases.holds(config.stem) and os.path.lexists(config)
+
+    def abandoned(self) -> Iterator[Path]:
+        """Take over the configs of dead runners."""
+        for config in configs_in(self.root / RUNNING):
+            if not self._leases.holds(config.stem) and self._leases.acquire(config.stem):
+                if os.path.lexists(config):
+                    yield config
+                else:
+                    self._leases.release(config.stem)
+
+    def history(self, config: Path) -> History:
+        try:
+            saved = json.loads(self._history_file(config).read_bytes())
+        except FileNotFoundError:
+            return History(config.stem)
+        return History(saved["name"], saved["deaths"])
+
+    def count_death(self, config: Path) -> int:
+        history = self.history(config)
+        self._save(config, replace(history, deaths=history.deaths + 1))
+        return history.deaths + 1
+
+    def finish(self, config: Path, failure: str | None) -> Path:
+        """The config moves last, so whoever sees it there finds its log and reason too."""
+        destination = _free_place(self.root / (FAILED if failure else FINISHED), config, ".log", ".txt")
+        if failure:
+            write_text_atomically(destination.with_suffix(".txt"), f"{failure}\n")
+        config.with_suffix(".log").touch()
+        config.with_suffix(".log").rename(destination.with_suffix(".log"))
+        history = self._history_file(config)
+        config.rename(destination)
+        history.unlink(missing_ok=True)
+        self.let_go(config)
+        return destination
+
+    def put_back(self, config: Path) -> None:
+        """It keeps its time, and so its place in the queue. Its log goes on at the next try."""
+        history = self.history(config)
+        self._save(config, history)
+        with suppress(FileNotFoundError):
+            config.with_suffix(".log").rename(self._history_file(config).with_suffix(".log"))
+        config.rename(_free_place(self.root, config.with_name(history.name + config.suffix)))
+        self.let_go(config)
+
+    def let_go(self, config: Path) -> None:
+        self._leases.release(config.stem)
+
+    def _reserve(self, stem: str) -> bool:
+        if self._is_used(stem) or self._leases.holds(stem) or not self._leases.acquire(stem):
+            return False
+        if self._is_used(stem):
+            self._leases.release(stem)
+            return False
+        return True
+
+    def _is_used(self, stem: str) -> bool:
+        suffixes = (*_CONFIG_SUFFIXES, *map(str.upper, _CONFIG_SUFFIXES), ".log", ".txt")
+        folders = (RUNNING, FINISHED, FAILED)
+        return any(os.path.lexists(self.root / name / f"{stem}{end}") for name in folders for end in suffixes)
+
+    def _repoint(self, link: Path) -> None:
+        """A relative link would lead elsewhere from another folder."""
+        absolute = link.with_name(f".{link.stem}")
+        absolute.unlink(missing_ok=True)
+        absolute.symlink_to(self.root / link.readlink())
+        absolute.replace(link)
+
+    def _history_file(self, config: Path) -> Path:
+        # Known by what a rename keeps, since a new config may take its name at any time.
+        status = config.lstat()
+        return self._histories / f"{status.st_ino}-{status.st_mtime_ns}.json"
+
+    def _save(self, config: Path, history: History) -> None:
+        write_text_atomically(self._history_file(config), json.dumps({"version": VERSION, **asdict(history)}))
+
+
+def _stems(config: Path) -> Iterator[str]:
+    yield config.stem
+    short = os.fsdecode(os.fsencode(config.stem)[:_MAX_STEM_BYTES])
+    yield from (f"{short}-{number}" for number in count(2))
+
+
+def _free_place(folder: Path, config: Path, *companions: str) -> Path:
+    for stem in _stems(config):
+        if not any(os.path.lexists(folder / f"{stem}{suffix}") for suffix in (config.suffix, *companions)):
+            break
+    return folder / f"{stem}{config.suffix}"

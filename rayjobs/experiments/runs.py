@@ -1,0 +1,126 @@
+"""A run's folder: its name, its files, and how the run ended."""
+
+import json
+import os
+import re
+import secrets
+import time
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.files import write_text_atomically
+
+VERSION = 1
+MAX_NAME_BYTES = 200
+
+
+class Backend(StrEnum):
+    SLURM = "slurm"
+    RAY = "ray"
+    LOCAL = "local"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What must be known of a run apart from its script."""
+
+    backend: str
+    nodes: int = 1
+    gpus: int = 0
+    cpus: int = 1
+    time_limit_s: int | None = None
+    after: tuple[str, ...] = ()
+    job_id: str | None = None  # Slurm's or Ray's
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def script(self) -> Path:
+        return self.folder / "job.sh"
+
+    @property
+    def state(self) -> Path:
+        """Our own files, apart from what the run writes to {output_dir}."""
+        return self.folder / ".rayjobs"
+
+    @property
+    def status_file(self) -> Path:
+        return self.state / "exit_status"
+
+    @property
+    def first_failure_file(self) -> Path:
+        return self.state / "first_failure"
+
+    def log(self, node: int = 0) -> Path:
+        return self.folder / (f"log-node{node}.out" if node else "log.out")
+
+    def exit_status(self) -> int | None:
+        return read_status(self.status_file)
+
+    def save(self, record: Record) -> None:
+        write_text_atomically(self.state / "run.json", json.dumps({"version": VERSION, **asdict(record)}))
+
+    def record(self) -> Record | None:
+        """None for a folder that holds no run."""
+        path = self.state / "run.json"
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields.pop("version") != VERSION:
+                raise RayjobsError(f"{path}: written by a newer rayjobs")
+            return Record(**{**fields, "after": tuple(fields["after"])})
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise RayjobsError(f"{path}: damaged") from None
+
+    def create(self) -> None:
+        """Take the name. Of two who try at once, one is refused."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self.folder.mkdir()
+        except FileExistsError:
+            raise _in_use(self) from None
+        self.state.mkdir()
+        # Keeps the run out of `git status`, and out of snapshots that use another runs folder.
+        (self.folder / ".gitignore").write_text("*\n")
+
+
+def name_run(runs_dir: Path, name: str | None, script: str) -> Run:
+    """A run whose name is free. Nothing is created yet."""
+    if name is None:
+        stem = re.sub(r"[^\w.-]+", "_", Path(script).stem)[:40].lstrip(".-") or "run"
+        name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+    if not is_run_name(name):
+        raise UsageError(
+            f"{name!r} cannot name a run: give one line of at most {MAX_NAME_BYTES} bytes "
+            "that has no slash and does not start with a dot"
+        )
+    run = Run(runs_dir / name)
+    if os.path.lexists(run.folder):
+        raise _in_use(run)
+    return run
+
+
+def is_run_name(name: str) -> bool:
+    plain = name.isprintable() and "/" not in name and not name.startswith(".")
+    return plain and bool(name.strip()) and len(name.encode()) <= MAX_NAME_BYTES
+
+
+def read_status(path: Path) -> int | None:
+    try:
+        return int(path.read_text())
+    except (FileNotFoundError, ValueError):  # the shell writes it in place
+        return None
+
+
+def _in_use(run: Run) -> UsageError:
+    return UsageError(f"the name '{run.name}' is in use: choose another, or remove {run.folder}")
