@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from rayjobs.cli import new_app
 from rayjobs.cli.ssim_compare import compare
+from rayjobs.cluster.logs import say
 from rayjobs.cluster.supervised_environment import user_environment
 from rayjobs.errors import UsageError
 from rayjobs.ssim.discovery import discover, remarks
@@ -18,7 +19,7 @@ from rayjobs.ssim.invocation import MODEL_VARIABLE, Invocation, suite_arguments
 from rayjobs.ssim.logs import Logs, check_writable_file
 from rayjobs.ssim.outcomes import Ledger
 from rayjobs.ssim.packing import refuse_wider
-from rayjobs.ssim.summary import print_plan, report, say
+from rayjobs.ssim.summary import print_plan, report
 
 app = new_app("Run a GPU test suite, or compare two videos.")
 

@@ -33,7 +33,7 @@ class Supervisor:
 
     def place(self) -> Place:
         context = ray.get_runtime_context()
-        gpus = tuple(context.get_accelerator_ids().get("GPU", ()))
+        gpus = tuple(sorted(context.get_accelerator_ids().get("GPU", ()), key=lambda gpu: (len(gpu), gpu)))
         address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         return Place(socket.gethostname(), address, context.get_node_id(), gpus)
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from rayjobs.cluster.logs import say
 from rayjobs.errors import UsageError
 from rayjobs.files import write_text_atomically
 from rayjobs.settings import home_dir
 from rayjobs.ssim.discovery import Task
 from rayjobs.ssim.outcomes import Outcome, Status
-from rayjobs.ssim.summary import say
 
 VERSION = 1
 

@@ -13,6 +13,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rayjobs.cluster.logs import say
 from rayjobs.cluster.supervised_actor import Place, new_supervisor
 from rayjobs.errors import RayjobsError
 from rayjobs.ssim.capacity import Capacity
@@ -22,7 +23,6 @@ from rayjobs.ssim.junit import read_tally
 from rayjobs.ssim.logs import Logs
 from rayjobs.ssim.outcomes import Ledger, Outcome, Status, judge
 from rayjobs.ssim.packing import Hold, Node, expected_durations, pack, refuse_wider
-from rayjobs.ssim.summary import say
 
 # Only nodes that join and GPUs that other jobs free wait for this; a task's end is noticed at once.
 SURVEY_INTERVAL_S = 0.5

@@ -85,7 +85,6 @@ def _reserve(gpus: int, nodes: Sequence[Node]) -> _Reservation | None:
 
 def refuse_wider(tasks: Iterable[Task], most_gpus: int | None, limit: str) -> None:
     """`limit` ends the message, as in "--max-gpus is 2"."""
-    too_wide = {task.file: task.gpus for task in tasks if most_gpus is not None and task.gpus > most_gpus}
-    if too_wide:
-        needs = (f"{file} needs {gpus} GPU{'s' * (gpus > 1)}" for file, gpus in too_wide.items())
-        raise UsageError(f"{', '.join(needs)}, but {limit}")
+    widest = max(tasks, key=lambda task: task.gpus)
+    if most_gpus is not None and widest.gpus > most_gpus:
+        raise UsageError(f"{widest.file} needs {widest.gpus} GPU{'s' * (widest.gpus > 1)}, but {limit}")

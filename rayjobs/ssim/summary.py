@@ -7,15 +7,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rayjobs.cluster.logs import say
 from rayjobs.ssim.discovery import Task
 from rayjobs.ssim.junit import write_junit
 from rayjobs.ssim.logs import Logs
 from rayjobs.ssim.outcomes import Ledger, Outcome, Status
 from rayjobs.ssim.packing import expected_durations, longest_first
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def print_plan(tasks: Sequence[Task], remembered_s: Mapping[str, float]) -> None:
