@@ -146,7 +146,7 @@ def _check_gpu(gpu: str, provider: str) -> Finding:
         return Finding("note" if warnings else "ok", subject, text, warnings.replace("\n", " "))
     cause = done.stderr.strip().rpartition("\n")[2] or f"the check died with status {done.returncode}"
     extra = "tensorrt" if provider == "tensorrt" else "gpu"
-    remedy = f"`nvidia-smi` must show a driver for CUDA 12 or later; `pip install 'rayjobs[{extra}]'` adds the rest."
+    remedy = f"`nvidia-smi` must show CUDA 12 or later. Installing rayjobs[{extra}] adds the libraries."
     return Finding("FAIL", subject, cause, remedy)
 
 

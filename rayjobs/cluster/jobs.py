@@ -83,7 +83,8 @@ class Job:
         # The user's words reach the job through its request. The shell sees them only in a comment.
         entry = shlex.join([address.python, "-P", "-m", "rayjobs.cluster.job_entry", str(self.path)])
         entrypoint = f"# {self.request().command_line()[:1000]}\nexec {entry}"
-        JobsApi(address.dashboard, self.cluster.token_path).submit(self.id, entrypoint)
+        name = self.id.rpartition("-")[0]
+        JobsApi(address.dashboard, self.cluster.token_path).submit(self.id, name, entrypoint)
 
     def stop(self, cluster: Cluster) -> None:
         with suppress(ApiError):

@@ -37,10 +37,11 @@ class JobsApi:
     address: str
     token_path: Path
 
-    def submit(self, job_id: str, entrypoint: str) -> None:
+    def submit(self, job_id: str, name: str, entrypoint: str) -> None:
         """Does nothing if Ray already has a job of that id."""
+        job = {"submission_id": job_id, "entrypoint": entrypoint, "metadata": {"job_name": name}}
         try:
-            self.call("POST", "/api/jobs/", {"submission_id": job_id, "entrypoint": entrypoint})
+            self.call("POST", "/api/jobs/", job)
         except ApiError as error:
             if "already exists" not in str(error):
                 raise

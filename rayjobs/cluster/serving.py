@@ -82,6 +82,7 @@ class _Server:
         if count is None or self._allocation.restarts:
             return False
         say(f"Slurm let the script's --gres win over --gpus-per-node. --gres=gpu:{count} avoids this.")
+        _outlast_sigterm()
         try:
             self._allocation.requeue_for_gpus(count)
         except SlurmError as error:
@@ -180,6 +181,7 @@ class _Server:
             worker.tend(dead_node_ids)
 
     def _end(self, watch: JobWatch, may_requeue: bool) -> None:
+        _outlast_sigterm()
         self._folder.withdraw()
         steps = [step for step in (self._head, *(worker.step for worker in self._workers)) if step]
         for step in steps:
@@ -194,14 +196,24 @@ class _Server:
             self._folder.remove()
 
     def _comes_back(self, may_requeue: bool, unfinished: list[Job]) -> bool:
-        names = ", ".join(job.id for job in unfinished)
+        refusal = "the cluster did not start"
         try:
-            if not self._allocation.was_requeued():
-                if not may_requeue:
-                    return False
+            if may_requeue:
                 self._allocation.requeue(self._limits.max_requeues)
         except SlurmError as error:
-            say(f"Not requeued: {error}. To finish {names}, run the same command again.")
-            return False
-        say(f"Requeued, to resume {names}.")
-        return True
+            refusal = str(error)
+        try:
+            is_requeued = self._allocation.was_requeued()  # by us, or by Slurm
+        except SlurmError:
+            return True  # If not, the next look for clusters clears the folder away.
+        names = ", ".join(job.id for job in unfinished)
+        if is_requeued:
+            say(f"Requeued, to resume {names}.")
+        else:
+            say(f"Not requeued: {refusal}. To finish {names}, run the same command again.")
+        return is_requeued
+
+
+def _outlast_sigterm() -> None:
+    """A requeue sends it to all our processes. The scontrol calls that we still need inherit this."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
