@@ -16,11 +16,11 @@ _FILES = {
         "Pose2Sim/Demo_MultiPerson/videos/cam01.mp4",
         "543cee6a4c2c2b52dc9eac9137ee63d14f1f84e706a9a7264769edcb11e5ea53",
     ),
-    "balance_side.mp4": (
-        "Pose2Sim/Demo_SinglePerson/videos/cam04.mp4",
-        "b5c0e7863fd70d008e7178d3c556b045b0ea5f78fcd61ca548a0b2e807e641f7",
+    "two_people.mp4": (
+        "Pose2Sim/Demo_MultiPerson/videos/cam04.mp4",
+        "1490149dc40e7301fa5ceae23862b044ba5c398a8b2a40df21ed894702728c09",
     ),
-    "balance_back.mp4": (
+    "one_person.mp4": (
         "Pose2Sim/Demo_SinglePerson/videos/cam03.mp4",
         "b8b329f832f178f27ecb78d024d5026b96c6adb36c387bfe2c0af85eab8a11ca",
     ),

@@ -76,7 +76,9 @@ class Detector:
                 # A row is the neck, a constant size, the hips, a point above the head, and two unused points.
                 points = download(outputs[0][row, anchor]).reshape(-1, 2)[[0, 2, 3]] + self._anchors[anchor]
                 candidate = Candidate(float(scores[anchor]), *view.to_image(points, self._side_px))
-                if math.dist(points[1], points[2]) < self._max_reach_px and not _at_a_cut(view, candidate.neck):
+                if math.dist(points[1], points[2]) < self._max_reach_px and not _at_a_cut(
+                    view, candidate.neck
+                ):
                     found.append(candidate)
             yield found
 

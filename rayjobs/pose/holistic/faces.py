@@ -8,7 +8,7 @@ from rayjobs.pose.holistic.crops import Crop, CropNetwork, Sighting, look_until_
 from rayjobs.pose.holistic.points import HEAD, LEFT_EYE, MESH_LEFT_EYE, MESH_RIGHT_EYE, RIGHT_EYE
 from rayjobs.pose.runtime import Runtime
 
-_MAX_MISFIT = 0.1
+_MAX_MISFIT = 0.12
 _MIN_PRESENCE = 0.02
 
 
@@ -34,7 +34,7 @@ class FaceNetwork:
 
 def _rough_crop(body: Body) -> Crop:
     upward = quarter_turn(body.points[RIGHT_EYE] - body.points[LEFT_EYE])
-    return Crop.around(body.crop.image, body.points[HEAD], upward, 2.0)
+    return Crop.around(body.crop.image, body.points[HEAD], upward, 2.15).raised(0.04)
 
 
 def _is_misframed(face: Sighting) -> bool:

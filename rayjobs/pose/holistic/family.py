@@ -25,7 +25,6 @@ from rayjobs.skeleton import CONFIDENT, FACE, LEFT_HAND, POINT_COUNT, RIGHT_HAND
 _CENTRE, _UP, _COLUMNS = slice(5, 7), slice(7, 9), 9
 # MediaPipe draws its line between seen and unseen at 0.5. This power moves that to ours.
 _SCORE_POWER = math.log(CONFIDENT) / math.log(0.5)
-_OUT_OF_PICTURE = CONFIDENT / 2
 
 
 class Holistic:
@@ -33,7 +32,8 @@ class Holistic:
         files, half = model.files, options.precision == "fp16-all"
         self._bodies = BodyNetwork(runtime, files["body"], half)
         self._search = Search(runtime, files["detector"], self._bodies, options)
-        self._hands = HandNetworks(runtime, files["hand_crop"], files["hand"], half)
+        hand_looks = 1 if options.tight_detector else 2
+        self._hands = HandNetworks(runtime, files["hand_crop"], files["hand"], half, hand_looks)
         self._faces = FaceNetwork(runtime, files["face"], half)
         # Fingers need more pixels than the detector does.
         self._long_side = max(1280 if options.decoder_scaling else 1920, 2 * options.detect_resolution)
@@ -79,10 +79,8 @@ def _person(body: Body, hands: dict[int, Sighting], face: Sighting | None) -> Pe
         keypoints[part], chances[part] = hand.points, hand.presence
     if face:
         keypoints[FACE], chances[FACE] = face.points[FACE_FROM_MESH], face.presence
-    size = size_of(body.crop.image)
-    in_picture = ((keypoints >= 0) & (keypoints < size)).all(axis=1)
-    scores = np.minimum(chances**_SCORE_POWER, np.where(in_picture, 1, _OUT_OF_PICTURE))
-    box = _box(body, keypoints[scores > CONFIDENT]).clip(0, size).ravel()
+    scores = chances**_SCORE_POWER
+    box = _box(body, keypoints[scores > CONFIDENT]).clip(0, size_of(body.crop.image)).ravel()
     box_score = max(body.certainty, CONFIDENT)
     return People(*(np.array([values], np.float32) for values in (keypoints, scores, box, box_score)))
 

@@ -19,7 +19,8 @@ _WRIST, _MIDDLE_KNUCKLES = 0, [5, 9, 9, 13]
 
 
 class HandNetworks:
-    def __init__(self, runtime: Runtime, framing: Path, landmarks: Path, half: bool) -> None:
+    def __init__(self, runtime: Runtime, framing: Path, landmarks: Path, half: bool, looks: int) -> None:
+        self._looks = looks
         self._framing = CropNetwork(runtime, framing, 256, half)
         self._landmarks = CropNetwork(runtime, landmarks, 224, half)
 
@@ -29,7 +30,7 @@ class HandNetworks:
         crops = self._reframe([_rough_crop(bodies[index], side) for index, side in arms])
         found: list[dict[int, Sighting]] = [{} for _ in bodies]
         for (index, side), hand in zip(
-            arms, look_until_framed(self._look, crops, 2, _needs_another_look), strict=True
+            arms, look_until_framed(self._look, crops, self._looks, _needs_another_look), strict=True
         ):
             if hand.presence > _MIN_PRESENCE and _gap(bodies[index], side, hand) < _max_gap(
                 bodies[index], hand
