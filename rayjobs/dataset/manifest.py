@@ -149,5 +149,5 @@ def _id_fault(video_id: str) -> str | None:
 def _is_same_file(first: str, second: str) -> bool:
     try:
         return Path(first).samefile(second)
-    except OSError:
-        return os.path.realpath(first) == os.path.realpath(second)
+    except OSError:  # Two names for a source that has been deleted are no conflict.
+        return not os.path.lexists(first) and not os.path.lexists(second)

@@ -17,8 +17,12 @@ _DELIMITERS = ",;\t|"
 _ID, _PATH = "videoid", "path"
 # What editors and web pages leave around a name: spaces of several kinds, and the mark of a joined file.
 _BLANKS = " \t\n\v\f\x1a\u00a0\u2003\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
+_DECORATION = re.compile(r"""[\s"'_\ufeff-]""")
 _QUOTED = re.compile(r"""(["'])(.*)\1|[\u201c\u2018](.*)[\u201d\u2019]""")
-_COMMENT = re.compile(r"""^((?:".*"|'.*')?.*?)\s+#.*""")
+# "Lesson #2" is a name.
+_COMMENT = re.compile(r"(?<=\s)#(?![0-9])")
+_MAX_COMMENT_MARKS = 8
+_MARKUP = re.compile(r"""[#"'\u201c\u2018\\]""")
 
 
 class Row(NamedTuple):
@@ -55,15 +59,18 @@ def read_rows(path: Path) -> Iterator[Row]:
 
 def readings(text: str) -> list[str]:
     """What `text` may name, the most literal first. Quotes and `#` also occur in real names."""
-    found = [text]
-    if "#" in text:
-        found.append(_COMMENT.sub(r"\1", text))
-    if quoted := _QUOTED.fullmatch(found[-1]):
-        inner = quoted[2] or quoted[3] or ""
-        found += [inner, inner.strip(_BLANKS)]
-    if "\\" in text:
-        found.append(found[-1].replace("\\", "/"))
-    return found
+    if not _MARKUP.search(text):
+        return [text]
+    marks = islice(_COMMENT.finditer(text), _MAX_COMMENT_MARKS)
+    found = []
+    for cut in [None, *reversed([mark.start() for mark in marks])]:
+        found.append(text[:cut].strip(_BLANKS))
+        if quoted := _QUOTED.fullmatch(found[-1]):
+            inner = quoted[2] or quoted[3] or ""
+            found += [inner, inner.strip(_BLANKS)]
+            if text[0] not in inner:  # A `#` further left lies inside the quotes.
+                break
+    return found + [name.replace("\\", "/") for name in found] if "\\" in text else found
 
 
 def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -75,7 +82,7 @@ def _is_comment_or_blank(line: str) -> bool:
 
 
 def _column_name(cell: str) -> str:
-    return re.sub(r"""[\s"'_\ufeff-]""", "", cell[:100]).lower()
+    return _DECORATION.sub("", cell[:100]).lower()
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -113,7 +120,10 @@ def _table_rows(path: Path, header: _Header, lines: Iterator[tuple[int, str]]) -
     for number, cells in _records(path, header.delimiter, lines):
         video_id, file = ("" if at is None or at >= len(cells) else cells[at].strip(_BLANKS) for at in places)
         _refuse_lost_value(path, number, video_id)
-        if _column_name(cells[0]) == header.columns[0] and list(map(_column_name, cells)) == header.columns:
+        if (
+            _column_name(video_id or file) in (_ID, _PATH)
+            and list(map(_column_name, cells)) == header.columns
+        ):
             continue  # Tables that were joined repeat their header.
         if file:
             yield Row(number, file, readings(video_id)[-1])

@@ -11,12 +11,9 @@ SUFFIXES = (".mp4", ".mkv", ".webm", ".mov")
 RARE_SUFFIXES = (".avi", ".m4v", ".mpg", ".mpeg", ".flv", ".wmv", ".mts", ".m2ts", ".ogv")
 
 _KNOWN_SUFFIXES = frozenset(SUFFIXES + RARE_SUFFIXES)
-_EVERY_SPELLING = sorted(
-    {
-        "".join(letters)
-        for suffix in _KNOWN_SUFFIXES
-        for letters in product(*zip(suffix, suffix.upper(), strict=True))
-    }
+_EVERY_SPELLING = frozenset(
+    ["".join(mix) for suffix in SUFFIXES for mix in product(*zip(suffix, suffix.upper(), strict=True))]
+    + [spelling for suffix in RARE_SUFFIXES for spelling in (suffix, suffix.upper())]
 )
 
 
@@ -36,9 +33,10 @@ class Folder:
     def __init__(self, path: str, *, listed: bool) -> None:
         self.prefix = path.rstrip("/") + "/"
         self._names = self._list() if listed else None
-        self._suffixes = _EVERY_SPELLING
-        if self._names is not None:
-            self._suffixes = sorted({split_suffix(name)[1] for name in self._names} & set(_EVERY_SPELLING))
+        present = (
+            _EVERY_SPELLING if self._names is None else {name[name.rfind(".") :] for name in self._names}
+        )
+        self._suffixes = sorted(_EVERY_SPELLING & present)
 
     def find(self, name: str) -> str | None:
         """`name` as it is spelt here."""

@@ -15,7 +15,7 @@ class References:
 
     def find(self, name: str) -> Path | None:
         """`name` is a relative path, such as default/wan.mp4. A hub that gives no answer is an error."""
-        if self.repository and (fetched := self._from_hub(self.repository, name)):
+        if self.repository and (fetched := _from_hub(self.repository, name, self.may_download)):
             return fetched
         return self.folder / name if (self.folder / name).exists() else None
 
@@ -24,32 +24,25 @@ class References:
             return str(self.folder)
         return f"{'' if self.may_download else 'the cached part of '}{self.repository} or {self.folder}"
 
-    def _from_hub(self, repository: str, name: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download
 
-        repo_id, _, revision = repository.partition("@")
-        for kind in ("dataset", "model"):
-            try:
-                return Path(
-                    hf_hub_download(
-                        repo_id,
-                        name,
-                        repo_type=kind,
-                        revision=revision or None,
-                        local_files_only=not self.may_download,
-                    )
-                )
-            except errors.RepositoryNotFoundError:
-                continue
-            except errors.RemoteEntryNotFoundError:
-                return None
-            except errors.HFValidationError:
-                break
-            except Exception as error:  # The HTTP library, and so its errors, differ between hub versions.
-                if self.may_download or not isinstance(error, errors.LocalEntryNotFoundError):
-                    cause = error.__cause__ or error
-                    raise RayjobsError(f"cannot fetch {name} from {repository} on the hub: {cause}") from None
-        else:
-            if not self.may_download:
-                return None
+def _from_hub(repository: str, name: str, may_download: bool) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    repo_id, _, revision = repository.partition("@")
+    # Even with local_files_only, the downloader may call the hub.
+    fetch = hf_hub_download if may_download else try_to_load_from_cache
+    for kind in ("dataset", "model"):
+        try:
+            found = fetch(repo_id, name, repo_type=kind, revision=revision or None)
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except (errors.RepositoryNotFoundError, errors.HFValidationError):
+            continue
+        except Exception as error:  # The HTTP library, and so its errors, differ between the hub's versions.
+            cause = error.__cause__ or error
+            raise RayjobsError(f"cannot fetch {name} from {repository} on the hub: {cause}") from None
+        if isinstance(found, str):
+            return Path(found)
+    if may_download:
         raise RayjobsError(f"{repository} is neither a folder nor a repository that the hub shows you")
+    return None

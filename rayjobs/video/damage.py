@@ -7,17 +7,20 @@ it. Its log is one for the whole process, so the layouts are read here instead.
 import os
 import struct
 import zlib
+from collections.abc import Iterator
 from typing import BinaryIO
 
 CUT_SHORT = "the file is cut short, as by an unfinished download or copy"
 DAMAGED = "the video data is damaged"
 
-_EBML_HEADER, _SEGMENT, _CLUSTER, _BLOCK_GROUP, _CRC = 0x1A45DFA3, 0x18538067, 0x1F43B675, 0xA0, 0xBF
-# Seek head, info, tracks, cues, attachments, chapters and tags.
-_SEGMENT_PARTS = {0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367}
-# Timestamp, silent tracks, position, previous size, simple and encrypted blocks, padding.
-_CLUSTER_PARTS = {0xE7, 0x5854, 0xA7, 0xAB, 0xA3, 0xAF, 0xEC, _BLOCK_GROUP, _CRC}
-_MATROSKA_PARTS = {_EBML_HEADER, _SEGMENT, _CLUSTER, *_SEGMENT_PARTS, *_CLUSTER_PARTS}
+_EBML_HEADER, _SEGMENT, _TRACKS, _CLUSTER = 0x1A45DFA3, 0x18538067, 0x1654AE6B, 0x1F43B675
+_TRACK, _TRACK_NUMBER, _BLOCK_GROUP, _BLOCK, _SIMPLE_BLOCK, _CRC = 0xAE, 0xD7, 0xA0, 0xA1, 0xA3, 0xBF
+_MATROSKA_PARTS = {
+    *(_EBML_HEADER, _SEGMENT, _TRACKS, _CLUSTER, _BLOCK_GROUP, _SIMPLE_BLOCK, _CRC),
+    *(0x114D9B74, 0x1549A966, 0x1C53BB6B),  # seek head, info, cues
+    *(0x1941A469, 0x1043A770, 0x1254C367),  # attachments, chapters, tags
+    *(0xE7, 0x5854, 0xA7, 0xAB, 0xEC),  # a cluster's time, silent tracks, position, previous size; padding
+}
 _MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _CHUNK_BYTES = 2**20
 _MAX_FILE_BYTES = 2**43
@@ -42,26 +45,49 @@ def matroska_fault(file: BinaryIO) -> str | None:
     """Walk every block, or check its cluster's checksum where there is one. This reads the whole file."""
     file_end = file.seek(0, os.SEEK_END)
     position, stop = 0, min(stated_bytes(file) or file_end, file_end)
+    tracks: set[int] = set()
     while position < stop:
         name, body, end = _element_at(file, position)
         if body > file_end:
             return CUT_SHORT
         if name not in _MATROSKA_PARTS or (end is None and name not in (_SEGMENT, _CLUSTER)):
             return DAMAGED
-        if end is not None and end > stop:
+        position = body if end is None or name in (_SEGMENT, _CLUSTER) else end
+        if end is None:
+            continue
+        if end > stop:
             return CUT_SHORT if end > file_end else DAMAGED
-        if name == _CLUSTER and end is not None and _read_at(file, body, 2) == bytes([_CRC, 0x84]):
+        if name == _TRACKS:
+            tracks.update(_track_numbers(file, body, end))
+        elif name == _CLUSTER and _read_at(file, body, 2) == bytes([_CRC, 0x84]):
             if int.from_bytes(file.read(4), "little") != _checksum(file, end - body - 6):
                 return DAMAGED
             position = end
-        else:
-            position = body if end is None or name in (_SEGMENT, _CLUSTER) else end
+        elif name in (_SIMPLE_BLOCK, _BLOCK_GROUP):
+            block = (body, end) if name == _SIMPLE_BLOCK else next(_parts(file, _BLOCK, body, end), None)
+            if block is None or _number(_read_at(file, block[0], 9))[0] not in tracks:
+                return DAMAGED
     return None
+
+
+def _track_numbers(file: BinaryIO, start: int, stop: int) -> Iterator[int]:
+    for track in _parts(file, _TRACK, start, stop):
+        for body, end in _parts(file, _TRACK_NUMBER, *track):
+            yield int.from_bytes(_read_at(file, body, min(end - body, 8)))
+
+
+def _parts(file: BinaryIO, wanted: int, position: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Where the bodies of the elements of one kind start and end."""
+    while position < stop:
+        name, body, end = _element_at(file, position)
+        position = stop if end is None else end
+        if name == wanted:
+            yield body, position
 
 
 def _mp4_bytes(file: BinaryIO) -> int | None:
     """Where the index or the media ends, whichever is later. Phones put trailers of their own after that."""
-    position, end, seen = 0, 0, set()
+    position, end, seen = 0, 0, set[bytes]()
     while len(head := _read_at(file, position, 16)) >= 8 and not {b"moov", b"mdat"} <= seen:
         size, name = struct.unpack_from(">I4s", head)
         if size == 1:
@@ -78,12 +104,18 @@ def _mp4_bytes(file: BinaryIO) -> int | None:
 def _element_at(file: BinaryIO, position: int) -> tuple[int, int, int | None]:
     """A Matroska element's id, where its body starts, and where it ends if it says."""
     head = _read_at(file, position, 18).ljust(18, b"\xff")
-    id_length = 9 - head[0].bit_length()
-    size_length = 9 - head[id_length].bit_length()
+    id_length = _number(head)[1]
+    size, size_length = _number(head[id_length:])
     body = position + id_length + size_length
-    unknown = (1 << 7 * size_length) - 1
-    size = int.from_bytes(head[id_length : id_length + size_length]) & unknown
-    return int.from_bytes(head[:id_length]), body, None if size == unknown else body + size
+    return int.from_bytes(head[:id_length]), body, None if size is None else body + size
+
+
+def _number(data: bytes) -> tuple[int | None, int]:
+    """A Matroska number's value and length. Leading zeros give the length, and all ones mean unknown."""
+    length = 9 - int.from_bytes(data[:1]).bit_length()
+    unknown = (1 << 7 * length) - 1
+    value = int.from_bytes(data[:length]) & unknown
+    return None if value == unknown else value, length
 
 
 def _checksum(file: BinaryIO, length: int) -> int:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import av
 from av.format import Flags
+from av.video.codeccontext import VideoCodecContext
 from av.video.frame import VideoFrame
 
 from rayjobs.errors import VideoError
 from rayjobs.video.damage import CUT_SHORT, DAMAGED, matroska_fault
-from rayjobs.video.source import TOO_LARGE, Source, check_size, open_source
+from rayjobs.video.source import TOO_LARGE, Source, check_size, open_source, strictest_codec
 
 NO_FRAMES = "it has no frames that can be decoded"
 BROKEN_TIMES = "its timestamps are broken"
@@ -23,6 +24,7 @@ _MAX_MISSING_END_S = Fraction(1, 2)
 _MAX_STEP_BACK_S, _MAX_STILL_S = 1, 3600
 _STREAM_JOIN_S = 10
 _PARSER_LAG_PACKETS = 2
+_TS_PACKET_BYTES = (188, 192, 204)
 
 _Packet: TypeAlias = "av.Packet[Any]"
 
@@ -34,7 +36,8 @@ class Timed(NamedTuple):
 
 
 def first_frame(source: Source) -> VideoFrame:
-    with closing(_Decoder(source).frames()) as frames:
+    """From the stream's own decoder, which alone passes on the container's rotation."""
+    with closing(_Decoder(source, source.stream.codec_context).frames()) as frames:
         return next(frames).frame
 
 
@@ -43,21 +46,22 @@ def timed_frames(path: Path, from_s: Fraction) -> Generator[Timed, None, None]:
     for margin_s in _SEEK_MARGINS_S:
         if from_s <= margin_s:
             break
-        with open_source(path) as source, closing(_Decoder(source).frames(from_s - margin_s)) as frames:
+        with open_source(path) as source:
+            frames = _Decoder(source, strictest_codec(source)).frames(from_s - margin_s)
             landed = next(frames, None)
             if landed is not None and landed.start_s <= from_s:
                 yield landed
                 yield from frames
                 return
     with open_source(path) as source:
-        yield from _Decoder(source).frames()
+        yield from _Decoder(source, strictest_codec(source)).frames()
 
 
 class _Decoder:
     """One pass over an open source."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, codec: VideoCodecContext) -> None:
+        self.source, self.codec = source, codec
         container, stream = source.container, source.stream
         self.time_base = stream.time_base or Fraction(1, av.time_base)
         self.usual_duration_s = 1 / (stream.guessed_rate or stream.average_rate or Fraction(25))
@@ -67,10 +71,6 @@ class _Decoder:
         self.origin_s = Fraction(container.start_time or 0, av.time_base)
         if self.is_joinable and stream.start_time is not None:
             self.origin_s = stream.start_time * self.time_base
-        # Callers decode several videos at once; FFmpeg's own threads can lose a frame's errors.
-        stream.codec_context.thread_count = 1
-        if stream.codec_context.name == "hevc":  # It neither conceals nor reports damage unless asked.
-            stream.codec_context.options["err_detect"] = "explode"
 
     def frames(self, near_s: Fraction | None = None) -> Generator[Timed, None, None]:
         """From the start, or from a keyframe near `near_s`. A seek that fails yields nothing."""
@@ -86,7 +86,8 @@ class _Decoder:
                 start_s = previous.end_s if previous else Fraction(0)
             else:
                 return
-            if previous and not -_MAX_STEP_BACK_S <= start_s - previous.start_s <= _MAX_STILL_S:
+            step_s = start_s - (previous.start_s if previous else min(start_s, near_s or Fraction(0)))
+            if not -_MAX_STEP_BACK_S <= step_s <= _MAX_STILL_S:
                 raise self._error(BROKEN_TIMES)
             duration_s = frame.duration * self.time_base if frame.duration > 0 else self.usual_duration_s
             previous = Timed(frame, start_s, start_s + min(duration_s, Fraction(_MAX_STILL_S)))
@@ -103,18 +104,20 @@ class _Decoder:
             if near_s is not None and not met_keyframe:
                 continue
             try:
-                frames = self.source.stream.codec_context.decode(packet)
+                frames = self.codec.decode(packet)
             except av.error.ArgumentError:
                 raise self._error(TOO_LARGE) from None
             except av.error.InvalidDataError:
-                check_size(self.source.path, self.source.stream.width, self.source.stream.height)
+                check_size(self.source.path, self.codec.width, self.codec.height)
                 if not has_started:
                     return
                 if met_keyframe:
                     raise
                 continue
             for frame in frames:
-                has_started = has_started or frame.key_frame
+                has_started = (
+                    has_started or frame.key_frame or (packet.is_keyframe and frame.pts == packet.pts)
+                )
                 if has_started:
                     yield frame
 
@@ -181,7 +184,7 @@ class _Decoder:
             with self.source.path.open("rb") as file:
                 if fault := matroska_fault(file):
                     raise self._error(fault)
-        if container.format.name == "mpegts" and all(container.size % size for size in (188, 192, 204)):
+        if container.format.name == "mpegts" and all((container.size or 0) % it for it in _TS_PACKET_BYTES):
             raise self._error(CUT_SHORT)
         if end_s is not None and container.duration and not (self.is_joinable or self.is_untimed):
             stated_end_s = Fraction(container.duration, av.time_base) + min(self.origin_s, Fraction(0))

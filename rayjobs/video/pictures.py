@@ -1,6 +1,7 @@
 """From a decoded frame to an upright RGB array."""
 
 import struct
+from typing import Any
 
 import cv2
 import numpy as np
@@ -35,6 +36,7 @@ class Converter:
         if self._is_scaled and frame.format.name.startswith(("yuv420", "yuvj420")):
             # Two steps take a third of the time of one: each has a vector path of its own.
             frame = self._scaler.reformat(frame, width, height, "yuv420p", interpolation=how, threads=1)
+        image: NDArray[Any]
         image = self._to_rgb.reformat(
             frame, width, height, "rgb24", interpolation=how, threads=1
         ).to_ndarray()

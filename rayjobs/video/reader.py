@@ -65,13 +65,9 @@ def read_frames(
     if min(start, stride, *(size or ())) < 1:
         raise UsageError(f"start, stride and size must be at least 1, not {start}, {stride} and {size}")
     last = math.inf if stop is None else stop - 1
-    convert = None
-    if start > 1:
-        with open_source(Path(path)) as source:
-            convert = Converter(first_frame(source), size)
+    convert = _converter(Path(path), size)
     with closing(timed_frames(Path(path), (start - 1) / rate)) as frames:
         for frame, numbers in _numbered(frames, rate):
-            convert = convert or Converter(frame, size)
             first = max(numbers.start, start)
             wanted = range(first + (1 - first) % stride, int(min(numbers.stop, last + 1)), stride)
             if wanted:
@@ -85,11 +81,15 @@ def read_frames(
 
 def read_every_frame(path: str | os.PathLike[str]) -> Generator[Image, None, None]:
     """Each of the video's own frames once, whatever its rate."""
-    convert = None
+    convert = _converter(Path(path))
     with closing(timed_frames(Path(path), Fraction(0))) as frames:
         for timed in frames:
-            convert = convert or Converter(timed.frame)
             yield convert(timed.frame)
+
+
+def _converter(path: Path, size: tuple[int, int] | None = None) -> Converter:
+    with open_source(path) as source:
+        return Converter(first_frame(source), size)
 
 
 def _numbered(frames: Iterator[Timed], rate: Fraction) -> Iterator[tuple[VideoFrame, range]]:

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import av
 from av.container import InputContainer
 from av.stream import Disposition
+from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from rayjobs.errors import VideoError
@@ -54,6 +56,19 @@ def open_source(path: Path) -> Iterator[Source]:
         raise VideoError(path, f"it cannot be read: {str(error.strerror).lower()}") from None
     except av.FFmpegError:
         raise VideoError(path, DAMAGED) from None
+
+
+def strictest_codec(source: Source) -> VideoCodecContext:
+    """FFmpeg's own VP9 decoder draws most garbage without complaint. libvpx's does not, and is as quick."""
+    codec = source.stream.codec_context
+    # The libvpx in PyAV's wheels knows only the 8-bit profiles.
+    if (
+        codec.name == "vp9"
+        and codec.profile in ("Profile 0", "Profile 1")
+        and "libvpx-vp9" in av.codecs_available
+    ):
+        return _configure(cast(VideoCodecContext, av.CodecContext.create("libvpx-vp9", "r")))
+    return codec
 
 
 def check_size(path: Path, width: int, height: int) -> None:
@@ -107,5 +122,14 @@ def _video_stream(path: Path, container: InputContainer) -> VideoStream:
     # FFmpeg's own choice among several: one marked as the default, then the largest.
     stream = max(decodable, key=lambda it: (Disposition.default in it.disposition, it.width * it.height))
     check_size(path, stream.width, stream.height)
-    stream.codec_context.options = dict(_DECODER_OPTIONS)
+    _configure(stream.codec_context)
     return stream
+
+
+def _configure(codec: VideoCodecContext) -> VideoCodecContext:
+    codec.options = dict(_DECODER_OPTIONS)
+    if codec.name == "hevc":  # It neither conceals nor reports damage unless asked.
+        codec.options["err_detect"] = "explode"
+    # Callers decode several segments at once; FFmpeg's own threads can lose a frame's errors.
+    codec.thread_count = 1
+    return codec

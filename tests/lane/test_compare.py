@@ -66,7 +66,11 @@ def test_the_picture_shows_the_worst_frames_and_where_they_differ(videos, tmp_pa
 
 @pytest.mark.parametrize(
     ("count", "size", "message"),
-    [(5, SIZE, "frame counts, 8 and 5"), (11, SIZE, "counts, 8 and 11"), (8, {}, "sizes, 192x176 and 160x96")],
+    [
+        (5, SIZE, "frame counts, 8 and 5"),
+        (11, SIZE, "counts, 8 and 11"),
+        (8, {}, "sizes, 192x176 and 160x96"),
+    ],
 )
 def test_videos_are_never_cut_to_fit(videos, tmp_path, count, size, message):
     done = compare(videos[0], make_numbered_video(tmp_path / "other.mp4", count, 60, **size))

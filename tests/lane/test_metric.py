@@ -47,7 +47,9 @@ def ms_ssim_from_scikit_image(first, second):
 
 @pytest.mark.parametrize("size", [(192, 176), (161, 163), (701, 215)])
 def test_both_metrics_agree_with_scikit_image(size):
-    flat = {f"flat {a} {b}": np.full((2, *size[::-1], 3), [[[[a]]], [[[b]]]], np.uint8) for a, b in FLAT_LEVELS}
+    flat = {
+        f"flat {a} {b}": np.full((2, *size[::-1], 3), [[[[a]]], [[[b]]]], np.uint8) for a, b in FLAT_LEVELS
+    }
     for name, pair in {**pairs(*size), **flat}.items():
         assert score(*pair, "ssim") == pytest.approx(with_scikit_image(*pair, channel_axis=2), abs=1e-4), name
         assert score(*pair, "ms-ssim") == pytest.approx(ms_ssim_from_scikit_image(*pair), abs=1e-4), name
@@ -58,7 +60,9 @@ def test_both_metrics_agree_with_pytorch_msssim():
     for name, pair in [*pairs(192, 176).items(), *pairs(167, 161).items()]:
         tensors = [torch.from_numpy(frame).permute(2, 0, 1)[None] / 255 for frame in pair]
         for metric, measure in (("ssim", peer.ssim), ("ms-ssim", peer.ms_ssim)):
-            assert score(*pair, metric) == pytest.approx(float(measure(*tensors, data_range=1)), abs=1e-4), name
+            assert score(*pair, metric) == pytest.approx(float(measure(*tensors, data_range=1)), abs=1e-4), (
+                name
+            )
 
 
 @pytest.mark.parametrize("metric", ["ssim", "ms-ssim"])

@@ -35,7 +35,9 @@ def folder(tmp_path):
 def run(folder, *arguments, **variables):
     command = [sys.executable, "-m", "pytest", "-q", "-ra", "-p", "no:cacheprovider", *map(str, arguments)]
     env = {**os.environ, "COLUMNS": "400", "HF_HOME": str(folder / "hub"), "HF_HUB_OFFLINE": "1", **variables}
-    return subprocess.run(command, cwd=folder, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+    return subprocess.run(
+        command, cwd=folder, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ).stdout
 
 
 def place(video, folder, names=NAMES):
@@ -61,7 +63,9 @@ def hub(folder):
             if repository == "/datasets/lab/references":
                 self.send_header("X-Repo-Commit", "c" * 40)
             if not found:
-                self.send_header("X-Error-Code", "EntryNotFound" if "references" in repository else "RepoNotFound")
+                self.send_header(
+                    "X-Error-Code", "EntryNotFound" if "references" in repository else "RepoNotFound"
+                )
             self.end_headers()
             self.wfile.write(data * (self.command == "GET"))
 
@@ -134,7 +138,9 @@ def test_references_come_from_the_hub_and_then_from_its_cache(folder, hub):
         ("lab/references", "1", "cannot fetch"),
     ],
 )
-def test_a_repository_that_gives_no_answer_is_not_a_missing_reference(folder, hub, repository, offline, message):
+def test_a_repository_that_gives_no_answer_is_not_a_missing_reference(
+    folder, hub, repository, offline, message
+):
     variables = hub.env | {"HF_HUB_OFFLINE": offline}
     output = run(folder, "--ssim-reference-repo", repository, "--ssim-bootstrap-mode", **variables)
     assert "2 failed" in output and message in output
@@ -144,5 +150,7 @@ def test_a_suite_that_does_not_opt_in_may_define_the_same_options(folder):
     (folder / "conftest.py").write_text(
         'def pytest_addoption(parser):\n    parser.addoption("--ssim-full-quality", action="store_true")'
     )
-    (folder / "test_a.py").write_text("def test_it(request):\n    assert request.config.option.ssim_full_quality")
+    (folder / "test_a.py").write_text(
+        "def test_it(request):\n    assert request.config.option.ssim_full_quality"
+    )
     assert "1 passed" in run(folder, "--ssim-full-quality")

@@ -7,6 +7,8 @@ from pathlib import Path
 import av
 import numpy as np
 
+from rayjobs.video.reader import read_frames
+
 _BITS = 10
 _FINE_CLOCK = Fraction(1, 90_000)
 _QUICK_AND_EXACT = {
@@ -110,3 +112,25 @@ def damage_frame(path, index):
     with av.open(str(path)) as container:
         packet = [packet for packet in container.demux(video=0) if packet.size][index]
     return overwrite_bytes(path, packet.pos, packet.size)
+
+
+def remux(source, target, skip=0, retime=lambda index: 0):
+    """Copy the video's packets but the first `skip`, each moved by `retime(index)` seconds."""
+    with av.open(str(source)) as reading, av.open(str(target), "w") as writing:
+        stream = writing.add_stream_from_template(reading.streams.video[0])
+        for index, packet in enumerate(reading.demux(video=0)):
+            if packet.size and index >= skip:
+                shift = round(retime(index) / packet.time_base)
+                packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+                writing.mux(packet)
+    return target
+
+
+def segments(length, count):
+    """The `start` and `stop` of segments that cover about `count` frames. The last is open-ended."""
+    starts = range(1, count, length)
+    return [{"start": start, "stop": None if start == starts[-1] else start + length} for start in starts]
+
+
+def read_in_segments(path, length, count, **options):
+    return [frame for part in segments(length, count) for frame in read_frames(path, **part, **options)]

@@ -1,0 +1,257 @@
+import json
+import math
+import runpy
+from fractions import Fraction
+
+import av
+import cv2
+import numpy as np
+import pytest
+
+from rayjobs import VideoError, read_frames
+from rayjobs.errors import UsageError
+from rayjobs.video import decoding, pictures
+from rayjobs.video.reader import probe, read_every_frame
+from tests.support.videos import (
+    make_numbered_video,
+    make_video,
+    number_of,
+    numbered_frames,
+    read_in_segments,
+    remux,
+)
+
+B_FRAMES = {"preset": "fast", "crf": "20"}
+OPEN_GOP = {**B_FRAMES, "x264-params": "open-gop=1:bframes=3:b-adapt=0"}
+FORMS = {
+    "b-frames.mp4": {"options": B_FRAMES},
+    "open-gop.mp4": {"options": OPEN_GOP},
+    "fragments.mp4": {"options": B_FRAMES, "container_options": {"movflags": "frag_keyframe+empty_moov"}},
+    "intra-refresh.mp4": {"options": {**B_FRAMES, "x264-params": "intra-refresh=1"}},
+    "hevc.mp4": {"codec": "libx265"},
+    "ten-bit.mkv": {"options": B_FRAMES, "pix_fmt": "yuv420p10le"},
+    "longer-audio.mkv": {"audio_s": (0, 5)},
+    "live-longer-audio.mkv": {"audio_s": (0, 5), "container_options": {"live": "1"}},
+    "vp9.webm": {},
+    "live.webm": {"container_options": {"live": "1"}},
+    "open-gop.ts": {"options": OPEN_GOP},
+    "mpeg4.avi": {"codec": "mpeg4", "options": {"b": "2M"}},
+    "no-timestamps.h264": {"options": B_FRAMES},
+}
+
+
+def shown(path, *arguments, **options):
+    return [number_of(image) for _, image in read_frames(path, *arguments, **options)]
+
+
+def selected(times_s, end_s, fps):
+    """The rule, said the slow way: each slot has the last frame whose own slot is not later."""
+    slots = [math.floor(time_s * fps + Fraction(1, 2)) for time_s in (*times_s, end_s)]
+    return [max(n for n, slot in enumerate(slots) if slot <= max(k, slots[0])) for k in range(slots[-1])]
+
+
+def steady(count, rate, fps=24):
+    return selected([n / Fraction(rate) for n in range(count)], count / Fraction(rate), fps)
+
+
+@pytest.mark.parametrize("rate", [15, 24, 25, Fraction(30000, 1001), 60])
+@pytest.mark.parametrize("fps", [24, Fraction(25, 2)])
+def test_frames_are_those_of_the_fps_filter(tmp_path, rate, fps):
+    path = make_numbered_video(tmp_path / "a.mp4", 40, rate)
+    graph = av.filter.Graph()
+    with av.open(path) as container:
+        source = graph.add_buffer(template=container.streams.video[0])
+        graph.link_nodes(source, graph.add("fps", str(fps)), graph.add("buffersink")).configure()
+        for frame in [*container.decode(video=0), None]:
+            graph.push(frame)
+    expected = []
+    with pytest.raises(EOFError):
+        while True:
+            expected.append(number_of(graph.pull().to_ndarray(format="rgb24")))
+
+    assert shown(path, float(fps)) == expected == steady(40, rate, fps)
+    assert [number for number, _ in read_frames(path, fps)] == list(range(1, len(expected) + 1))
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_reads_the_same_whole_and_in_segments(tmp_path, name):
+    path = make_numbered_video(tmp_path / name, 75, 25, **{"pix_fmt": "yuv420p", **FORMS[name]})
+    whole = list(read_frames(path))
+
+    assert [number_of(image) for _, image in whole] == steady(75, 25)
+    for length, stride in ((7, 1), (25, 3)):
+        parts = read_in_segments(path, length, 80, stride=stride)
+        assert [number for number, _ in parts] == list(range(1, 73, stride))
+        assert all(np.array_equal(image, whole[number - 1][1]) for number, image in parts)
+
+
+@pytest.mark.parametrize("name", sorted(FORMS.keys() - {"no-timestamps.h264"}))
+def test_a_late_segment_does_not_decode_what_is_long_before_it(tmp_path, monkeypatch, name):
+    options = {"pix_fmt": "yuv420p", **FORMS[name]}
+    path = make_numbered_video(tmp_path / name, 250, 25, width=80, height=48, **options)
+    decoded = []
+    monkeypatch.setattr(decoding, "check_size", lambda *size: decoded.append(size))
+
+    assert shown(path, 25, start=230, stop=234) == [229, 230, 231, 232]
+    assert 4 <= len(decoded) < 60
+
+
+def test_a_pause_repeats_one_array_and_only_kept_frames_are_converted(tmp_path, monkeypatch):
+    times_s = [Fraction(n, 60) + (2 if n >= 30 else 0) for n in range(60)]
+    path = make_numbered_video(tmp_path / "a.mp4", 60, 60, times_s=times_s)
+    converted, convert = [], pictures.Converter.__call__
+    monkeypatch.setattr(pictures.Converter, "__call__", lambda *both: converted.append(1) or convert(*both))
+
+    images = [image for _, image in read_frames(path, stride=2)]
+
+    numbers = [number_of(image) for image in images]
+    assert numbers == selected(times_s, 3, 24)[::2]
+    assert len(converted) == len({id(image) for image in images}) == len(set(numbers)) < 15
+    assert [number_of(image) for _, image in read_in_segments(path, 5, 80, stride=2)] == numbers
+
+
+@pytest.mark.parametrize("lead_s", [Fraction(1, 2), Fraction(23, 1000)])
+def test_the_first_kept_frame_fills_the_time_before_it(tmp_path, lead_s):
+    times_s = [lead_s + Fraction(n, 50) for n in range(50)]
+    path = make_numbered_video(tmp_path / "a.mkv", 50, 50, times_s=times_s, audio_s=(0, 1))
+    expected = selected(times_s, lead_s + 1, 24)
+
+    assert shown(path)[: len(expected) - 1] == expected[:-1]
+    assert [number_of(image) for _, image in read_in_segments(path, 4, 40)] == shown(path)
+
+
+def test_time_counts_from_the_start_of_the_file(tmp_path):
+    path = make_numbered_video(tmp_path / "a.mkv", 25, 25, times_s=[7 + Fraction(n, 25) for n in range(25)])
+    assert shown(path, 25) == list(range(25))
+    assert shown(path, 25, start=20) == list(range(19, 25))
+
+
+def test_a_single_frame_is_one_frame_and_nothing_lies_past_the_end(tmp_path):
+    path = make_numbered_video(tmp_path / "a.mp4", 1, 120)
+    assert shown(path) == [0]
+    assert shown(path, start=2) == shown(path, start=10**9) == shown(path, stop=1) == []
+
+
+def joined_streams(tmp_path, *sizes):
+    parts = [
+        make_video(tmp_path / f"{n}.ts", numbered_frames(24, *size, first=24 * n), options=B_FRAMES)
+        for n, size in enumerate(sizes)
+    ]
+    (tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    return tmp_path / "joined.ts"
+
+
+def test_joined_streams_run_on_and_take_the_first_size(tmp_path):
+    path = joined_streams(tmp_path, (160, 96), (240, 144), (80, 48))
+    for frames in (list(read_frames(path)), read_in_segments(path, 10, 80)):
+        assert [number_of(image) for _, image in frames] == list(range(72))
+        assert {image.shape for _, image in frames} == {(96, 160, 3)}
+
+
+def test_a_capture_that_begins_between_keyframes_starts_at_the_next(tmp_path):
+    whole = make_numbered_video(tmp_path / "whole.ts", 36)
+    numbers = shown(remux(whole, tmp_path / "late.ts", skip=5))
+    assert sorted(set(numbers)) == list(range(12, 36))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "vp9.mkv"])
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("rotation", [0, 90, 180, -90])
+def test_frames_are_upright(tmp_path, name, rotation, mirrored):
+    stored = next(numbered_frames(1, first=5))
+    codec = "libvpx-vp9" if "vp9" in name else None
+    path = make_video(tmp_path / name, [stored] * 2, codec=codec, rotation=rotation, mirrored=mirrored)
+    upright = np.rot90(stored, rotation // 90)[:, :: -1 if mirrored else 1]
+    height, width = upright.shape[:2]
+
+    [(_, image)] = read_frames(path, start=2)
+    [(_, half)] = read_frames(path, start=2, size=(width // 2, height // 2))
+
+    assert (probe(path).width, probe(path).height) == (width, height)
+    assert image.flags.c_contiguous
+    assert cv2.absdiff(image, np.ascontiguousarray(upright)).mean() < 3
+    assert cv2.absdiff(half, cv2.resize(image, half.shape[1::-1], interpolation=cv2.INTER_AREA)).mean() < 3
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.webm"])
+@pytest.mark.parametrize("size", [None, (48, 32), (31, 17)])
+@pytest.mark.parametrize(("full_range", "yuv"), [(False, (96, 104, 192)), (True, (93, 101, 201))])
+def test_colours_follow_the_files_matrix_and_range(tmp_path, name, size, full_range, yuv):
+    """(208, 64, 43) in BT.709."""
+    planes = np.repeat(np.uint8(yuv), [96 * 64, 48 * 32, 48 * 32]).reshape(-1, 96)
+    with av.open(tmp_path / name, "w") as container:
+        stream = container.add_stream("libvpx-vp9" if "webm" in name else "libx264", 24, width=96, height=64)
+        stream.codec_context.colorspace, stream.codec_context.color_range = 1, 1 + full_range
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")) + stream.encode())
+
+    [(_, image)] = read_frames(tmp_path / name, size=size)
+
+    assert image.shape[1::-1] == (size or (96, 64))
+    assert np.abs(image - np.array([208, 64, 43])).max() <= 4
+
+
+def test_cover_art_is_not_the_video(tmp_path):
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        cover = container.add_stream("mjpeg", width=320, height=320, pix_fmt="yuvj420p")
+        cover.disposition = av.stream.Disposition.attached_pic
+        video = container.add_stream("libx264", 24, width=160, height=96)
+        for stream, images in ((cover, numbered_frames(1, 320, 320, 99)), (video, numbered_frames(3))):
+            for image in images:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+            container.mux(stream.encode())
+    assert shown(tmp_path / "a.mp4") == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["take:2.mp4", "-x.mp4", "a%03d?b#c.MP4", "Zoë 手.mp4", "\udcff.mp4"])
+def test_any_relative_name_opens(tmp_path, monkeypatch, name):
+    make_numbered_video(tmp_path / "plain.mp4", 2).rename(tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    assert shown(name) == [0, 1]
+
+
+def test_probe_gives_what_the_header_says(tmp_path):
+    info = probe(make_numbered_video(tmp_path / "a.mov", 45, 30, width=161, height=97, audio_s=(0, 4)))
+    assert (info.width, info.height, info.duration_s, info.fps) == (161, 97, 1.5, 30)
+    assert (
+        probe(make_numbered_video(tmp_path / "b.webm", 5, container_options={"live": "1"})).duration_s is None
+    )
+
+
+def test_every_frame_is_read_once_whatever_the_rate(tmp_path):
+    path = make_numbered_video(tmp_path / "a.mp4", 20, 60, options=B_FRAMES)
+    assert [number_of(image) for image in read_every_frame(path)] == list(range(20))
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"fps": 0}, {"fps": math.nan}, {"start": 0}, {"stride": 0}, {"size": (0, 4)}]
+)
+def test_wrong_arguments_are_refused(tmp_path, wrong):
+    with pytest.raises(UsageError, match=next(iter(wrong))):
+        shown(tmp_path / "a.mp4", **wrong)
+
+
+def test_the_awkward_files_give_ffmpegs_frames_or_are_refused(reference_data):
+    folder = reference_data / "awkward"
+    index_of = runpy.run_path(reference_data.parent / "tools/frame_index.py")["frame_index"]
+    cases = [json.loads(line) for line in (folder / "expected.jsonl").read_text().splitlines()]
+    assert cases
+    for case in cases:
+        path = folder / case["file"]
+        if not case["good"]:
+            with pytest.raises(VideoError) as whole:
+                shown(path)
+            for length in (5, 32):
+                with pytest.raises(VideoError, match=whole.value.cause):
+                    read_in_segments(path, length, 80)
+            continue
+        whole = [(number, index_of(image), image.shape) for number, image in read_frames(path)]
+        errors = [abs(index - wanted) for (_, index, _), wanted in zip(whole, case["indices"], strict=False)]
+        # ffmpeg 5.1 counts Opus's delay into the origin, and loses a frame where the size changes.
+        assert max(errors) <= case["file"].startswith(("vp9_opus", "size_change")), path
+        assert abs(len(whole) - len(case["indices"])) <= 1, path
+        assert {shape for *_, shape in whole} == {(case["height"], case["width"], 3)}, path
+        for length, stride in ((5, 1), (13, 2), (32, 5)):
+            parts = read_in_segments(path, length, len(whole) + length, stride=stride)
+            assert [(number, index_of(image), image.shape) for number, image in parts] == whole[::stride], (
+                path
+            )
