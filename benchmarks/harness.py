@@ -68,7 +68,7 @@ def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> Samp
     for number in range(1, rounds + 1):
         for name, measure in contenders.items():
             samples[name].append(measure())
-            say(f"round {number} of {rounds}: {name}: {_digits(samples[name][-1])}")
+            say(f"round {number} of {rounds}: {name}: {digits(samples[name][-1])}")
     return samples
 
 
@@ -85,9 +85,9 @@ def report(
     medians = {name: statistics.median(values) for name, values in samples.items()}
     rows = [["", unit, "spread", *(f"to {name}" for name in baselines)]]
     for name, values in samples.items():
-        spread = f"{_digits(min(values))} to {_digits(max(values))}" if len(values) > 1 else "one round"
+        spread = f"{digits(min(values))} to {digits(max(values))}" if len(values) > 1 else "one round"
         ratios = ((medians[name] / medians[base]) ** (-1 if lower_is_better else 1) for base in baselines)
-        rows.append([name, _digits(medians[name]), spread, *(f"{ratio:.2f}x" for ratio in ratios)])
+        rows.append([name, digits(medians[name]), spread, *(f"{ratio:.2f}x" for ratio in ratios)])
     print_table(f"{title} ({hardware()})", rows)
     figures = {"title": title, "unit": unit, "hardware": hardware(), "samples": dict(samples)}
     text = json.dumps({"version": FIGURES_VERSION, **figures}, indent=1)
@@ -119,5 +119,5 @@ def hardware() -> str:
     return f"{cores()} cores of {next(names, platform.machine())}"
 
 
-def _digits(value: float) -> str:
+def digits(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

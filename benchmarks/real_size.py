@@ -1,0 +1,51 @@
+"""Networks of DWPose's size on a signing clip: the product, in both modes, beside the peers.
+
+On a CPU, a contender that detects on every frame needs a second or so for each, so it reads only
+the start of the clip. Every frame costs it the same.
+"""
+
+from functools import partial
+
+from benchmarks import contenders as names
+from benchmarks.clips import FPS, signing_clip
+from benchmarks.contenders import Trial
+from benchmarks.harness import in_turns, new_parser, report
+from benchmarks.networks import add_input_options, real_size_pair
+
+
+def main() -> None:
+    parser = new_parser(__doc__)
+    add_input_options(parser)
+    parser.add_argument("--seconds", type=int, default=20, help="the clip's length")
+    parser.add_argument("--slow-frames", type=int, default=16, help="for every-frame detection; 0 is all")
+    parser.add_argument("--tracker-frames", type=int, default=96, help="for rtmlib's tracker; 0 is all")
+    parser.add_argument("--fast-frames", type=int, default=0, help="for --fast; 0 is all")
+    options = parser.parse_args()
+
+    pair = real_size_pair(options.standin)
+    clip = signing_clip(540, 720, options.seconds, options.clip)
+    whole = Trial(pair, clip, options.seconds * FPS, options.provider)
+    slow = options.slow_frames
+    frames = {
+        names.EASY_DWPOSE: slow,
+        names.RAYJOBS_DEFAULT: slow,
+        names.BARE: slow // 4,
+        names.RTMLIB: slow,
+        names.RTMLIB_TRACKER: options.tracker_frames,
+        names.RAYJOBS_FAST: options.fast_frames,
+    }
+    trials = {name: whole.first(count if options.provider == "cpu" else 0) for name, count in frames.items()}
+    samples = in_turns({name: partial(trial.rate, name) for name, trial in trials.items()}, options.rounds)
+    title = f"A signer at 540x720, {pair.label}, {options.provider}"
+    report(
+        "real_size",
+        title,
+        "frames/s",
+        samples,
+        baselines=[names.EASY_DWPOSE, names.BARE, names.RTMLIB_TRACKER],
+    )
+    print("\nFrames read:", ", ".join(f"{name} {trial.frames}" for name, trial in trials.items()))
+
+
+if __name__ == "__main__":
+    main()
