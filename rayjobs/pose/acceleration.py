@@ -21,8 +21,8 @@ from rayjobs.pose.sessions import (
     tensorrt_version,
 )
 
-# Of an output's root mean square. TF32 and fp16 both round to about 0.001 a layer; a wrong path is off by 1.
-TOLERANCE = 0.03
+# Of an output's root mean square. Weights in fp16 move a trained network by about 0.01, a wrong path by 1.
+TOLERANCE = 0.05
 # An output that is all near zero, such as the chance of a person in a picture of none, is mostly rounding.
 _SMALLEST_SCALE = 0.01
 
@@ -36,7 +36,7 @@ def fastest_agreeing(
     runtime: Runtime, path: Path, fastest: Mode, bind: Callable[[Mode], Binding], trials: Sequence[Trial]
 ) -> Binding:
     """Step down from `fastest` until a mode repeats the trials. Two trials catch a graph's stale replay."""
-    problems = []
+    problems: list[str] = []
     for mode in fastest.steps_down():
         try:
             binding = bind(mode)

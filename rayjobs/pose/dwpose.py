@@ -23,7 +23,7 @@ _USUAL_CROP_SIZE = (288, 384)
 _CROP_PER_BOX = 1.25
 _SIDE_MULTIPLE = 64
 _MAX_ASPECT = 6
-_EDGE_SHARE = 0.02
+_EDGE_SHARE = 0.04
 """A keypoint this close to a side of its crop, as a share of the crop, has reached it."""
 
 Crop = tuple[Array, NDArray[np.float64]]

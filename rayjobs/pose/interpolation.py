@@ -1,35 +1,63 @@
 """Detections for the frames between two detected ones."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rayjobs.people import Floats
 from rayjobs.pose.family import Detections
 
 MIN_OVERLAP = 0.7
+"""Intersection over union, of one person's boxes at the two ends."""
+SURE_SCORE = 0.5
+"""A more doubtful box jumps about from frame to frame."""
+FRAGMENT_SHARE = 0.9
+"""A doubtful box with this much of its area inside a sure one is a piece of that person."""
+MAX_EMPTY_GAP = 4
+"""In frames. Two empty ends say little: someone whom the detector barely sees comes and goes."""
 
 
-def pair_up(first: Detections, last: Detections) -> Detections | None:
-    """`last` in the order of `first`, or None unless both show the same people in nearly the same places."""
+class Ends(NamedTuple):
+    """The same people in the same order, at the two ends of a gap."""
+
+    first: Detections
+    last: Detections
+
+    def interpolate(self, share: float) -> Detections:
+        """`share` of the way from first to last, best first."""
+        between: Detections = self.first + (self.last - self.first) * np.float32(share)
+        return between[np.argsort(-between[:, 4], kind="stable")]
+
+
+def pair_up(first: Detections, last: Detections, gap: int) -> Ends | None:
+    """None unless both, `gap` frames apart, surely show the same people in nearly the same places."""
+    first, last = _without_fragments(first), _without_fragments(last)
     if len(first) != len(last):
         return None
     if not len(first):
-        return last
-    overlaps = _overlaps(first[:, None], last[None])
+        return Ends(first, last) if gap <= MAX_EMPTY_GAP else None
+    if min(first[:, 4].min(), last[:, 4].min()) < SURE_SCORE:
+        return None
+    shared = _shared_areas(first, last)
+    overlaps = shared / np.maximum(_areas(first)[:, None] + _areas(last) - shared, 1e-6)
     partners = overlaps.argmax(axis=1)
     agree = len(set(partners)) == len(partners) and overlaps.max(axis=1).min() > MIN_OVERLAP
-    return last[partners] if agree else None
+    return Ends(first, last[partners]) if agree else None
 
 
-def interpolate(first: Detections, last: Detections, share: float) -> Detections:
-    """`share` of the way from `first` to its partners in `last`, best first."""
-    between: Detections = first + (last - first) * np.float32(share)
-    return between[np.argsort(-between[:, 4], kind="stable")]
+def _without_fragments(boxes: Detections) -> Detections:
+    """They flicker about the detector's threshold, and bisection would chase them through every frame."""
+    sure = boxes[:, 4] >= SURE_SCORE
+    inside = _shared_areas(boxes, boxes[sure]).max(axis=1, initial=0) >= FRAGMENT_SHARE * _areas(boxes)
+    whole: Detections = boxes[sure | ~inside]
+    return whole
 
 
-def _overlaps(a: Floats, b: Floats) -> Floats:
-    """Intersection over union."""
-    sides = np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])
-    shared = np.maximum(sides, 0).prod(axis=-1)
-    areas = (a[..., 2:4] - a[..., :2]).prod(axis=-1) + (b[..., 2:4] - b[..., :2]).prod(axis=-1)
-    overlaps: Floats = shared / np.maximum(areas - shared, 1e-6)
-    return overlaps
+def _areas(boxes: Floats) -> Floats:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def _shared_areas(rows: Floats, columns: Floats) -> Floats:
+    sides = np.minimum(rows[:, None, 2:4], columns[:, 2:4]) - np.maximum(rows[:, None, :2], columns[:, :2])
+    areas: Floats = np.maximum(sides, 0).prod(axis=2)
+    return areas

@@ -12,7 +12,7 @@ import numpy as np
 from rayjobs.device import Array, Device
 from rayjobs.people import People
 from rayjobs.pose.family import Detections, Family
-from rayjobs.pose.interpolation import interpolate, pair_up
+from rayjobs.pose.interpolation import pair_up
 from rayjobs.pose.operations import Image, Size, size_of
 
 _ENOUGH_PICTURES = 64
@@ -119,14 +119,14 @@ class Pipeline:
             for start, end in gaps:
                 first, last = pictures[start], pictures[end]
                 one_size = len({picture.image.shape for picture in pictures[start : end + 1]}) == 1
-                partners = pair_up(first.detections, last.detections) if one_size else None
-                if partners is None:
+                ends = pair_up(first.detections, last.detections, end - start) if one_size else None
+                if ends is None:
                     middle = (start + end) // 2
                     middles.append(pictures[middle])
                     halves += [(start, middle), (middle, end)]
                     continue
                 for step, picture in enumerate(pictures[start + 1 : end], start=1):
-                    picture.detections = interpolate(first.detections, partners, step / (end - start))
+                    picture.detections = ends.interpolate(step / (end - start))
                     interpolated.append(picture)
             self._detect(middles)
             gaps = halves

@@ -9,7 +9,7 @@ from tests.support.operation_checks import Body, SameAsOpenCv, noise
 
 
 class TestKernels(SameAsOpenCv):
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def body(self):
         gpu = Gpu()
         return Body(gpu, CudaOperations(gpu, gpu.compile(kernel_source())))

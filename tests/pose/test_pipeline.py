@@ -75,8 +75,27 @@ def test_a_cut_is_bisected_until_both_of_its_sides_are_detected(after):
 
 
 def test_people_are_paired_by_place_and_one_to_one():
-    assert pair_up(boxes_at([0, 300]), boxes_at([305, 5]))[:, 0].tolist() == [5, 305]
-    assert pair_up(boxes_at([0, 10]), boxes_at([5, 300])) is None
+    assert pair_up(boxes_at([0, 300]), boxes_at([305, 5]), 8).last[:, 0].tolist() == [5, 305]
+    assert pair_up(boxes_at([0, 10]), boxes_at([5, 300]), 8) is None
+
+
+def test_a_doubtful_box_is_not_interpolated():
+    doubtful = boxes_at([0])
+    doubtful[:, 4] = 0.4
+    assert pair_up(boxes_at([0]), doubtful, 8) is None
+
+
+def test_a_doubtful_piece_of_a_person_does_not_start_a_bisection():
+    piece, neighbour = np.array([[10, 10, 40, 60, 0.35], [90, 10, 120, 60, 0.35]], np.float32)
+    ends = pair_up(np.vstack([boxes_at([0]), piece]), boxes_at([4]), 8)
+    np.testing.assert_array_equal(ends.interpolate(0.5), boxes_at([2]))
+    assert pair_up(np.vstack([boxes_at([0]), neighbour]), boxes_at([4]), 8) is None
+
+
+def test_an_empty_stretch_is_looked_at_more_often():
+    family = Scripted([[]] * 9)
+    assert not any(run(family, range(9), detect_every=8))
+    assert family.detected == [[0, 8], [4]]
 
 
 def test_a_frame_that_outgrows_its_interpolated_box_is_detected_afresh():

@@ -40,9 +40,8 @@ class Graph:
 def detector(size):
     """YOLOX's layout: each cell of stride 8 that is all blue reports the box of blue that it lies in."""
     graph = Graph()
-    red, blue = (graph.Slice("images", [channel], [channel + 1], [1]) for channel in (0, 2))
-    # The letterbox's grey has as much red as blue, and a red marker more: only the grey is ruled out.
-    green = graph.Slice("images", [1], [2], [1])
+    red, green, blue = (graph.Slice("images", [channel], [channel + 1], [1]) for channel in range(3))
+    # Grey, such as the letterbox's, has both red and green; a marker has only one.
     cover = graph.Clip(graph.Div(graph.Sub(blue, graph.Min(red, green)), float(BLUE)), 0.0, 1.0)
 
     def pooled(values, height, width):
@@ -72,7 +71,8 @@ def detector(size):
 def _reach(graph, cells, axis, backwards):
     """How much unbroken blue ends at each cell along `axis`, in cells, up to 31 of them."""
     total = graph.CumSum(cells, axis, reverse=int(backwards))
-    at_gaps = graph.Where(graph.Less(cells, 0.02), total, 0.0)
+    # Blue lowers this by more than it adds, so its running maximum is the total at the last gap.
+    at_gaps = graph.Relu(graph.Sub(total, graph.Mul(graph.Relu(graph.Sub(cells, 0.02)), 33.0)))
     kernel, pads = [1, 1], [0, 0, 0, 0]
     kernel[axis - 2], pads[axis - 2 + 2 * backwards] = 32, 31
     return graph.Sub(
