@@ -117,11 +117,12 @@ def extract(
         entries = read_manifest(manifest, video_dir or ())[:limit]
         status = hand_off(
             sys.argv[1:],
-            name=f"extract {manifest.absolute().name}",
+            name=f"extract-{manifest.absolute().stem}",
             local=local,
             cluster=cluster,
             detach=detach,
             resume=not plan,
+            before_submit=request,  # fetches the model here, since compute nodes may have no network
             before_submit=request,  # fetches the model here, since compute nodes may have no network
         )
         if status is None and plan:

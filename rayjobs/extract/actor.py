@@ -19,7 +19,18 @@ from rayjobs.extract.devices import Device
 from rayjobs.extract.joining import Stale, join
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import SegmentStream
-from rayjobs.extract.tasks import Cause, Estimated, Failure, Join, Outcome, Probe, Probed, Segment, Task
+from rayjobs.extract.tasks import (
+    Cause,
+    Estimated,
+    Failure,
+    Join,
+    Outcome,
+    Probe,
+    Probed,
+    Segment,
+    Task,
+    title,
+)
 from rayjobs.pose.estimator import Estimator
 from rayjobs.pose.faults import Fault, classify
 from rayjobs.video.reader import probe
@@ -91,7 +102,7 @@ class PoseActor:
                 info = probe(task.source.path)
                 return Probed((info.width, info.height), info.duration_s)
             case Segment():
-                print(f"{task.source.video_id}: {task.label}", flush=True)  # for the dashboard's log view
+                print(title(task), flush=True)  # for the dashboard's log view
                 return self._estimate(task)
             case Join():
                 return join(task, self._request, lambda: self._done.update(chunks=1))

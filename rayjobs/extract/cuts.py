@@ -6,15 +6,26 @@ from collections.abc import Iterable
 from rayjobs.dataset.workspace import Span
 
 MIN_SEGMENT_FRAMES = 24
-# Long enough that seeking is a small share, short enough that a lost segment is a minute's work or so.
-MAX_SEGMENT_FRAMES = {"gpu": 1440, "cpu": 480}
+# Long enough that seeking is a small share, short enough that little is lost with a segment.
+_MAX_SEGMENT_FRAMES = {"gpu": 1440, "cpu": 480}
+# A segment decodes from the keyframe before it, and encoders put those up to this far apart.
+_KEYFRAME_GAP_FRAMES = 240
+_WORTH_A_SEEK_S = 3.0
 
 
-def segment_length(frames_left: float, workers: int, on_gpu: bool) -> int:
-    """Long while there is plenty to do, and shorter towards the end, so that all workers finish together."""
-    longest = MAX_SEGMENT_FRAMES["gpu" if on_gpu else "cpu"]
-    share = frames_left if workers <= 1 else frames_left / (2 * workers)
-    return round(min(longest, max(MIN_SEGMENT_FRAMES, share)))
+class Pace:
+    """Segments are long while there is plenty to do, and shrink so that all workers finish together."""
+
+    def __init__(self, on_gpu: bool) -> None:
+        self._longest = _MAX_SEGMENT_FRAMES["gpu" if on_gpu else "cpu"]
+        self._first_share: float | None = None
+
+    def length(self, frames_left: float, workers: int, actor_frames_per_s: float | None) -> int:
+        share = frames_left / max(1, workers)
+        self._first_share = self._first_share or share
+        worth_a_seek = actor_frames_per_s * _WORTH_A_SEEK_S if actor_frames_per_s else self._first_share
+        shortest = max(MIN_SEGMENT_FRAMES, min(_KEYFRAME_GAP_FRAMES, worth_a_seek))
+        return round(min(self._longest, max(shortest, share / 2 if workers > 1 else share)))
 
 
 class Cuts:

@@ -6,7 +6,7 @@ from threading import Event
 
 from rayjobs.extract.actor import Loader
 from rayjobs.extract.backlog import Backlog
-from rayjobs.extract.cuts import segment_length
+from rayjobs.extract.cuts import Pace
 from rayjobs.extract.devices import Health
 from rayjobs.extract.ledger import Ledger
 from rayjobs.extract.pool import Pool
@@ -33,6 +33,7 @@ class Driver:
         self._schedule = self._verdicts.schedule
         self._pool = Pool(request, loader, health, self._verdicts)
         self._summary.on_gpu = self._pool.on_gpu
+        self._pace = Pace(self._pool.on_gpu)
         self._gathered_at: float | None = None
         self._is_draining = False
 
@@ -93,10 +94,12 @@ class Driver:
 
     def _start_segments(self, workers: list[Worker]) -> None:
         fixed, count = self._request.hardware.segment_frames, len(self._pool.active)
+        busy_s, stride = self._summary.seconds["busy"], self._request.sampling.frame_stride
+        rate = self._summary.frames * stride / busy_s if busy_s else None
         for depth in range(SEGMENTS_AT_ONCE):
             for worker in (one for one in workers if len(one.segments) == depth):
                 frames_left = self._frames_left()
-                length = fixed or segment_length(frames_left, count, self._pool.on_gpu)
+                length = fixed or self._pace.length(frames_left, count, rate)
                 # Near the end, a segment queued behind another would be better on the first free actor.
                 if depth and count > 1 and frames_left < count * length:
                     return

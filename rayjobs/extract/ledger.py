@@ -166,10 +166,12 @@ class Ledger:
         """Record a verdict and let the video go. False if it does not stand, and the video is still to do."""
         source = video.source
         is_ours = not video.holding or self._leases.holds(source.video_id)
+        if status is Status.PENDING and video.holding and is_ours and self._is_done(source.video_id):
+            status, cause = Status.OK, ""  # its actor died between writing the result and saying so
         stands = status is Status.OK or (status is not Status.PENDING and is_ours and source.is_unchanged())
         if stands:
             self._record(video, status, cause)
-        if stands and is_ours and video.holding and status is not Status.OK:
+        if stands and is_ours and video.holding:
             video.holding.workspace.remove()
         self._leases.release(source.video_id)
         return stands

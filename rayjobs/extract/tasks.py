@@ -7,6 +7,7 @@ from pathlib import Path
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.leases import Claim
 from rayjobs.dataset.workspace import Span, Workspace
+from rayjobs.extract.wording import printable
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,11 @@ class Join:
 
 
 Task = Probe | Segment | Join
+
+
+def title(task: Task) -> str:
+    """As the dashboard shows it."""
+    return printable(f"{task.source.video_id}: {task.label}")
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from rayjobs.extract.devices import Device, Health, Node, Share
 from rayjobs.extract.replies import Replies
 from rayjobs.extract.request import Request
 from rayjobs.extract.schedule import Assignment
-from rayjobs.extract.tasks import Cause, Failure, Join, Outcome, Segment
+from rayjobs.extract.tasks import Cause, Failure, Join, Outcome, Segment, title
 
 SEGMENTS_AT_ONCE = 2  # one in the networks, one decoding ahead
 CHORES_AT_ONCE = 2
@@ -100,7 +100,7 @@ class Worker:
         if not self.running:
             self._stalled_s = 0.0
         self.running.append(assignment)
-        call = self._actor.run.options(name=_title(assignment)).remote(assignment.task)
+        call = self._actor.run.options(name=title(assignment.task)).remote(assignment.task)
         self._expect(call, partial(self._on_outcome, assignment))
 
     def watch(self, elapsed_s: float) -> None:
@@ -203,8 +203,8 @@ class Worker:
 
     def _take_pulse(self) -> None:
         # A pulse is always under way, so its name is the process's title in the dashboard.
-        title = _title((self.segments or self.running)[0]) if self.running else "idle"
-        self._expect(self._actor.pulse.options(name=title, enable_task_events=False).remote(), self._on_pulse)
+        name = title((self.segments or self.running)[0].task) if self.running else "idle"
+        self._expect(self._actor.pulse.options(name=name, enable_task_events=False).remote(), self._on_pulse)
 
     def _on_pulse(self, pulse: Pulse | RayError) -> None:
         if isinstance(pulse, RayError) or pulse.process != self._process:
@@ -260,11 +260,6 @@ class Worker:
         self.running, self.unreported_frames = [], 0
         if innocent or suspects:
             self._setting.listener.interrupted(innocent, suspects, self.device, reason)
-
-
-def _title(assignment: Assignment) -> str:
-    video_id = assignment.task.source.video_id.encode(errors="replace").decode()
-    return f"{video_id}: {assignment.task.label}"
 
 
 def _death(reply: object) -> str:

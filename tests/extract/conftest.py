@@ -1,13 +1,14 @@
 from contextlib import nullcontext
 
 import pytest
+import ray
 
 from rayjobs.dataset.manifest import read_manifest
 from rayjobs.extract import run
 from rayjobs.extract.request import Hardware, Request, Sampling
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.options import PoseOptions
-from tests.support.commands import rayjobs
+from tests.support.commands import rayjobs, wait_until
 from tests.support.corpora import QUICK
 
 
@@ -41,6 +42,7 @@ def drive(shared_ray, marker_model):
     """The driver, in this process, on logical GPUs."""
 
     def run_driver(videos, out, loader, workers=1, segment_frames=None, drain=None, watcher=None, **fields):
+        wait_until(lambda: ray.available_resources().get("GPU") == 4, "earlier actors to leave")
         sampling = Sampling(options=PoseOptions(detect_resolution=128))
         hardware = Hardware("cuda", segment_frames=segment_frames, workers=workers)
         request = Request(out, resolve(marker_model), sampling=sampling, hardware=hardware, **fields)

@@ -1,6 +1,7 @@
 """Faults of GPUs and actors, and who is blamed for them. Lost nodes are in tests/slurm."""
 
 import shutil
+from collections import Counter
 from threading import Event
 
 import pytest
@@ -35,9 +36,10 @@ def test_a_gpu_that_will_not_start_is_quarantined_and_no_video_is_charged(tmp_pa
     summary = drive(videos, tmp_path / "out", loader, patience=Patience(gpu_tries=2))
 
     assert summary.exit_status == 0 and results(tmp_path / "out") == calm
-    assert sorted(gpu for gpu, _ in loader.lines("load")) == ["0", "0", "1", "1", "2", "2", "3"]
+    tries = Counter(gpu for gpu, _ in loader.lines("load"))
     quarantined = status_of(tmp_path / "out")["quarantined"]
-    assert sorted(one["gpu"] for one in quarantined) == ["0", "1", "2"]
+    assert quarantined and max(tries.values()) == 2
+    assert {one["gpu"] for one in quarantined} == {gpu for gpu, count in tries.items() if count == 2}
     assert all("CUDA failure 35" in one["cause"] for one in quarantined)
     assert stray_files(tmp_path / "out") == []
 

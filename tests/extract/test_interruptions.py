@@ -11,7 +11,7 @@ from rayjobs.dataset.leases import Leases
 from tests.support.commands import require, start_rayjobs, wait_until
 from tests.support.corpora import QUICK, events, make_corpus, results, status_of, stray_files
 
-FRAMES = 600
+FRAMES = 300
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,7 @@ def test_a_holder_that_comes_back_late_damages_nothing(tmp_path, manifest, calm,
 def tiny_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
-    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=600k", "tiny", disk], capture_output=True)
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300k", "tiny", disk], capture_output=True)
     require(mounted.returncode == 0, "mounting a tiny file system needs root")
     yield lambda options: subprocess.run(["mount", "-o", f"remount,{options}", disk], check=True)
     subprocess.run(["umount", "--lazy", disk], check=True)
@@ -129,9 +129,9 @@ def test_a_full_or_read_only_disk_stops_the_run_and_loses_nothing(
 ):
     out = tmp_path / "disk/out"
     # Too small for the segments, and then too small for the segments beside their result.
-    for size in ("600k", "1500k"):
+    for size in ("300k", "800k"):
         tiny_disk(f"size={size}")
-        done = extract(manifest, out, "--segment-frames", 100, status=1)
+        done = extract(manifest, out, "--segment-frames", 50, status=1)
         assert f"cannot write to {out}: No space left on device" in done.stderr
         assert (results(out), status_of(out)["pending"]) == ({}, 1)
     tiny_disk("ro")

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayjobs.dataset.workspace import Span
-from rayjobs.extract.cuts import Cuts, segment_length
+from rayjobs.extract.cuts import Cuts, Pace
 from rayjobs.extract.devices import Device, Health, Node, Share, share_of
 from rayjobs.extract.request import Hardware
 from rayjobs.extract.schedule import Assignment, Schedule, Video, to_charge
@@ -53,8 +53,12 @@ def test_segments_tile_the_video_whatever_its_header_and_earlier_runs(
     assert all((span.start - 1) % alignment == 0 for span in spans)
 
 
-def test_segments_shrink_towards_the_end():
-    assert [segment_length(left, 8, on_gpu=True) for left in (10**7, 8000, 10)] == [1440, 500, 24]
+def test_segments_shrink_towards_the_end_but_stay_worth_their_seek():
+    pace = Pace(on_gpu=True)
+    assert [pace.length(left, 8, 50) for left in (10**7, 8000, 10)] == [1440, 500, 150]
+    assert pace.length(10, 8, 0.5) == 24
+    one_clip = Pace(on_gpu=False)
+    assert [one_clip.length(left, 2, None) for left in (400, 200)] == [200, 200]
 
 
 @pytest.mark.parametrize(

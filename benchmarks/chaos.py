@@ -1,0 +1,166 @@
+"""Extract a corpus on a real three-node Slurm while actors, nodes and drivers are killed at random.
+
+It passes if every result equals a calm run's and no file or process is left over. Needs root and slurm-wlm.
+"""
+
+import argparse
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from subprocess import Popen
+
+import psutil
+
+from benchmarks.harness import print_table, say
+from tests.support.corpora import QUICK, SIZE, events, results, stray_files
+from tests.support.markers import walking_frames, write_marker_model
+from tests.support.slurm_lab import NODES, SlurmLab, why_unavailable
+from tests.support.videos import make_video
+
+SEGMENT_FRAMES = 12
+KINDS = ("actor",) * 7 + ("driver",) * 2 + ("node",)
+
+
+def make_videos(folder: Path, count: int, chance: random.Random) -> int:
+    """Gives about how many segments they make."""
+    walks = {people: walking_frames(400, people, SIZE) for people in (1, 2)}
+    lengths = [min(300, round(30 * chance.paretovariate(2))) for _ in range(count)]
+    for number, length in enumerate(lengths):
+        first = chance.randrange(100)
+        make_video(folder / f"video-{number:03d}.mp4", walks[chance.choice((1, 2))][first : first + length])
+    return sum(length // SEGMENT_FRAMES + 1 for length in lengths)
+
+
+class Storm:
+    def __init__(self, lab: SlurmLab, folder: Path, command: list[object], chance: random.Random) -> None:
+        self._lab, self._command, self._chance = lab, command, chance
+        self._dataset, self._log = folder / "stormy", folder / "storm.log"
+        self.cluster = lab.start_cluster("--nodes=3", "--gres=none", "--cpus-per-task=1", cwd=folder)
+        self._user = self._submit()
+
+    def _submit(self) -> Popen[str]:
+        with self._log.open("a") as log:
+            return self._lab.popen(*self._command, "--out", self._dataset, stdout=log, stderr=log)
+
+    def wait_until(self, condition: Callable[[], object], what: str) -> None:
+        """Meanwhile, be the user who runs the same command again when the driver was killed."""
+
+        def check() -> object:
+            if self._user.poll() not in (None, 0, 128 + 9):
+                raise AssertionError(
+                    f"the extraction exited with {self._user.poll()}:\n{self._log.read_text()}"
+                )
+            if self._user.poll():
+                self._user = self._submit()
+            return condition() or self.is_over()
+
+        self._lab.wait_until(check, what, timeout_s=900)
+
+    def is_over(self) -> bool:
+        return self._user.poll() == 0
+
+    def segments_done(self) -> int:
+        return len(events(self._dataset, "segment"))
+
+    def strike(self, kind: str) -> bool:
+        """False if there is nothing of that kind at work just now."""
+        actors = self._find(lambda words: words[0].startswith("ray::video-"))
+        if kind == "node" and actors:
+            head = self._lab.job(self.cluster)["BatchHost"]
+            # When the other nodes are used up, losing the head makes Slurm start the cluster anew.
+            node = self._chance.choice(sorted({node for node, _ in actors} - {head}) or [head])
+            self._lab.power_off(node)
+            self._lab.power_on(node)
+            return True
+        victims = self._find(_is_driver) if kind == "driver" and actors else actors
+        with suppress(psutil.Error, IndexError):
+            self._chance.choice(victims)[1].kill()
+            return True
+        return False
+
+    def _find(self, matches: Callable[[list[str]], bool]) -> list[tuple[str, psutil.Process]]:
+        found = []
+        for node in NODES:
+            for process in self._lab.processes(node):
+                with suppress(psutil.Error, IndexError):
+                    found += [(node, process)] if matches(process.cmdline()) else []
+        return found
+
+
+def _is_driver(words: list[str]) -> bool:
+    return "extract" in words and "--segment-frames" in words
+
+
+def weather(
+    lab: SlurmLab, folder: Path, videos: int, kills: int, seed: int
+) -> tuple[Counter[str], list[str]]:
+    """The kills that were made, by kind, and whatever was wrong afterwards."""
+    chance = random.Random(seed)
+    segments = make_videos(folder / "videos", videos, chance)
+    command = [
+        "rayjobs",
+        "extract",
+        folder / "videos",
+        "--model",
+        write_marker_model(folder / "model"),
+        *QUICK,
+    ]
+    lab.output(*command, "--local", "--out", folder / "calm", timeout=3600)
+
+    kinds = ["node", "driver", *(KINDS[number % len(KINDS)] for number in range(kills - 2))]
+    chance.shuffle(kinds)
+    storm = Storm(lab, folder, [*command, "--segment-frames", SEGMENT_FRAMES], chance)
+    made: Counter[str] = Counter()
+    for number, kind in enumerate(kinds):
+        # Paced by the work, not the clock, so that the kills fall within the run on any machine.
+        due = max(storm.segments_done() + 1, round(0.6 * segments * number / kills))
+        storm.wait_until(lambda: storm.segments_done() >= due and storm.strike(kind), f"kill {number + 1}")  # noqa: B023
+        if not storm.is_over():
+            made[kind] += 1
+            say(f"kill {number + 1} of {kills}: {kind}, after {storm.segments_done()} of {segments} segments")
+    storm.wait_until(storm.is_over, "the end of the extraction")
+    lab.cancel(storm.cluster)
+
+    def survivors() -> list[psutil.Process]:
+        return [process for host in ("login", *NODES) for process in lab.processes(host)]
+
+    with suppress(AssertionError):
+        lab.wait_until(lambda: not survivors(), "the cluster's processes to end", timeout_s=60)
+    calm, stormy = results(folder / "calm"), results(folder / "stormy")
+    problems = [f"only {made.total()} kills fell within the run"] if made.total() < kills else []
+    problems += [f"the calm run has only {len(calm)} results"] if len(calm) < videos else []
+    problems += [f"{key} is missing or differs" for key in sorted(calm) if stormy.get(key) != calm[key]]
+    problems += [f"stray file: {path}" for path in stray_files(folder / "stormy")]
+    return made, problems + [f"stray process: {process}" for process in survivors()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--videos", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    if reason := why_unavailable():
+        sys.exit(reason)
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="chaos-", dir="/tmp") as folder, SlurmLab(f"{folder}/lab") as lab:
+        made, problems = weather(lab, Path(folder), options.videos, options.kills, options.seed)
+    head = ["videos", *(f"{kind}s killed" for kind in sorted(made)), "problems", "seconds"]
+    row = [
+        options.videos,
+        *(made[kind] for kind in sorted(made)),
+        len(problems),
+        round(time.monotonic() - started),
+    ]
+    print_table(f"Chaos, seed {options.seed}", [head, [str(cell) for cell in row]])
+    if problems:
+        sys.exit("\n".join(problems))
+
+
+if __name__ == "__main__":
+    main()
