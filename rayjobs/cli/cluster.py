@@ -5,10 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from rayjobs.cli import new_app
+from rayjobs.cli import COMMANDS, new_app
 from rayjobs.cli import resource_options as options
 from rayjobs.cli.cluster_options import ClusterId, print_table
-from rayjobs.cli.main import COMMANDS
 from rayjobs.cluster import registry, slurm
 from rayjobs.cluster.logs import say
 from rayjobs.errors import UsageError
@@ -110,7 +109,7 @@ def down(
     every: Annotated[bool, Option("--all", help="End all your clusters.")] = False,
 ) -> None:
     """End a cluster with its jobs, and wait until it is gone."""
-    wanted: list[str | None] = [*(ids or [cluster])]
+    wanted: list[str | None] = [*ids] if ids else [cluster]
     chosen = registry.find_clusters() if every else [registry.choose_cluster(one) for one in wanted]
     for one in chosen:
         registry.end_cluster(one)

@@ -1,5 +1,7 @@
 """rayjobs jobs: list, follow and stop the jobs on your clusters."""
 
+import shutil
+import sys
 import time
 from typing import Annotated
 
@@ -38,11 +40,13 @@ def logs(
     ] = False,
     cluster: ClusterId = None,
 ) -> None:
-    """Print a job's output."""
+    """Print a job's messages, and then its results."""
     job, _ = _find(job_id, cluster)
     if follow:
         raise Exit(following.follow(job))
-    following.JobOutput(job).show_new(to_the_end=True)
+    for path in (job.stderr, job.stdout):
+        with path.open("rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
 
 
 @app.command()

@@ -15,7 +15,7 @@ from rayjobs.errors import RayjobsError
 _SLURM_PERIOD_S = 10
 
 
-class JobOutput:
+class _Output:
     """Copies a job's two streams to ours. On a terminal, each line of progress replaces the last."""
 
     def __init__(self, job: Job) -> None:
@@ -49,7 +49,7 @@ class JobOutput:
 
 def follow(job: Job) -> int:
     """Give the job's exit status. Ctrl-C ends only the following."""
-    output = JobOutput(job)
+    output = _Output(job)
     try:
         return _follow(job, output)
     except KeyboardInterrupt:
@@ -60,7 +60,7 @@ def follow(job: Job) -> int:
         return 130
 
 
-def _follow(job: Job, output: JobOutput) -> int:
+def _follow(job: Job, output: _Output) -> int:
     resume, is_waiting, asked_at = job.request().resume, False, time.monotonic()
     while (status := job.exit_status()) is None:
         output.show_new()
@@ -77,7 +77,7 @@ def _follow(job: Job, output: JobOutput) -> int:
     return status
 
 
-def _notice_requeue(job: Job, output: JobOutput, was_waiting: bool) -> bool:
+def _notice_requeue(job: Job, output: _Output, was_waiting: bool) -> bool:
     """Whether the cluster is back in Slurm's queue. Looking also clears away a cluster that died unseen."""
     cluster = find_cluster(job.cluster.id)
     if cluster is None or cluster.job.state != "PENDING":

@@ -53,7 +53,8 @@ def run(job: Job) -> int:
 def _environment(job: Job, request: JobRequest) -> Mapping[str, str]:
     address = job.cluster.address()
     assert address, "a cluster publishes itself before it takes jobs"
-    merged = {**os.environ, **request.variables}
+    inherited = {n: v for n, v in os.environ.items() if not _is_for_ray_workers(n, v)}
+    merged = inherited | request.variables
     for name in _SEARCH_PATHS:
         if os.environ.get(name) and request.variables.get(name):
             folders = f"{os.environ[name]}:{request.variables[name]}".split(":")
@@ -65,6 +66,12 @@ def _environment(job: Job, request: JobRequest) -> Mapping[str, str]:
         ADDRESS_VARIABLE: address.ray,
         "RAY_ADDRESS": address.ray,
     }
+
+
+def _is_for_ray_workers(name: str, value: str) -> bool:
+    """Ray gave these to the actor that started us. OMP_NUM_THREADS=1 would cripple a training run."""
+    hides_devices = not value and name != "CUDA_VISIBLE_DEVICES" and ("VISIBLE" in name or "AFFINITY" in name)
+    return hides_devices or name in ("OMP_NUM_THREADS", "PYTHONBREAKPOINT", "SPT_NOENV")
 
 
 def _copy_output(logs: dict[int, Path], timeout_s: float) -> None:

@@ -5,6 +5,7 @@ command again, and a follower on the login node can carry on.
 """
 
 import json
+import os
 import re
 import secrets
 import shlex
@@ -23,6 +24,19 @@ UNFINISHED = 75
 """The exit status of a driver that was warned, and has work left."""
 
 _VERSION = 1
+# What describes this host, this shell or this allocation is not true of the job.
+_LOCAL_PREFIXES = ("SLURM", "SRUN_", "RAY_", "CUDA_VISIBLE_", "XDG_RUNTIME_", "XDG_SESSION_", "SSH_", "DBUS_")
+_LOCAL_NAMES = (
+    "HOSTNAME",
+    "HOST",
+    "TMPDIR",
+    "TMP",
+    "TEMP",
+    "DISPLAY",
+    "LD_PRELOAD",
+    "PYTHONHOME",
+    "GPU_DEVICE_ORDINAL",
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,12 @@ class JobRequest:
     variables: dict[str, str]  # on top of the cluster's
     resume: bool  # It takes SIGUSR1 as a warning, and goes on where it stopped when it is run again.
     submitted_at: float = field(default_factory=time.time)
+
+    @staticmethod
+    def from_here(command: list[str], resume: bool) -> "JobRequest":
+        """With this process's working folder and variables."""
+        names = (n for n in os.environ if not n.startswith(_LOCAL_PREFIXES) and n not in _LOCAL_NAMES)
+        return JobRequest(command, str(Path.cwd()), {name: os.environ[name] for name in names}, resume)
 
     def command_line(self) -> str:
         """On one printable line, for people."""

@@ -16,10 +16,12 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from threading import Event
 from typing import Literal
 
 import psutil
@@ -30,6 +32,7 @@ _PREFIX = "rayjobs-"
 # Ray's sockets lie deep inside the folder, and a socket's path holds only 107 bytes.
 _MAX_PARENT_BYTES = 22
 _PR_SET_CHILD_SUBREAPER = 36
+_KILL_LIMIT_S = 10
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
 
 
@@ -78,7 +81,7 @@ def write_new_token(path: Path) -> None:
     write_text_atomically(path, secrets.token_hex(32), mode=0o600)
 
 
-def keep(spec: NodeSpec) -> int:
+def keep(spec: NodeSpec, until: Event | None = None) -> int:
     """Run the node. The status is 0 if it was told to end, and 1 if it ended by itself."""
     signalled: list[int] = []
     for number in _ENDING_SIGNALS:
@@ -92,7 +95,7 @@ def keep(spec: NodeSpec) -> int:
             command[0], command, os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, 0, 0)]
         )
         try:
-            while not signalled:
+            while not signalled and not (until and until.is_set()):
                 if select.select([0], [], [], 0.2)[0] and not os.read(0, 4096):
                     break
                 if node_pid in _reap():
@@ -111,18 +114,14 @@ def _reap() -> list[int]:
 
 
 def _kill_descendants() -> None:
+    # A process inside a hung driver or file system outlasts SIGKILL. The folder must go all the same.
+    give_up_at = time.monotonic() + _KILL_LIMIT_S
     # Again and again, because a dying process may just have started another.
-    while descendants := psutil.Process().children(recursive=True):
+    while (descendants := psutil.Process().children(recursive=True)) and time.monotonic() < give_up_at:
         for process in descendants:
             with suppress(psutil.Error):
                 process.kill()
-        if psutil.wait_procs(descendants, timeout=0.05)[1] == descendants and _are_stuck(descendants):
-            return
-
-
-def _are_stuck(processes: list[psutil.Process]) -> bool:
-    """A process inside a hung driver or file system outlasts SIGKILL. The folder must go all the same."""
-    return psutil.wait_procs(processes, timeout=3)[1] == processes
+        psutil.wait_procs(descendants, timeout=0.05)
 
 
 @contextmanager

@@ -54,23 +54,25 @@ _CLUSTER_CONFIG = {
 
 
 class _SilentNode(Node):
-    def start_api_server(self, *, include_dashboard: bool | None, **options: Any) -> None:  # type: ignore[override]
+    def start_api_server(self, *, include_dashboard: bool | None, **options: Any) -> None:
         if not include_dashboard:
             return
         # This file in its home stops the dashboard's probes. Jobs and actors keep the user's real home.
-        Path(self.temp_dir, "ray_bootstrap_config.yaml").write_text("{}")
+        home = str(self.temp_dir)
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         user_base = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
-        with patch.dict(os.environ, HOME=self.temp_dir, TMPDIR=self.temp_dir, PYTHONUSERBASE=user_base):
+        with patch.dict(os.environ, HOME=home, TMPDIR=home, PYTHONUSERBASE=user_base):
             super().start_api_server(include_dashboard=True, **options)
 
 
 def run(spec: NodeSpec, folder: Path) -> None:
     """Start the node, say where it is, and stay until one of its processes dies."""
+    keeper_pid = os.getppid()
     if spec.role == "embedded":
         write_new_token(folder / "token")
         os.environ["RAY_AUTH_TOKEN_PATH"] = str(folder / "token")
     try:
-        node = _SilentNode(
+        node: Any = _SilentNode(
             _parameters(spec, folder),
             head=spec.role != "worker",
             shutdown_at_exit=False,
@@ -84,12 +86,15 @@ def run(spec: NodeSpec, folder: Path) -> None:
     started = StartedNode(node.node_id, node.gcs_address, node.webui_url, str(folder), token_path)
     print(json.dumps(asdict(started)), flush=True)
     while not (dead := node.dead_processes()):
+        if os.getppid() != keeper_pid:
+            shutil.rmtree(folder, ignore_errors=True)
+            sys.exit("the keeper was killed")  # Ray's processes share our fate.
         time.sleep(0.5)
     _print_logs(folder)
     sys.exit(f"Ray's {dead[0][0]} ended")
 
 
-def _parameters(spec: NodeSpec, folder: Path) -> RayParams:
+def _parameters(spec: NodeSpec, folder: Path) -> Any:
     embedded = spec.role == "embedded"
     address = "127.0.0.1" if embedded else _own_address(spec)
     memory_bytes = (
@@ -97,7 +102,8 @@ def _parameters(spec: NodeSpec, folder: Path) -> RayParams:
     ) or resources.allowed_memory_bytes()
     store_bytes = _object_store_bytes(memory_bytes)
     config = {} if spec.role == "worker" else _CONFIG | (_EMBEDDED_CONFIG if embedded else _CLUSTER_CONFIG)
-    return RayParams(
+    parameters: Any = RayParams  # Several of its annotations are wrong.
+    return parameters(
         gcs_address=spec.head_address,
         node_ip_address=address,
         node_name=spec.host,

@@ -97,11 +97,17 @@ class Cluster:
         return {"RUNNING": "starting", "COMPLETING": "ending"}.get(self.job.state, self.job.state.lower())
 
 
+def cluster_folders() -> list[ClusterFolder]:
+    return [ClusterFolder(path) for path in (home_dir() / "clusters").glob("*")]
+
+
 def find_clusters() -> list[Cluster]:
     """The user's clusters, queued ones too. What ended clusters could not remove themselves goes now."""
+    if not slurm.is_set_up():
+        return []
     site = slurm.site_name()
     # Listed before the queue is, so that a cluster which starts in between is not taken for ended.
-    folders = [ClusterFolder(path) for path in (home_dir() / "clusters").glob("*")]
+    folders = cluster_folders()
     jobs = {job.id: job for job in slurm.own_jobs()}
     for folder in folders:
         with suppress(OSError):

@@ -2,32 +2,18 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 from rayjobs.cluster import slurm
 from rayjobs.cluster.following import follow
 from rayjobs.cluster.jobs import Job, JobRequest
 from rayjobs.cluster.jobs_api import ApiError
 from rayjobs.cluster.logs import say
-from rayjobs.cluster.registry import HOW_TO_START, choose_cluster, wait_until_ready
+from rayjobs.cluster.registry import HOW_TO_START, choose_cluster, cluster_folders, wait_until_ready
 from rayjobs.cluster.session import in_cluster_job
 from rayjobs.errors import UsageError
 
 _ON_A_LOGIN_NODE = (
     f"this is a Slurm login node, and you have no cluster: {HOW_TO_START}. To compute here, pass --local."
-)
-# What describes this host, this shell or this allocation is not true of the job.
-_LOCAL_PREFIXES = ("SLURM", "SRUN_", "RAY_", "CUDA_VISIBLE_", "XDG_RUNTIME_", "XDG_SESSION_", "SSH_", "DBUS_")
-_LOCAL_NAMES = (
-    "HOSTNAME",
-    "HOST",
-    "TMPDIR",
-    "TMP",
-    "TEMP",
-    "DISPLAY",
-    "LD_PRELOAD",
-    "PYTHONHOME",
-    "GPU_DEVICE_ORDINAL",
 )
 
 
@@ -35,7 +21,12 @@ def goes_to_cluster(cluster: str | None = None) -> bool:
     """Whether this is a login node, from which work is submitted, or a cluster was named."""
     if in_cluster_job():
         return False
-    return bool(cluster) or ("SLURM_JOB_ID" not in os.environ and slurm.controller_answers())
+    if cluster:
+        return True
+    if "SLURM_JOB_ID" in os.environ or not slurm.is_set_up():
+        return False
+    # For someone who has a cluster, a controller that is slow just now is no reason to compute here.
+    return bool(cluster_folders()) or slurm.controller_answers()
 
 
 def hand_off(
@@ -83,13 +74,8 @@ def submit(
         chosen = choose_cluster(chosen.id)  # A download can outlast the cluster.
     chosen = wait_until_ready(chosen)
     assert chosen.address
-    variables = {
-        variable: value
-        for variable, value in os.environ.items()
-        if not variable.startswith(_LOCAL_PREFIXES) and variable not in _LOCAL_NAMES
-    }
     job = Job.named(chosen.folder, name)
-    job.create(JobRequest(["rayjobs", *arguments], str(Path.cwd()), variables, resume))
+    job.create(JobRequest.from_here(["rayjobs", *arguments], resume))
     try:
         job.start(chosen.address)
     except (ApiError, KeyboardInterrupt):

@@ -58,7 +58,7 @@ class _Server:
         watch = JobWatch(self._allocation, command_job)
         if command_job:
             resume = command[:2] == ["rayjobs", "extract"]
-            command_job.create(JobRequest(command, str(Path.cwd()), {}, resume))
+            command_job.create(JobRequest.from_here(command, resume))
         may_requeue = False
         try:
             address = self._start()

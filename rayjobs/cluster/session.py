@@ -109,6 +109,7 @@ def connection(target: Mapping[str, str], actor_variables: dict[str, str] | None
     import ray
     from ray._private import ray_constants
 
+    native = import_module("ray._raylet")
     address = target[ADDRESS_VARIABLE]
     environment = node_environment() | {"RAY_AUTH_TOKEN_PATH": target["RAY_AUTH_TOKEN_PATH"]}
     if job := target.get("RAY_JOB_CONFIG_JSON_ENV_VAR"):
@@ -122,8 +123,8 @@ def connection(target: Mapping[str, str], actor_variables: dict[str, str] | None
             patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
             _own_signal_handlers(),
         ):
-            ray._raylet.Config.initialize("")
-            ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+            native.Config.initialize("")
+            native.AuthenticationTokenLoader.instance().reset_cache()
             try:
                 ray.init(
                     address,

@@ -7,6 +7,8 @@ then the only ones left to requeue it, or to give the allocation back.
 import select
 import socket
 import sys
+import threading
+import time
 from contextlib import suppress
 
 from rayjobs.cluster import slurm
@@ -14,33 +16,47 @@ from rayjobs.cluster.allocation import Allocation
 from rayjobs.cluster.jobs import resumable_jobs
 from rayjobs.cluster.keeper import NodeSpec, keep
 
-_PATIENCE_S = 5
+# Ray would take minutes to notice. The head's kernel answers these probes, however busy the head is.
+_PROBES, _PROBE_TIMEOUT_S, _PAUSE_S = 5, 3, 2
 
 
 def run(spec: NodeSpec, max_requeues: int) -> int:
-    status = keep(spec)
-    if status and spec.head_address and _is_head_lost(spec.head_address):
-        _replace_head(Allocation.current(), max_requeues)
+    head = spec.head_address
+    if head is None:
+        return keep(spec)
+    lost = threading.Event()
+    threading.Thread(target=_watch, args=(head, lost), daemon=True).start()
+    status = keep(spec, until=lost)
+    # The node may have died of the head's loss. A batch script that still lives will close our input.
+    while status and not lost.is_set() and not _answers(head):
+        if select.select([sys.stdin], [], [], _PAUSE_S)[0]:
+            return status
+    if lost.is_set():
+        _replace_head(head, Allocation.current(), max_requeues)
     return status
 
 
-def _is_head_lost(address: str) -> bool:
+def _watch(head: str, lost: threading.Event) -> None:
+    unanswered = 0
+    while unanswered < _PROBES:
+        time.sleep(_PAUSE_S)
+        unanswered = 0 if _answers(head) else unanswered + 1
+    lost.set()
+
+
+def _answers(address: str) -> bool:
     host, _, port = address.rpartition(":")
-    for _attempt in range(2):
-        try:
-            socket.create_connection((host, int(port)), _PATIENCE_S).close()
-        except OSError:
-            # A batch script that is still alive deals with the loss itself, and closes our input.
-            if select.select([sys.stdin], [], [], _PATIENCE_S)[0]:
-                return False
-        else:
-            return False
+    try:
+        socket.create_connection((host, int(port)), _PROBE_TIMEOUT_S).close()
+    except OSError:
+        return False
     return True
 
 
-def _replace_head(allocation: Allocation, max_requeues: int) -> None:
-    if not allocation.is_running():
-        return  # Another worker was quicker.
+def _replace_head(head: str, allocation: Allocation, max_requeues: int) -> None:
+    # Another worker may have been quicker, or it was this node's own network that failed.
+    if not allocation.is_running() or _answers(head):
+        return
     allocation.folder.withdraw()
     with suppress(slurm.SlurmError):
         if resumable_jobs(allocation.folder):

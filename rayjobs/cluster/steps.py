@@ -20,6 +20,7 @@ _WHOLE_JOB_VARIABLES = (
     "SLURM_NTASKS",
     "SLURM_NPROCS",
     "SLURM_CPUS_PER_",
+    "SLURM_CPU_BIND",
     "SLURM_TRES_PER_",
     "SRUN_",
 )
@@ -42,7 +43,7 @@ class NodeStep:
         environment = {n: v for n, v in node_environment().items() if not n.startswith(_WHOLE_JOB_VARIABLES)}
         environment["RAY_AUTH_TOKEN_PATH"] = str(allocation.folder.token_path)
         srun = ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={spec.host}", f"--job-name=ray-{spec.role}"]
-        srun += ["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--quiet"]
+        srun += ["--overlap", "--whole", "--mpi=none", "--export=ALL", "--quiet"]
         command = module_command("rayjobs.cluster.step_entry", spec.to_json(), str(limits.max_requeues))
         self.log.unlink(missing_ok=True)
         with self.log.open("ab") as log:
