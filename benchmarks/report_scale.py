@@ -34,7 +34,7 @@ def scene(kind: int, random: np.random.Generator) -> list[People]:
     if kind == 0:
         return [People.nobody()] * (FRAMES - 2) + [people_at(*places)] * 2
     if kind == 1:
-        return [people_at((40 + 80 * (k // 12), 120, 200 / 3 ** (k // 12 % 2))) for k in range(FRAMES)][::-1]
+        return [people_at((40 + 60 * (k % 5), 120, 30)) for k in range(FRAMES)]
     frames = [people_at(*places, hand_score=0.2 if kind == 2 else random.beta(5, 2)) for _ in range(FRAMES)]
     for people in frames:
         people.scores[:] *= random.beta(9, 1)

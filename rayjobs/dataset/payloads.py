@@ -15,17 +15,20 @@ from rayjobs.skeleton import (
     FACE,
     LEFT_HAND,
     LEFT_SHOULDER,
+    LEFT_WRIST,
     OPENPOSE_FROM_COCO,
     OPENPOSE_NECK,
     POINT_COUNT,
     RIGHT_HAND,
     RIGHT_SHOULDER,
+    RIGHT_WRIST,
 )
 
 BODY_POINTS = len(OPENPOSE_FROM_COCO) + 1
 _SIZES = {"body": BODY_POINTS, "face": 68, "left_hand": 21, "right_hand": 21}
 _UNCHANGED_PARTS = {"face": FACE, "left_hand": LEFT_HAND, "right_hand": RIGHT_HAND}
 _JOINTS = np.delete(np.arange(BODY_POINTS), OPENPOSE_NECK)
+_PLAINLY_NEARER = 0.25
 
 
 def openpose_body(people: People) -> tuple[Floats, Floats]:
@@ -88,7 +91,7 @@ def from_payloads(
 
     offsets = np.cumsum([0, *counts], dtype=np.int64)
     if max(counts, default=0) > 1:
-        _return_hands((keypoints, scores), offsets, mixed_hands)
+        _return_hands(keypoints, scores, offsets, mixed_hands)
     with np.errstate(over="ignore", invalid="ignore"):
         keypoints *= np.array([width, height], np.float32)
     people = People(keypoints, scores, _boxes_around(keypoints, scores), np.ones(len(rows), np.float32))
@@ -116,13 +119,24 @@ def _gather(rows: Sequence[tuple[Payload, int]], part: str, kind: str) -> Floats
     return np.array(arrays, np.float32).reshape(len(rows), *shape)
 
 
-def _return_hands(arrays: Sequence[Floats], offsets: NDArray[np.int64], mixed: Sequence[bool]) -> None:
+def _return_hands(
+    keypoints: Floats, scores: Floats, offsets: NDArray[np.int64], mixed: Sequence[bool]
+) -> None:
     """The old pipeline fills the slots 0 left, 0 right, 1 left... with all left hands, then all right."""
     counts, rows = np.diff(offsets), np.arange(offsets[-1])
     first, count, is_mixed = (np.repeat(values, counts) for values in (offsets[:-1], counts, mixed))
     left_slots = np.where(is_mixed, first + rows, 2 * rows)
     right_slots = left_slots + np.where(is_mixed, count, 1)
-    for array in arrays:
+    # A file of ours that was saved again, say to compress it, has lost its note. Its hands still tell.
+    roots = keypoints[:, [LEFT_HAND.start, RIGHT_HAND.start]].astype(np.float64).reshape(-1, 2)
+    wrists = keypoints[:, [LEFT_WRIST, RIGHT_WRIST]].reshape(-1, 2)
+    mended = np.stack([left_slots, right_slots], axis=1).ravel()
+    moved = mended != np.arange(len(mended))
+    with np.errstate(invalid="ignore"):
+        as_stored, as_mended = (np.abs(hands - wrists)[moved].sum() for hands in (roots, roots[mended]))
+    if as_stored < _PLAINLY_NEARER * as_mended:
+        return
+    for array in (keypoints, scores):
         slots = np.stack([array[:, LEFT_HAND], array[:, RIGHT_HAND]], axis=1)
         slots = slots.reshape(-1, *slots.shape[2:])
         array[:, LEFT_HAND], array[:, RIGHT_HAND] = slots[left_slots], slots[right_slots]

@@ -102,8 +102,18 @@ def test_loading_puts_each_hand_on_its_owner(tmp_path, writer, per_frame):
 
 
 def test_a_file_of_ours_is_known_without_its_marker(tmp_path):
-    shutil.copy(store(tmp_path, "clip", format=Format.SIGNVERSE) / "npz" / "poses.npz", tmp_path / "copy.npz")
-    assert hands_are_on_wrists(rayjobs.load(tmp_path / "copy.npz"))
+    frames = three_people()
+    frames[0].keypoints[:, LEFT_HAND.start :] += 10_000 * np.random.default_rng(0).random((3, 42, 2))
+    folder = store(tmp_path, "clip", frames, Format.SIGNVERSE)
+    copy = shutil.copy(folder / "npz" / "poses.npz", tmp_path / "copy.npz")
+    np.testing.assert_allclose(
+        rayjobs.load(copy).frame(1).keypoints[:, 91:], frames[0].keypoints[:, 91:], 1e-6
+    )
+
+
+def test_a_file_of_ours_is_known_after_numpy_has_saved_it_again(tmp_path):
+    rewrite(store(tmp_path, "clip", format=Format.SIGNVERSE))
+    assert hands_are_on_wrists(rayjobs.load(tmp_path / "clip"))
 
 
 @pytest.mark.parametrize(
