@@ -44,11 +44,14 @@ def fill_once(folder: Path, is_full: Callable[[], bool], fill: Callable[[], None
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder / LOCK_NAME):
-            for leftover in folder.glob(f".*{TEMPORARY_SUFFIX}"):
-                leftover.unlink(missing_ok=True)
             if not is_full():
                 fill()
+            # Killed fillers left these. Only now, so that one that merely lost its lock ends well too.
+            for leftover in folder.glob(f".*{TEMPORARY_SUFFIX}"):
+                leftover.unlink(missing_ok=True)
     except OSError as error:
+        if is_full():
+            return
         raise RayjobsError(
             f"cannot fill the cache at {folder}: {error.strerror or error}. RAYJOBS_CACHE moves the cache."
         ) from None
@@ -88,9 +91,11 @@ def _wait_for_holder(lock: Path) -> None:
     """Until the lock is gone. Its age is judged by this host's clock alone, since clocks differ."""
     seen_ns, seen_at = None, time.monotonic()
     with suppress(FileNotFoundError):
-        while not _holder_has_died(lock) and time.monotonic() - seen_at < ABANDONED_AFTER_S:
+        while not _holder_has_died(lock):
             if (touched_ns := lock.stat().st_mtime_ns) != seen_ns:
                 seen_ns, seen_at = touched_ns, time.monotonic()
+            elif time.monotonic() - seen_at > ABANDONED_AFTER_S:
+                break
             time.sleep(0.1)
         lock.unlink()
 

@@ -6,8 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rayjobs.device import Array
+from rayjobs.people import Floats
 from rayjobs.pose.holistic.crops import (
     Crop,
     CropNetwork,
@@ -23,8 +25,8 @@ from rayjobs.pose.runtime import Runtime
 MARGIN = 1.25
 """A crop reaches this much further from the hips than the point above the head."""
 
-CERTAIN = 0.58
-"""On the sample clips, people are above 0.65 and the things taken for them below 0.5."""
+_CERTAIN = 0.58
+"""On the sample clips, most people are near 0.8, and the things taken for them below 0.55."""
 
 _HOPELESS = 0.2
 _MAX_MISFIT = 0.2
@@ -32,7 +34,7 @@ _MAX_MISFIT = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Body(Sighting):
-    visibility: Points  # of each landmark
+    visibility: NDArray[np.float64]  # of each landmark
     certainty: float
     """The heat under the head, shoulders and hips. `presence` is near 1 even for a camera on a wall."""
 
@@ -47,7 +49,7 @@ class Body(Sighting):
 
     @property
     def is_certain(self) -> bool:
-        return self.is_present and self.certainty > CERTAIN
+        return self.is_present and self.certainty > _CERTAIN
 
     def repeats(self, better: "Body") -> bool:
         """Whether this is the same person again, or a doubtful one made of that person's parts."""
@@ -92,11 +94,17 @@ class BodyNetwork:
             points = crop.to_image(landmarks[:, :2], self._network.side_px)
             better_crop = body_crop(crop.image, points[HIP_CENTRE], points[ABOVE_HEAD])
             visibility = sigmoid(landmarks[:BODY_LANDMARKS, 3])
-            certainty = float(np.mean([landmarks[part, 5].mean() for part in (HEAD, SHOULDERS, HIPS)]))
+            certainty = _certainty(landmarks[:, 5])
             bodies.append(
                 Body(points[:BODY_LANDMARKS], presence.item(), crop, better_crop, visibility, certainty)
             )
         return bodies
+
+
+def _certainty(heat: Floats) -> float:
+    head, shoulders, hips = (float(heat[part].mean()) for part in (HEAD, SHOULDERS, HIPS))
+    # A clear head is enough, since a signer's hips are often below the picture or behind a desk.
+    return max((head + shoulders + hips) / 3, 0.7 * head)
 
 
 def _is_misframed(body: Body) -> bool:

@@ -122,5 +122,6 @@ def quarter_turn(vector: Points) -> Points:
     return np.array([-vector[1], vector[0]])
 
 
-def sigmoid(logits: Floats) -> Points:
-    return (1 + np.tanh(logits.astype(np.float64) / 2)) / 2
+def sigmoid(logits: Floats) -> NDArray[np.float64]:
+    chances: NDArray[np.float64] = (1 + np.tanh(logits.astype(np.float64) / 2)) / 2
+    return chances

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rayjobs.device import Array
 from rayjobs.pose.holistic.crops import Crop, Points, sigmoid
@@ -14,7 +15,7 @@ from rayjobs.pose.operations import Levels, size_of
 from rayjobs.pose.runtime import Runtime
 
 TRAINED_SIDE_PX = 224
-MIN_SCORE = 0.25
+_MIN_SCORE = 0.25
 """Low, since the body network is the better judge of what is a person."""
 
 _LEVELS = Levels.between(-1, 1)
@@ -82,8 +83,8 @@ class Detector:
                     found.append(candidate)
             yield found
 
-    def _peaks(self, scores: Points) -> list[int]:
-        rest = np.flatnonzero(scores > MIN_SCORE)
+    def _peaks(self, scores: NDArray[np.float64]) -> list[int]:
+        rest = np.flatnonzero(scores > _MIN_SCORE)
         rest = rest[np.argsort(-scores[rest], kind="stable")]
         peaks: list[int] = []
         while len(rest) and len(peaks) < _MAX_IN_A_VIEW:

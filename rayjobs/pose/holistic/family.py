@@ -31,10 +31,10 @@ class Holistic:
     def __init__(self, model: Model, runtime: Runtime, options: PoseOptions) -> None:
         files, half = model.files, options.precision == "fp16-all"
         self._bodies = BodyNetwork(runtime, files["body"], half)
-        self._search = Search(runtime, files["detector"], self._bodies, options)
         hand_looks = 1 if options.tight_detector else 2
         self._hands = HandNetworks(runtime, files["hand_crop"], files["hand"], half, hand_looks)
         self._faces = FaceNetwork(runtime, files["face"], half)
+        self._search = Search(runtime, files["detector"], self._bodies, self._faces, options)
         # Fingers need more pixels than the detector does.
         self._long_side = max(1280 if options.decoder_scaling else 1920, 2 * options.detect_resolution)
 

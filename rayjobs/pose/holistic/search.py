@@ -9,20 +9,26 @@ from rayjobs.device import Array
 from rayjobs.pose.holistic.bodies import MARGIN, Body, BodyNetwork, body_crop, distinct
 from rayjobs.pose.holistic.crops import length
 from rayjobs.pose.holistic.detector import TRAINED_SIDE_PX, Candidate, Detector
+from rayjobs.pose.holistic.faces import FaceNetwork
 from rayjobs.pose.operations import size_of
 from rayjobs.pose.options import PoseOptions
 from rayjobs.pose.runtime import Runtime
 
 _PLAINLY_A_PERSON = 0.5
 """MediaPipe's own bar for the whole frame. It admits a face that fills the frame and hides the body."""
+_CLEAR_FACE = 0.99
 
 
 class Search:
-    def __init__(self, runtime: Runtime, path: Path, bodies: BodyNetwork, options: PoseOptions) -> None:
+    def __init__(
+        self, runtime: Runtime, path: Path, bodies: BodyNetwork, faces: FaceNetwork, options: PoseOptions
+    ) -> None:
         half = options.precision != "fp32"
-        self._bodies = bodies
+        self._bodies, self._faces = bodies, faces
         self._whole = Detector(runtime, path, TRAINED_SIDE_PX, close=False, half=half)
-        self._closer = [Detector(runtime, path, side, close=True, half=half) for side in close_sides(options)]
+        self._closer = [
+            Detector(runtime, path, side, close=True, half=half) for side in _close_sides(options)
+        ]
 
     def find(self, images: Sequence[Array]) -> list[list[Body]]:
         """Each image's people, best first."""
@@ -33,13 +39,23 @@ class Search:
             # One candidate of each image at a time, so that a person once found is not checked again.
             while turn := [(i, one) for i in roomy if (one := _next_unexplained(waiting[i], found[i]))]:
                 crops = [body_crop(images[index], one.hips, one.above_head) for index, one in turn]
-                for (index, one), body in zip(turn, self._bodies.check(crops), strict=True):
-                    if body.is_certain or (detector is self._whole and one.score > _PLAINLY_A_PERSON):
+                bodies = self._bodies.check(crops)
+                with_face = self._doubtful_with_a_face(bodies)
+                for (index, one), body in zip(turn, bodies, strict=True):
+                    is_plain = detector is self._whole and one.score > _PLAINLY_A_PERSON
+                    if body.is_certain or is_plain or body in with_face:
                         found[index] = distinct([*found[index], body])
         return found
 
+    def _doubtful_with_a_face(self, bodies: list[Body]) -> list[Body]:
+        doubtful = [body for body in bodies if body.is_present and not body.is_certain]
+        faces = self._faces.measure(doubtful)
+        return [
+            body for body, face in zip(doubtful, faces, strict=True) if face and face.presence > _CLEAR_FACE
+        ]
 
-def close_sides(options: PoseOptions) -> list[int]:
+
+def _close_sides(options: PoseOptions) -> list[int]:
     """The sides of the close views, doubling up to `detect_resolution`, or half of it if tight."""
     sides, side = [], options.detect_resolution / (2 if options.tight_detector else 1)
     while side >= 0.75 * TRAINED_SIDE_PX:
