@@ -33,13 +33,20 @@ def state_folder(dataset: Path) -> Path:
 
 def result_folder(dataset: Path, video_id: str) -> Path:
     """The folder that holds a video's poses and its marker."""
+    return Path(_result_folder(dataset, video_id))
+
+
+def _result_folder(dataset: Path, video_id: str) -> str:
     if video_id in ("", ".", "..", STATE_FOLDER) or "/" in video_id or "\0" in video_id:
         raise UsageError(f"{video_id!r} cannot name a folder in {dataset}")
-    return dataset.joinpath(video_id, RESULT_FOLDER)
+    return f"{dataset}/{video_id}/{RESULT_FOLDER}"
 
 
 def frame_file_name(frame_index: int) -> str:
     return f"{frame_index:08d}.npz"
+
+
+_DATA_FILES = (POSES, frame_file_name(1))
 
 
 def frame_files(folder: Path) -> list[Path]:
@@ -49,12 +56,14 @@ def frame_files(folder: Path) -> list[Path]:
 
 def data_file(folder: Path) -> Path | None:
     """A result's one file, or the first of its per-frame files."""
-    return next((path for name in (POSES, frame_file_name(1)) if (path := folder / name).exists()), None)
+    return next((path for name in _DATA_FILES if (path := folder / name).exists()), None)
 
 
 def is_complete(dataset: Path, video_id: str) -> bool:
-    folder = result_folder(dataset, video_id)
-    return (folder / MARKER).exists() and data_file(folder) is not None
+    """Asked of every video of a corpus, so it does without pathlib, and one odd folder raises nothing."""
+    folder = _result_folder(dataset, video_id)
+    is_there = (os.access(f"{folder}/{name}", os.F_OK) for name in _DATA_FILES)
+    return os.access(f"{folder}/{MARKER}", os.F_OK) and any(is_there)
 
 
 def video_ids(dataset: Path) -> Iterator[str]:
