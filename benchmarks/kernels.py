@@ -1,4 +1,4 @@
-"""The per-pixel operations on a real GPU, beside OpenCV on one core. Needs only NumPy, OpenCV and CuPy."""
+"""The per-pixel operations on a real GPU, beside OpenCV on one core."""
 
 import sys
 from collections.abc import Callable

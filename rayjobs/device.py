@@ -88,6 +88,8 @@ class Gpu:
             # First, because a Stream that cannot be made prints a traceback as it is collected.
             properties = cupy.cuda.runtime.getDeviceProperties(0)
             cupy.cuda.runtime.free(0)  # Creates the context.
+            # What an earlier estimator left in CuPy's pool is out of ONNX Runtime's reach.
+            cupy.get_default_memory_pool().free_all_blocks()
             self.stream = cupy.cuda.Stream(non_blocking=True)
             self._upload_stream = cupy.cuda.Stream(non_blocking=True)
         except (ImportError, RuntimeError) as error:

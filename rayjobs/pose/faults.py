@@ -26,7 +26,7 @@ _STICKY = (
 _OUT_OF_MEMORY = (
     r"Available memory of \d+ is smaller than requested bytes",
     r"Failed to allocate memory for requested buffer",
-    r"CUDA failure 2\b|out[ _]?of[ _]?memory|cudaErrorMemoryAllocation",
+    r"CUDA failure 2\b|out of memory|MemoryError|bad_alloc|cudaErrorMemoryAllocation",
     r"CU(BLAS|DNN)_STATUS_\w*ALLOC(ATION)?_FAILED",
 )
 _START_UP = (

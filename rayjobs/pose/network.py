@@ -139,9 +139,12 @@ class Network:
         except (RayjobsError, OSError):
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class.
-            cause = " ".join(str(error).split())
-            if classify(error) is not Fault.OTHER or (self._runtime.on_gpu and _blames_gpu(cause)):
+            cause = " ".join(str(error).replace(str(self.path), "the file").split())
+            is_fault = classify(error) is not Fault.OTHER
+            if self._runtime.on_gpu and (is_fault or _blames_gpu(cause)):
                 raise DeviceError.at_start_up(cause) from error
+            if is_fault:
+                raise RayjobsError(f"{self.path}: {cause}") from error
             raise UsageError(f"{self.path}: not a usable ONNX model: {cause}") from error
 
 

@@ -15,8 +15,8 @@ from rayjobs.pose.family import Detections, Family
 from rayjobs.pose.interpolation import pair_up
 from rayjobs.pose.operations import Image, Size, size_of
 
-_ENOUGH_PICTURES = 64
-"""A window with this many is not made longer just to fill the detector's batch: each one takes memory."""
+_ENOUGH_BYTES = 96 * 2**20
+"""A window whose pictures take this much is not made longer just to fill the detector's batch."""
 _MAX_FRAMES_PER_PICTURE = 4
 """A still scene must not hold back its results, or the caller sees no progress."""
 
@@ -55,7 +55,7 @@ class Pipeline:
         self._family = family
         self._device = device
         self._detect_every = detect_every
-        self._window_length = min(batch_size * detect_every, max(batch_size, _ENOUGH_PICTURES))
+        self._batch_size = batch_size
 
     def stream(self, frames: Iterable[tuple[int, Prepared]]) -> Iterator[tuple[int, People]]:
         # One window is read ahead, so that it is uploaded while the networks run on the one before.
@@ -79,12 +79,18 @@ class Pipeline:
             frames.append((number, picture))
             if position % self._detect_every == 0:
                 picture.is_key = True
-                if max(len(new), len(frames) // _MAX_FRAMES_PER_PICTURE) >= self._window_length:
+                if self._is_full(len(frames), new):
                     yield self._window(frames, previous, new)
                     frames, previous, new = [], picture, []
         if frames:
             frames[-1][1].is_key = True
             yield self._window(frames, previous, new)
+
+    def _is_full(self, frame_count: int, new: list[_Picture]) -> bool:
+        if max(len(new), frame_count // _MAX_FRAMES_PER_PICTURE) >= self._batch_size * self._detect_every:
+            return True
+        size_bytes = sum(picture.prepared.image.nbytes for picture in new)
+        return len(new) >= self._batch_size and size_bytes >= _ENOUGH_BYTES
 
     def _window(
         self, frames: list[tuple[int, _Picture]], previous: _Picture | None, new: list[_Picture]

@@ -1,4 +1,4 @@
-"""Checks for real hardware. `pytest --confcutdir tests/gpu tests/gpu` needs none of the other test tools."""
+"""Checks for real hardware. With `--confcutdir tests/gpu`, they need none of the other test tools."""
 
 import pytest
 

@@ -31,7 +31,7 @@ TEXTS = {
         "CUDA failure 209: no kernel image",
         "CUDA failure 7000",
         "CUDA failure 900: operation not permitted when stream is capturing",
-        "frame 700 is damaged",
+        "frame 700 of out_of_memory.mp4 is damaged",
     ],
 }
 

@@ -131,6 +131,13 @@ def test_a_stream_reads_only_a_little_ahead(is_still):
     assert next(numbers) <= 100 + 32
 
 
+def test_large_pictures_shorten_the_read_ahead():
+    numbers, large = count(), np.zeros((2160, 3840, 3), np.uint8)
+    endless = ((number, Prepared(large, (1, 1))) for number in numbers)
+    next(Pipeline(Scripted([[0]]), Cpu(), batch_size=8, detect_every=8).stream(endless))
+    assert next(numbers) == 17
+
+
 @given(
     scenes=st.lists(
         st.tuples(st.lists(st.sampled_from([0, 7, 13, 300, 309]), max_size=2), st.integers(1, 3)),

@@ -127,6 +127,7 @@ class SimulatedGpu:
         return SimpleNamespace(
             zeros=lambda shape, dtype: full(shape, dtype, 0),
             empty=lambda shape, dtype: full(shape, dtype, 77),
+            get_default_memory_pool=lambda: SimpleNamespace(free_all_blocks=lambda: None),
             RawModule=raw_module,
             cuda=SimpleNamespace(Stream=Stream, Event=Event, runtime=runtime),
         )
