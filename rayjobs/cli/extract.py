@@ -123,7 +123,6 @@ def extract(
             detach=detach,
             resume=not plan,
             before_submit=request,  # fetches the model here, since compute nodes may have no network
-            before_submit=request,  # fetches the model here, since compute nodes may have no network
         )
         if status is None and plan:
             from rayjobs.extract.forecast import forecast

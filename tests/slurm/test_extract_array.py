@@ -69,7 +69,8 @@ def test_tasks_take_their_lines_and_keep_the_old_pipelines_files(slurm_lab, tmp_
     assert [path.name for path in claims.iterdir()] == ["not_ours.claim"]
 
     running, ok = status_lines(tmp_path, "first")
-    assert re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", now := ok["recorded_at"])
+    now = ok["recorded_at"]
+    assert re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", now)
     updates = {"process_status": "ok", "last_error": "", "updated_at": now}
     assert ok == {"video_ids": ["first"], "updates": updates, "recorded_at": now}
     assert running["updates"]["process_status"] == "running"
