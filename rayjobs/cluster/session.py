@@ -115,6 +115,8 @@ def connection(target: Mapping[str, str], actor_variables: dict[str, str] | None
     if job := target.get("RAY_JOB_CONFIG_JSON_ENV_VAR"):
         environment["RAY_JOB_CONFIG_JSON_ENV_VAR"] = job  # Links the driver to its job in the dashboard.
     with ExitStack() as stack:
+        # Ray reports dead workers and nodes on standard output, among the results. Our drivers do it better.
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None))
         stack.callback(_shut_down)
         with (
             patch.dict(os.environ, environment, clear=True),
