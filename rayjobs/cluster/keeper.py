@@ -81,14 +81,18 @@ def write_new_token(path: Path) -> None:
     write_text_atomically(path, secrets.token_hex(32), mode=0o600)
 
 
+def adopt_orphans() -> None:
+    """Make orphaned descendants our children instead of init's, so that none can slip away."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 def keep(spec: NodeSpec, until: Event | None = None) -> int:
     """Run the node. The status is 0 if it was told to end, and 1 if it ended by itself."""
     signalled: list[int] = []
     for number in _ENDING_SIGNALS:
         signal.signal(number, lambda received, _: signalled.append(received))
-    if sys.platform == "linux":
-        # Orphans become our children instead of init's, so none can slip away.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     with _private_folder() as folder:
         command = module_command("rayjobs.cluster.node", spec.to_json(), str(folder))
         node_pid = os.posix_spawn(

@@ -48,6 +48,8 @@ class _Server:
         self._deadline = Deadline(allocation)
 
     def run(self, command: list[str]) -> int:
+        if not self._allocation.restarts:
+            self._folder.remove()  # Slurm's job ids come round again.
         if self._went_back_for_gpus():
             return 0
         self._folder.create()

@@ -16,6 +16,7 @@ import pytest
 from rayjobs.cluster.routing import hand_off
 from rayjobs.cluster.session import ADDRESS_VARIABLE, ray_session
 from rayjobs.errors import UsageError
+from tests.lane.processes import is_alive
 from tests.support.commands import require, wait_until
 
 DRIVER = """
@@ -74,13 +75,6 @@ def driver(tmp_path, prefix=()):
     folder = Path(seen["RAY_AUTH_TOKEN_PATH"]).parent
     wait_until(lambda: not folder.exists() and not any(map(is_alive, descendants)), "everything to be gone")
     assert [*home.iterdir(), *long_temp.iterdir()] == []
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_it_stays_on_loopback_says_nothing_and_leaves_nothing(tmp_path):
