@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.markers", "tests.support.shared_ray", "tests.support.slurm"]
+pytest_plugins = [f"tests.support.{name}" for name in ("holistic", "markers", "shared_ray", "slurm")]
 
 settings.register_profile(
     "seeded",

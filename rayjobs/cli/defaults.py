@@ -16,7 +16,9 @@ def apply_defaults(name: str, command: Any, command_names: Iterable[str]) -> dic
     """Give the command's options their variables, and return the file's values as a default map."""
     settings = load_settings()
     known = [*command_names, "profiles"]
-    for key in settings.tables:
+    for key, value in settings.tables.items():
+        if key not in known and not isinstance(value, dict):
+            raise settings.error((key,), f"'{key}' belongs under a command's heading, such as [extract]")
         if key not in known:
             raise settings.unknown((key,), known)
     return _defaults_for(command, (name,), settings.tables.get(name, {}), settings)

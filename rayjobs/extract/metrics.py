@@ -16,17 +16,20 @@ class Metrics:
         self._failures = Counter("rayjobs_failures", "Videos failed or skipped", ("status",))
 
     def estimated(self, device: Device, frames: int, waited_s: float) -> None:
-        for counter, amount in ((self._frames, frames), (self._wait, waited_s)):
-            if amount > 0:  # Ray refuses to add nothing
-                counter.inc(amount, _tags(device))
+        _add(self._frames, frames, _tags(device))
+        _add(self._wait, waited_s, _tags(device))
 
     def crashed(self, device: Device) -> None:
         self._crashes.inc(1, _tags(device))
 
-    def settled(self, status: Status) -> None:
-        self._videos.inc(1, {"status": status.value})
-        if status is not Status.OK:
-            self._failures.inc(1, {"status": status.value})
+    def settled(self, status: Status, count: int = 1) -> None:
+        for counter in (self._videos,) if status is Status.OK else (self._videos, self._failures):
+            _add(counter, count, {"status": status.value})
+
+
+def _add(counter: Counter, amount: float, tags: dict[str, str]) -> None:
+    if amount > 0:  # Ray refuses to add nothing
+        counter.inc(amount, tags)
 
 
 def _tags(device: Device) -> dict[str, str]:

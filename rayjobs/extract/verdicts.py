@@ -25,6 +25,7 @@ class Verdicts:
         self._request, self._ledger, self._backlog, self._health = request, ledger, backlog, health
         self._summary = ledger.summary
         self._metrics = Metrics()
+        self._metrics.settled(Status.FAILED, self._summary.count(Status.FAILED))  # such as missing files
         self._fresh_starts: Counter[str] = Counter()
 
     def take_up(self, video: Video) -> None:

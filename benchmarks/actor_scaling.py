@@ -1,0 +1,130 @@
+"""How busy the driver keeps 32 real Ray actors whose model only sleeps, and how many it could feed.
+
+Video lengths are log-normal. The array's figure is worked out, not run: the same videos, five to a task, on
+as many GPUs, each task starting the moment that a GPU is free and paying nothing for its start.
+"""
+
+import heapq
+import os
+import random
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import ray.cloudpickle
+
+from benchmarks.harness import new_parser, print_table, report
+from rayjobs.cluster.session import ray_session
+from rayjobs.dataset.manifest import read_manifest
+from rayjobs.extract.request import Hardware, Request
+from rayjobs.extract.run import extract
+from rayjobs.models.catalogue import Model
+from rayjobs.people import People
+from tests.support.corpora import events
+from tests.support.videos import make_video
+
+BATCH = 8
+SEGMENT_ON_A_GPU_S = 5.0  # 1,440 frames at about 290 frames/s
+
+
+class SleepingModel:
+    """An estimator that holds its "GPU" for a fixed time a frame."""
+
+    def __init__(self, frame_s: float, *_: object) -> None:
+        self._frame_s = frame_s
+        self.seconds = {"pose": 0.0}
+        self.warnings: list[str] = []
+
+    def decode_size(self, *_: int) -> None:
+        return None
+
+    def prepare(self, image: object, _: object) -> object:
+        return image
+
+    def stream(self, frames: Iterable[tuple[int, object]]) -> Iterator[tuple[int, People]]:
+        nobody, numbers = People.nobody(), (number for number, _ in frames)
+        while batch := [number for _, number in zip(range(BATCH), numbers, strict=False)]:
+            time.sleep(self._frame_s * len(batch))
+            yield from ((number, nobody) for number in batch)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    segments: int
+    span_s: float  # from the first segment's start to the last video's end
+    driver_cpu_s: float
+
+
+def run_driver(videos: Path, dataset: Path, hardware: Hardware, frame_s: float) -> Outcome:
+    request = Request(dataset, Model("sleeping", "dwpose", {}, {}), hardware=hardware)
+    cpu_s: list[float] = []
+    summary = extract(
+        request,
+        read_manifest(videos),
+        nullcontext,
+        watcher=lambda *_: cpu_s.append(time.process_time()),
+        loader=partial(SleepingModel, frame_s),
+    )
+    assert summary.exit_status == 0, summary
+    segments = events(dataset, "segment")
+    start = min(event["time"] - event["seconds"] for event in segments)
+    return Outcome(len(segments), events(dataset, "ok")[-1]["time"] - start, cpu_s[-1] - cpu_s[0])
+
+
+def array_share(lengths: list[int], gpus: int) -> float:
+    free_at = [0] * gpus
+    for first in range(0, len(lengths), 5):
+        heapq.heapreplace(free_at, free_at[0] + sum(lengths[first : first + 5]))
+    return sum(lengths) / (gpus * max(free_at))
+
+
+def make_videos(folder: Path, lengths: list[int]) -> Path:
+    first_of_length: dict[int, Path] = {}
+    for number, length in enumerate(lengths):
+        path = folder / f"video-{number:04d}.mp4"
+        if length in first_of_length:
+            os.link(first_of_length[length], path)
+        else:
+            first_of_length[length] = make_video(path, np.zeros((length, 16, 16, 3), np.uint8))
+    return folder
+
+
+def main() -> None:
+    parser = new_parser(__doc__, rounds=1)
+    parser.add_argument("--actors", type=int, default=32)
+    parser.add_argument("--videos", type=int, default=480)
+    parser.add_argument("--frame-ms", type=float, default=40)
+    options = parser.parse_args()
+    ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    chance, frame_s = random.Random(1), options.frame_ms / 1000
+    lengths = [12 + 4 * round(chance.lognormvariate(3, 1.1)) for _ in range(options.videos)]
+    busy = []
+    with tempfile.TemporaryDirectory() as temporary, ray_session(local=True, gpus=options.actors):
+        folder = Path(temporary)
+        videos = make_videos(folder / "videos", lengths)
+        for turn in range(options.rounds):
+            outcome = run_driver(videos, folder / f"busy-{turn}", Hardware("cuda"), frame_s)
+            busy.append(100 * sum(lengths) * frame_s / (options.actors * outcome.span_s))
+        flat_out = run_driver(videos, folder / "limit", Hardware("cuda", segment_frames=24, workers=4), 0)
+    shares = {"rayjobs": busy, "five videos to an array task": [100 * array_share(lengths, options.actors)]}
+    report("actor_scaling", f"{options.actors} actors, {sum(lengths):,} frames", "% busy", shares)
+    limit = flat_out.segments / flat_out.driver_cpu_s
+    rows = [
+        ["segments/s seen, the actors sharing the cores", f"{flat_out.segments / flat_out.span_s:,.0f}"],
+        ["segments for each CPU-second of the driver", f"{limit:,.0f}"],
+        [
+            f"GPUs that one core feeds, at {SEGMENT_ON_A_GPU_S:g} s a segment",
+            f"{limit * SEGMENT_ON_A_GPU_S:,.0f}",
+        ],
+    ]
+    print_table("The driver's limit, with a model that takes no time", [["", "figure"], *rows])
+
+
+if __name__ == "__main__":
+    main()
