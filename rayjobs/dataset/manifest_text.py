@@ -78,7 +78,8 @@ def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _is_comment_or_blank(line: str) -> bool:
-    return line.lstrip(_BLANKS)[:1] in ("", "#")
+    text = line.lstrip(_BLANKS)
+    return not text or text.startswith(("#", "```"))
 
 
 def _column_name(cell: str) -> str:

@@ -105,9 +105,10 @@ class _Decoder:
                 continue
             try:
                 frames = self.codec.decode(packet)
-            except av.error.ArgumentError:
-                raise self._error(TOO_LARGE) from None
-            except av.error.InvalidDataError:
+            except (av.error.InvalidDataError, av.error.ArgumentError) as error:
+                # A decoder that refuses a size either keeps it or sets it to zero.
+                if isinstance(error, av.error.ArgumentError) and self.codec.width == 0:
+                    raise self._error(TOO_LARGE) from None
                 check_size(self.source.path, self.codec.width, self.codec.height)
                 if not has_started:
                     return

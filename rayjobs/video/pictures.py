@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 Image = NDArray[np.uint8]
 """(height, width, 3), RGB."""
 
+_BT601, _LAST_PLAIN_MATRIX, _BT2020, _BT2020_CONSTANT = 6, 7, 9, 10
 _FLIP_CODES = {(True, False): 1, (False, True): 0, (True, True): -1}
 
 
@@ -33,6 +34,8 @@ class Converter:
     def __call__(self, frame: VideoFrame) -> Image:
         width, height = self._turned(self.size)
         how = self._interpolation
+        if frame.colorspace > _LAST_PLAIN_MATRIX:  # FFmpeg refuses the rare ones; players take the nearest.
+            frame.colorspace = _BT2020 if frame.colorspace in (_BT2020, _BT2020_CONSTANT) else _BT601
         if self._is_scaled and frame.format.name.startswith(("yuv420", "yuvj420")):
             # Two steps take a third of the time of one: each has a vector path of its own.
             frame = self._scaler.reformat(frame, width, height, "yuv420p", interpolation=how, threads=1)

@@ -47,7 +47,11 @@ def open_source(path: Path) -> Iterator[Source]:
     try:
         states_its_length = _check_file(path)
         with _open_container(path) as container:
-            yield Source(path, container, _video_stream(path, container), states_its_length)
+            stream = _video_stream(path, container)
+            index = stream.index_entries
+            if len(index) and index[-1].pos + index[-1].size > path.stat().st_size:
+                raise VideoError(path, CUT_SHORT)
+            yield Source(path, container, stream, states_its_length)
     except FileNotFoundError:
         raise VideoError(path, "no such file") from None
     except av.error.MemoryError:

@@ -68,7 +68,7 @@ def test_a_list_reads_the_same_however_it_is_typed(videos, data, chosen, saved):
         text = unicodedata.normalize(data.draw(st.sampled_from(["NFC", "NFD"])), text)
         text = data.draw(st.sampled_from(["{}", '"{}"', "'{}'", "\u201c{}\u201d", '" {} "'])).format(text)
         comment = data.draw(st.sampled_from(["", "  # checked", '\t# it\'s "good"']))
-        lines += data.draw(st.lists(st.sampled_from(["", "  ", "# a note", " #plain"]), max_size=2))
+        lines += data.draw(st.lists(st.sampled_from(["", "  ", "# a note", " #plain", "```"]), max_size=2))
         lines.append(data.draw(spaces) + text + comment + data.draw(spaces))
     text = saved[0].join(lines) + data.draw(st.sampled_from(["", saved[0]]))
 

@@ -75,6 +75,15 @@ def test_a_file_that_states_its_length_is_refused_before_any_frame(tmp_path, nam
         probe(path)
 
 
+def test_a_cut_that_only_the_index_shows_is_refused(tmp_path):
+    path = make_numbered_video(tmp_path / "a.mp4", 48, **FORMS["index-first.mp4"])
+    data = bytearray(path.read_bytes()[: packets_of(path)[44][0]])
+    media = data.index(b"mdat") - 4
+    data[media : media + 4] = (len(data) - media).to_bytes(4)
+    path.write_bytes(data)
+    assert_refused(path, CUT_SHORT)
+
+
 def test_a_cut_between_fragments_shows_in_the_duration(tmp_path):
     path = make_numbered_video(
         tmp_path / "a.mp4", 48, container_options={"movflags": "dash+global_sidx+frag_keyframe"}

@@ -190,6 +190,13 @@ def test_colours_follow_the_files_matrix_and_range(tmp_path, name, size, full_ra
     assert np.abs(image - np.array([208, 64, 43])).max() <= 4
 
 
+@pytest.mark.parametrize("matrix", ["YCgCo", "bt2020c", "ICtCp"])
+def test_a_rare_colour_matrix_is_no_obstacle(tmp_path, matrix):
+    options = {"x264-params": f"colormatrix={matrix}"}
+    path = make_numbered_video(tmp_path / "a.mp4", 3, pix_fmt="yuv420p", options=options)
+    assert shown(path) == shown(path, size=(80, 48)) == [0, 1, 2]
+
+
 def test_cover_art_is_not_the_video(tmp_path):
     with av.open(tmp_path / "a.mp4", "w") as container:
         cover = container.add_stream("mjpeg", width=320, height=320, pix_fmt="yuvj420p")
