@@ -13,7 +13,7 @@ from rayjobs.errors import UsageError
 
 app = new_app("Run a folder of configs.")
 
-Folder = Annotated[Path, Argument(metavar="[FOLDER]", help="Where the .yaml and .yml files are dropped.")]
+Folder = Annotated[Path, Argument(metavar="FOLDER", help="Where the .yaml and .yml files are dropped.")]
 DEFAULT_FOLDER = Path("yamls_run")
 
 

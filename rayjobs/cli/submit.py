@@ -21,7 +21,7 @@ def submit(
     script: Annotated[str, Argument(metavar="SCRIPT", help="A .py file, a shell script or a program.")],
     arguments: Annotated[
         list[str] | None,
-        Argument(metavar="[ARGS]...", help="Passed on untouched, but {output_dir} becomes the run's folder."),
+        Argument(metavar="ARGS", help="Passed on untouched, but {output_dir} becomes the run's folder."),
     ] = None,
     on: Annotated[
         Backend | None, Option(help="Where to run. [default: slurm where a controller answers, else local]")

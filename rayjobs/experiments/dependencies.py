@@ -34,7 +34,8 @@ def find_parent(name: str, runs_dir: Path) -> Parent:
         # The driver writes the status before it leaves, so look in the other order.
         alive = bool(living_holders(run.state)) or _is_live_ray_job(record.job_id)
         return Parent(name, runs_elsewhere=True) if alive and run.exit_status() is None else _recorded(run)
-    on_slurm = controller_answers()
+    # A silent controller must not pass for one that has dropped the job.
+    on_slurm = controller_answers() or (record is not None and run.exit_status() is None)
     jobs = jobs_named(name) if on_slurm else []
     if record and record.job_id not in {job.id for job in jobs}:
         _recorded(run)

@@ -1,5 +1,6 @@
 """The body of job.sh, the one script that every back end runs."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -42,7 +43,12 @@ class Job:
         return f"{self.environment.python} {line}" if self.code.is_python() else line
 
     def _python_path(self) -> str:
-        folders = quote(":".join(map(str, self.code.import_folders())))
+        # PYTHONPATH cannot hold a colon, as a run's name can, but Python resolves relative entries.
+        start = self.code.place_of(self.code.here)
+        entries = (
+            os.path.relpath(path, start) if ":" in str(path) else path for path in self.code.import_folders()
+        )
+        folders = quote(":".join(map(str, entries)))
         return f"export PYTHONPATH={folders}${{PYTHONPATH:+:$PYTHONPATH}}"
 
     def _slurm_bookkeeping(self) -> list[str]:

@@ -47,8 +47,8 @@ def test_imports_come_from_the_snapshot_and_not_from_the_live_code(project):
     (project / "tasks").mkdir()
     (project / "tasks/train.py").write_text("import model; print(model.__file__)")
     (project / "model.py").touch()
-    done = rayjobs("submit", "--name", "a", project / "tasks/train.py", env={"PYTHONPATH": project})
-    assert done.stdout == f"{project}/runs/a/code/model.py\n"
+    done = rayjobs("submit", "--name", "a:1", project / "tasks/train.py", env={"PYTHONPATH": project})
+    assert done.stdout == f"{project}/runs/a:1/code/model.py\n"
     done = rayjobs("submit", "--name", "b", "--no-snapshot", "tasks/train.py")
     assert done.stdout == f"{project}/model.py\n"
     assert not (project / "runs/b/code").exists()

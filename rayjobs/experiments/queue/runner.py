@@ -189,11 +189,9 @@ class _Runner:
             say(f"{place.name}: finished")
 
     def _is_done(self) -> bool:
-        if self._busy:
-            return False
-        if not self._wants_more():
+        if not self._busy and not self._wants_more():
             return True
-        if self._arrivals:
+        if self._busy or self._arrivals:
             self._others_beats.clear()
             return False
         if self._plan.forever or (configs_in(self._plan.root / RUNNING) and not self._others_live()):
