@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import av
 from av.container import InputContainer
@@ -71,7 +70,7 @@ def strictest_codec(source: Source) -> VideoCodecContext:
         and codec.profile in ("Profile 0", "Profile 1")
         and "libvpx-vp9" in av.codecs_available
     ):
-        return _configure(cast(VideoCodecContext, av.CodecContext.create("libvpx-vp9", "r")))
+        return _configure(av.CodecContext.create("libvpx-vp9", "r"))
     return codec
 
 
