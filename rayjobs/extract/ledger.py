@@ -162,19 +162,20 @@ class Ledger:
         else:
             clear_charges(self._dataset, source.video_id)
 
-    def settle(self, video: Video, status: Status, cause: str) -> bool:
-        """Record a verdict and let the video go. False if it does not stand, and the video is still to do."""
+    def settle(self, video: Video, status: Status, cause: str) -> Status:
+        """Record a verdict and let the video go. Gives the status that stands: PENDING if still to do."""
         source = video.source
-        is_ours = not video.holding or self._leases.holds(source.video_id)
-        if status is Status.PENDING and video.holding and is_ours and self._is_done(source.video_id):
+        is_ours = self._leases.holds(source.video_id)
+        if status is Status.PENDING and is_ours and self._is_done(source.video_id):
             status, cause = Status.OK, ""  # its actor died between writing the result and saying so
-        stands = status is Status.OK or (status is not Status.PENDING and is_ours and source.is_unchanged())
-        if stands:
+        elif status is not Status.OK and ((video.holding and not is_ours) or not source.is_unchanged()):
+            status = Status.PENDING
+        if status is not Status.PENDING:
             self._record(video, status, cause)
-        if stands and is_ours and video.holding:
-            video.holding.workspace.remove()
+            if video.holding and is_ours:
+                video.holding.workspace.remove()
         self._leases.release(source.video_id)
-        return stands
+        return status
 
     def _record(self, video: Video, status: Status, cause: str) -> None:
         source = video.source

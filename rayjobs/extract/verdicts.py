@@ -148,7 +148,8 @@ class Verdicts:
                 status = Status.FAILED
         self.held.discard(video)
         self._backlog.probing.discard(video)
-        if not self._ledger.settle(video, status, cause):
+        status = self._ledger.settle(video, status, cause)
+        if status is Status.PENDING:
             self._backlog.put_back(source)
             return
         self._metrics.settled(status)
