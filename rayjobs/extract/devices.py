@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from rayjobs.extract.request import Hardware
+if TYPE_CHECKING:  # `status` names devices too, and must not wait for NumPy
+    from rayjobs.extract.request import Hardware
 
 _MAX_CPU_ACTORS = 8  # a node: each holds its own copy of the networks
 
@@ -36,7 +37,7 @@ class Share(NamedTuple):
     per_device: int
 
 
-def share_of(node: Node, nodes: Sequence[Node], hardware: Hardware, on_gpu: bool) -> Share:
+def share_of(node: Node, nodes: Sequence[Node], hardware: "Hardware", on_gpu: bool) -> Share:
     if on_gpu:
         wanted = math.ceil((hardware.workers or 0) / max(1, sum(one.gpus for one in nodes)))
         per_gpu = max(hardware.workers_per_gpu, wanted)
