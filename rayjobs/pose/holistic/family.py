@@ -31,6 +31,7 @@ class Holistic:
     def __init__(self, model: Model, runtime: Runtime, options: PoseOptions) -> None:
         files, half = model.files, options.precision == "fp16-all"
         self._bodies = BodyNetwork(runtime, files["body"], half)
+        # Being tight means fewer looks. After the closest views, a second look at hands costs most.
         hand_looks = 1 if options.tight_detector else 2
         self._hands = HandNetworks(runtime, files["hand_crop"], files["hand"], half, hand_looks)
         self._faces = FaceNetwork(runtime, files["face"], half)

@@ -28,13 +28,10 @@ class HandNetworks:
         """For each body, the hands that were found, under LEFT and RIGHT."""
         arms = [(i, side) for i, body in enumerate(bodies) for side in (LEFT, RIGHT) if _may_show(body, side)]
         crops = self._reframe([_rough_crop(bodies[index], side) for index, side in arms])
+        sightings = look_until_framed(self._look, crops, self._looks, _needs_another_look)
         found: list[dict[int, Sighting]] = [{} for _ in bodies]
-        for (index, side), hand in zip(
-            arms, look_until_framed(self._look, crops, self._looks, _needs_another_look), strict=True
-        ):
-            if hand.presence > _MIN_PRESENCE and _gap(bodies[index], side, hand) < _max_gap(
-                bodies[index], hand
-            ):
+        for (index, side), hand in zip(arms, sightings, strict=True):
+            if hand.presence > _MIN_PRESENCE and _is_attached(bodies[index], side, hand):
                 found[index][side] = hand
         for body, hands in zip(bodies, found, strict=True):
             if len(hands) == 2 and _coincide(hands[LEFT], hands[RIGHT]):
@@ -81,8 +78,9 @@ def _gap(body: Body, side: int, hand: Sighting) -> float:
     return length(hand.points[_WRIST] - body.points[WRISTS[side]])
 
 
-def _max_gap(body: Body, hand: Sighting) -> float:
-    return max(hand.better_crop.reach, 0.1 * body.better_crop.reach)
+def _is_attached(body: Body, side: int, hand: Sighting) -> bool:
+    """A crop can also catch the other hand, or a neighbour's."""
+    return _gap(body, side, hand) < max(hand.better_crop.reach, 0.1 * body.better_crop.reach)
 
 
 def _coincide(left: Sighting, right: Sighting) -> bool:
