@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import ROOT, run, say
+from benchmarks.harness import ROOT, say
 
 NOT_BENCHMARKS = {"__main__", "chart", "holistic_peer", "peers", "product"}
 PASSED_ON = ("rounds", "provider", "standin", "clip")
@@ -21,7 +21,7 @@ def benchmark_names() -> list[str]:
 
 def succeeds(name: str, options: argparse.Namespace) -> bool:
     command = [sys.executable, "-m", f"benchmarks.{name}"]
-    accepted = run(*command, "--help").split()
+    accepted = subprocess.run([*command, "--help"], cwd=ROOT, capture_output=True, text=True).stdout.split()
     for option in PASSED_ON:
         if (value := getattr(options, option)) is not None and f"--{option}" in accepted:
             command += [f"--{option}", str(value)]

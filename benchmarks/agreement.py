@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.clips import pose2sim_clips
 from benchmarks.contenders import RAYJOBS_DEFAULT, RAYJOBS_FAST, RTMLIB, RTMLIB_TRACKER, Trial
 from benchmarks.harness import print_table, say
 from benchmarks.networks import add_input_options, trained_pair
-from rayjobs.models.samples import sample_clips
 from rayjobs.skeleton import CONFIDENT
 
 SAME_PERSON, SAME_POINT = 0.25, 0.05
@@ -56,11 +56,11 @@ def row(clip: str, contender: str, counts: Counter[str]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_input_options(parser)
-    parser.add_argument("videos", nargs="*", type=Path, help="by default, --clip and the demo's clips")
+    parser.add_argument("videos", nargs="*", type=Path, help="by default, --clip and Pose2Sim's eight")
     options = parser.parse_args()
 
     pair = trained_pair(options.standin)
-    videos = options.videos or [*filter(None, [options.clip]), *sample_clips()]
+    videos = options.videos or [*filter(None, [options.clip]), *pose2sim_clips("SinglePerson", "MultiPerson")]
     rows = [["clip", "contender", "people", "found", "keypoints, of those found", "of all", "extra people"]]
     totals = {contender: Counter[str]() for contender in SHORTCUTS}
     with tempfile.TemporaryDirectory() as folder:

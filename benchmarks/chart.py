@@ -55,7 +55,7 @@ def main() -> None:
     height = top - ROW_HEIGHT
     style = f'font-family="system-ui, sans-serif" font-size="13" fill="{INK}"'
     lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {height}" {style}>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" {style}>',
         '<rect width="100%" height="100%" fill="white"/>',
         *shapes,
         "</svg>\n",

@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.harness import run, work_folder
+from rayjobs.files import atomic_writer
+from rayjobs.models.samples import WHEEL
+from rayjobs.models.wheels import read_members
 
 FPS = 24
 """The rate at which every contender reads."""
@@ -49,6 +52,20 @@ def signing_clip(width: int, height: int, duration_s: float, source: Path | None
 
     name = f"{fingerprint(source)}-{width}x{height}-{duration_s:g}s.mp4"
     return made_once(work_folder("clips") / name, encode)
+
+
+def pose2sim_clips(*scenes: str) -> list[Path]:
+    """All four views of each scene in the Pose2Sim wheel: "SinglePerson" or "MultiPerson"."""
+    paths = {
+        f"Pose2Sim/Demo_{scene}/videos/cam0{view}.mp4": work_folder("clips") / f"{scene}-{view}.mp4"
+        for scene in scenes
+        for view in range(1, 5)
+    }
+    if missing := [member for member, path in paths.items() if not path.exists()]:
+        for member, data in read_members(WHEEL, missing).items():
+            with atomic_writer(paths[member]) as file:
+                file.write(data)
+    return list(paths.values())
 
 
 @contextmanager

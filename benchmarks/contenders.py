@@ -56,7 +56,8 @@ class Trial:
             python, module = (
                 (sys.executable, "product") if is_ours else (peers_python(self.provider), "peers")
             )
-            return float(run(python, "-m", f"benchmarks.{module}", json.dumps(job, default=str)).split()[-1])
+            command = python, "-m", f"benchmarks.{module}", json.dumps(job, default=str)
+            return float(run(*command, env={"ORT_DISABLE_TELEMETRY": "1"}).split()[-1])
 
 
 def extract(videos: Path, dataset: Path, pair: Pair, provider: str, *flags: str) -> None:

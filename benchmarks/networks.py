@@ -9,7 +9,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
 
 from benchmarks.clips import fingerprint, made_once, reference_path
@@ -17,6 +16,7 @@ from benchmarks.harness import work_folder
 from benchmarks.layers import Layers, rtmpose_l, yolox_l
 from rayjobs.models import catalogue
 from rayjobs.pose.estimator import Estimator
+from rayjobs.pose.sessions import CPU, open_session
 from rayjobs.video.reader import read_frames
 
 SURE = 0.5
@@ -124,7 +124,7 @@ def _repeating_detector(trained: Pair, frame: np.ndarray) -> onnx.ModelProto:
     small = cv2.resize(frame, None, fx=ratio, fy=ratio, interpolation=cv2.INTER_AREA)
     canvas = np.full((1, 3, DETECTOR_SIDE, DETECTOR_SIDE), 114, np.float32)
     canvas[0, :, : small.shape[0], : small.shape[1]] = small.transpose(2, 0, 1)
-    session = onnxruntime.InferenceSession(trained.detector, providers=["CPUExecutionProvider"])
+    session = open_session(trained.detector, [CPU])
     (answer,) = session.run(None, {session.get_inputs()[0].name: canvas})
     answer[answer[..., 4] * answer[..., 5] < SURE, 4] = 0
 
