@@ -47,7 +47,7 @@ def extract(
     fast: Annotated[bool, _flag("--fast", "Turn on the next three options.")] = False,
     detect_every: Annotated[int | None, _count("Detect every Nth frame and interpolate the boxes.")] = None,
     tight_detector: Annotated[
-        bool | None, typer.Option(help="Detect on the smallest rectangle, not a padded square.")
+        bool | None, typer.Option(help="Detect on the smallest rectangle; holistic then misses far people.")
     ] = None,
     decoder_scaling: Annotated[bool | None, typer.Option(help="Scale frames inside the decoder.")] = None,
     provider: Annotated[
