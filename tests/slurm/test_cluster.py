@@ -168,7 +168,7 @@ class TestDuringAnExtraction:
         seen = json.loads(slurm_lab.output(*visit, input=token, env={"HOME": tmp_path}))
 
         assert "Token Required" in seen["before_token"] and "extract" not in seen["before_token"]
-        assert f"\textract-manifest.txt\t{interrupted[0]}\t" in seen["jobs"]
+        assert f"\textract-manifest\t{interrupted[0]}\t" in seen["jobs"]
         assert set(re.findall(r"pose-(n\d)-", seen["actors"])) == set(NODES)
         assert re.search(r"ray::clip-\d+: frames", seen["workers"])
 
