@@ -14,8 +14,9 @@ _PATIENCE_S = 180
 
 def text_with(page, wanted):
     """The page's text, once it shows `wanted`."""
-    page.get_by_text(wanted).first.wait_for()
-    return page.inner_text("body")
+    while wanted not in (text := page.inner_text("body")):  # The page may change again at any moment.
+        page.get_by_text(wanted).first.wait_for()
+    return text
 
 
 def main(address, job_id, screenshot, token):
