@@ -12,7 +12,9 @@ from rayjobs.dataset.loading import load
 from rayjobs.dataset.results import check_result
 from rayjobs.dataset.state import Status, read_state
 from tests.support.commands import rayjobs
+from tests.support.markers import walking_frames
 from tests.support.poses import contents, rewrite, store, store_old, three_people
+from tests.support.videos import make_video
 
 
 def edit(name, change):
@@ -152,3 +154,17 @@ def test_a_large_dataset_goes_to_ray(tmp_path, shared_ray):
     assert "2,001 videos on Ray" in done.stderr
     assert "2,000 frames of poses" in (dataset / "report.html").read_text()
     assert "on Ray" not in rayjobs("report", dataset, env=shared_ray.env).stderr
+
+
+def test_an_extraction_on_ray_redoes_what_was_marked(tmp_path, shared_ray, marker_model):
+    dataset = tmp_path / "dataset"
+    for video_id in ("bad", "good"):
+        store_old(dataset, video_id)
+        make_video(tmp_path / "videos" / f"{video_id}.mp4", walking_frames(4))
+    edit("poses.npz", lambda data: data[:100])(dataset / "bad")
+    assert rayjobs("verify", dataset, "--repair").returncode == 1
+    options = "--out", dataset, "--model", marker_model, "--provider", "cpu", "--workers", 1
+    done = rayjobs("extract", tmp_path / "videos", *options, env=shared_ray.env)
+    assert done.returncode == 0, done.stderr
+    assert rayjobs("verify", dataset).stdout == "2 videos checked: 2 ok, 0 bad\n"
+    assert (len(load(dataset / "bad")), len(load(dataset / "good"))) == (4, 6)
