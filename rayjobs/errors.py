@@ -13,8 +13,8 @@ class UsageError(RayjobsError):
     exit_status = 2
 
 
-class VideoError(RayjobsError):
-    """A video that cannot be read. `cause` leaves the path out, so that failures can be grouped."""
+class FileError(RayjobsError):
+    """A file that cannot be used. `cause` leaves the path out, so that failures can be grouped."""
 
     def __init__(self, path: object, cause: str) -> None:
         super().__init__(str(path), cause)
@@ -23,3 +23,7 @@ class VideoError(RayjobsError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}"
+
+
+class VideoError(FileError):
+    """A video that cannot be read."""

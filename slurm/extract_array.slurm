@@ -27,7 +27,9 @@ last=$((first + VIDEOS_PER_JOB - 1))
 remove_claims() {
   local id folder=${CLAIM_DIR:-${STATE_ROOT:-$RUNTIME_ROOT}/slurm/state/claims}
   while read -r id || [[ -n $id ]]; do
-    [[ $id == */* ]] || rm -f -- "$folder/$id.claim"
+    id=${id##*/}
+    case ${id,,} in *.mp4 | *.mkv | *.webm | *.mov) id=${id%.*} ;; esac
+    rm -f -- "$folder/$id.claim"
   done < <(tr -d '\000\r"' <"$MANIFEST" | LC_ALL=C sed -En "1s/^(\xEF\xBB\xBF|\xFF\xFE|\xFE\xFF)//; $first,${last}p")
 }
 [[ -f $MANIFEST ]] && trap remove_claims EXIT

@@ -34,7 +34,7 @@ def _defaults_for(command: Any, path: tuple[str, ...], table: Any, settings: Set
         for name, subcommand in subcommands.items()
     }
     for key, option in options.items():
-        option.envvar = _variables(path, key, option)
+        option.envvar, option.show_envvar = _variables(path, key, option), False
     for key, value in table.items():
         if key in subcommands:
             continue

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from rayjobs.errors import RayjobsError
+from rayjobs.errors import FileError
 
 NOTE_VERSION = 1
 _NOTE_KEY = "rayjobs"
@@ -35,16 +35,8 @@ Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 """Shape, Fortran order and type."""
 
 
-class BadResult(RayjobsError):
-    """A file of poses that cannot be used. `cause` leaves the path out."""
-
-    def __init__(self, path: object, cause: str) -> None:
-        super().__init__(str(path), cause)
-        self.path = str(path)
-        self.cause = cause
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.cause}"
+class BadResult(FileError):
+    """A file of poses that cannot be used."""
 
 
 class Unreadable(BadResult):

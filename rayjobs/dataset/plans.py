@@ -17,7 +17,8 @@ class Plan:
 
     def __init__(self, dataset: Path, video_ids: Sequence[str]) -> None:
         text = json.dumps({"version": VERSION, "videos": video_ids})
-        path = _folder(dataset) / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.json"
+        self.name = hashlib.sha256(text.encode()).hexdigest()[:24]
+        path = _folder(dataset) / f"{self.name}.json"
         self._forced = path.with_suffix(".forced")
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -39,14 +40,15 @@ class Plan:
         self._forced.unlink(missing_ok=True)
 
 
-def planned_ids(dataset: Path) -> set[str]:
-    video_ids: set[str] = set()
+def read_plans(dataset: Path) -> dict[str, set[str]]:
+    """Each plan's ids, by its name."""
+    plans = {}
     for path in _folder(dataset).glob("*.json"):
         try:
-            video_ids.update(json.loads(path.read_bytes())["videos"])
+            plans[path.stem] = set(json.loads(path.read_bytes())["videos"])
         except (ValueError, KeyError, TypeError):
             raise UsageError(f"{path}: damaged; delete it, and the next extraction writes it anew") from None
-    return video_ids
+    return plans
 
 
 def _folder(dataset: Path) -> Path:

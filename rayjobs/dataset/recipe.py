@@ -31,16 +31,18 @@ def check(dataset: Path, wanted: Recipe, is_shared: bool = False) -> Recipe:
     return recipe
 
 
-def adopt(dataset: Path, wanted: Recipe, is_shared: bool) -> Recipe:
-    """Check `wanted`, and have the dataset remember it."""
-    recipe, path = check(dataset, wanted, is_shared), _path(dataset)
-    text = json.dumps({"version": VERSION, **recipe}, indent=1)
-    if not path.exists():
-        _create_unless_present(path, text)
-    elif not _is_bound(dataset, is_shared):
-        write_text_atomically(path, text)
-    _refuse_differences(dataset, _read(path), recipe)  # another run may have started at the same moment
-    return recipe
+def propose(dataset: Path, wanted: Recipe, is_shared: bool) -> Recipe:
+    """Check `wanted`, and forget a recipe that nothing was made with."""
+    if not _is_bound(dataset, is_shared):
+        _path(dataset).unlink(missing_ok=True)
+    return check(dataset, wanted, is_shared)
+
+
+def store(dataset: Path, recipe: Recipe) -> None:
+    """Have the dataset remember a recipe, unless another run was first with a different one."""
+    if not _path(dataset).exists():
+        _create_unless_present(_path(dataset), json.dumps({"version": VERSION, **recipe}, indent=1))
+    _refuse_differences(dataset, _read(_path(dataset)), recipe)
 
 
 def digest(recipe: Recipe) -> str:
@@ -120,9 +122,11 @@ def _from_markers(dataset: Path, wanted: Recipe) -> Recipe:
 def _from_marker(marker: dict[str, str], wanted: Recipe) -> Recipe:
     format = layout.format_of(marker)
     texts = {name.removeprefix("optimized_"): text for name, text in marker.items()}
-    if format is not Format.NATIVE and "frame_stride" in texts:
-        texts["frame_stride"] = str(signverse.marker_stride(marker))
-    return {name: _parsed(texts[name]) for name in wanted if name in texts} | {"format": format}
+    recorded = {name: _parsed(texts[name]) for name in wanted if name in texts} | {"format": format}
+    if format is Format.NATIVE:
+        return recorded
+    stride = {"frame_stride": signverse.marker_stride(marker)} if "frame_stride" in recorded else {}
+    return signverse.PLAIN_SETTINGS | recorded | stride
 
 
 def _parsed(text: str) -> Any:

@@ -23,7 +23,7 @@ from rayjobs.dataset.tracks import Tracker
 
 _SOUND_HANDS = {"hands": "on their owners"}
 _DETECT_RESOLUTION = 512
-_PLAIN_SETTINGS = {"precision": "fp32", "detect_every": 1, "tight_detector": False, "decoder_scaling": False}
+PLAIN_SETTINGS = {"precision": "fp32", "detect_every": 1, "tight_detector": False, "decoder_scaling": False}
 
 
 def note(meta: Meta) -> dict[str, Any]:
@@ -33,14 +33,14 @@ def note(meta: Meta) -> dict[str, Any]:
 
 def marker_fields(meta: Meta, per_frame: bool) -> dict[str, str]:
     """The old pipeline's keys, and any setting that takes the result beyond what that pipeline does."""
-    beyond = {name: meta.settings.get(name, plain) for name, plain in _PLAIN_SETTINGS.items()}
+    beyond = {name: meta.settings.get(name, plain) for name, plain in PLAIN_SETTINGS.items()}
     return {
         "output_mode": layout.PER_FRAME_MODE if per_frame else layout.SINGLE_FILE_MODE,
         "decode_mode": "stream",
         "optimized_mode": "True",
         "optimized_detect_resolution": str(meta.settings.get("detect_resolution", _DETECT_RESOLUTION)),
         "optimized_frame_stride": str(meta.frame_stride),
-        **{name: str(value) for name, value in beyond.items() if value != _PLAIN_SETTINGS[name]},
+        **{name: str(value) for name, value in beyond.items() if value != PLAIN_SETTINGS[name]},
     }
 
 

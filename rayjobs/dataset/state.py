@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from rayjobs.dataset.journal import Event, read_journals
 from rayjobs.dataset.layout import completed_ids, state_folder
 from rayjobs.dataset.leases import claimed_keys, living_holders
-from rayjobs.dataset.plans import planned_ids
+from rayjobs.dataset.plans import read_plans
 from rayjobs.errors import UsageError
 
 SPEED_WINDOW_S = 600.0
@@ -69,6 +70,8 @@ class State:
 @dataclass
 class _Run:
     started: float
+    plan: str | None
+    retries: bool  # failed and skipped videos
     segments: list[FinishedSegment] = field(default_factory=list)
     quarantined: list[Quarantine] = field(default_factory=list)
 
@@ -77,7 +80,12 @@ def read_state(dataset: Path) -> State:
     if not dataset.is_dir():
         raise UsageError(f"{dataset}: no such dataset folder")
     runs, verdicts, frames = _fold(dataset)
-    state = State(statuses=dict.fromkeys(planned_ids(dataset) | verdicts.keys(), Status.PENDING))
+    plans = read_plans(dataset)
+    living = [runs[holder] for holder in living_holders(state_folder(dataset)) if holder in runs]
+    state = State(statuses=dict.fromkeys(set(verdicts).union(*plans.values()), Status.PENDING))
+    # A run looks again for what was missing, and while it retries, no older failure stands.
+    _forget(verdicts, runs.values(), plans, lasting_too=False)
+    _forget(verdicts, (run for run in living if run.retries), plans, lasting_too=True)
     for video_id, event in verdicts.items():
         if event["event"] in (Status.FAILED, Status.SKIPPED):
             state.statuses[video_id] = Status(event["event"])
@@ -88,7 +96,6 @@ def read_state(dataset: Path) -> State:
         if (status := state.statuses[video_id]) in (Status.FAILED, Status.SKIPPED):
             state.troubles[video_id] = Trouble(status, event["cause"], event.get("tries", []))
 
-    living = [runs[holder] for holder in living_holders(state_folder(dataset)) if holder in runs]
     current = living or sorted(runs.values(), key=lambda run: run.started)[-1:]
     state.running_jobs = len(living)
     state.segments = sorted((one for run in runs.values() for one in run.segments), key=lambda one: one.time)
@@ -106,7 +113,7 @@ def _fold(dataset: Path) -> tuple[dict[str, _Run], dict[str, Event], Counter[str
     for writer, event in read_journals(dataset):
         match event["event"]:
             case "started":
-                runs[writer] = _Run(event["time"])
+                runs[writer] = _Run(event["time"], event.get("plan"), event.get("retries", False))
             case "segment" if writer in runs:
                 runs[writer].segments.append(
                     FinishedSegment(*(event[key] for key in FinishedSegment._fields))
@@ -118,6 +125,18 @@ def _fold(dataset: Path) -> tuple[dict[str, _Run], dict[str, Event], Counter[str
                 if event["time"] >= verdicts.get(event["video"], event)["time"]:
                     verdicts[event["video"]] = event
     return runs, verdicts, frames
+
+
+def _forget(
+    verdicts: dict[str, Event], runs: Iterable[_Run], plans: dict[str, set[str]], lasting_too: bool
+) -> None:
+    """Drop the verdicts from before a run's start on the videos of its plan."""
+    latest_starts = {run.plan: run.started for run in sorted(runs, key=lambda run: run.started)}
+    for plan, started in latest_starts.items():
+        for video_id in verdicts.keys() & plans.get(plan or "", ()):
+            event = verdicts[video_id]
+            if event["time"] < started and (lasting_too or not event.get("lasts", True)):
+                del verdicts[video_id]
 
 
 def _frames_per_s(run: _Run, is_running: bool) -> float:

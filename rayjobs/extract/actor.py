@@ -4,7 +4,6 @@ import secrets
 import socket
 import time
 import traceback
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -53,7 +52,6 @@ class Identity(NamedTuple):
 class Pulse(NamedTuple):
     process: str
     frames: int  # estimated by this process
-    chunks: int  # joined by it
     warnings: tuple[str, ...] = ()  # each faster way that its estimator has given up
 
 
@@ -66,7 +64,7 @@ class PoseActor:
         self._process = secrets.token_hex(8)
         self._networks = ThreadPoolExecutor(1, "networks")
         self._failure: Failure | None = Failure(Cause.RESTARTED, "the actor was restarted")
-        self._done: Counter[str] = Counter()
+        self._frames = 0
 
     def __repr__(self) -> str:
         return self._name
@@ -88,7 +86,7 @@ class PoseActor:
     def pulse(self) -> Pulse:
         time.sleep(PULSE_S)
         warnings = () if self._failure else tuple(self._estimator.warnings)
-        return Pulse(self._process, self._done["frames"], self._done["chunks"], warnings)
+        return Pulse(self._process, self._frames, warnings)
 
     def run(self, task: Task) -> Outcome:
         try:
@@ -105,7 +103,7 @@ class PoseActor:
                 print(title(task), flush=True)  # for the dashboard's log view
                 return self._estimate(task)
             case Join():
-                return join(task, self._request, lambda: self._done.update(chunks=1))
+                return join(task, self._request)
 
     def _estimate(self, task: Segment) -> Outcome:
         sampling = self._request.sampling
@@ -131,7 +129,7 @@ class PoseActor:
         try:
             for pair in stream:
                 pairs.append(pair)
-                self._done["frames"] += 1
+                self._frames += 1
         except VideoError:
             raise
         except Exception as error:
@@ -143,7 +141,8 @@ class PoseActor:
 def _failure(error: Exception, task: Task | None) -> Failure:
     match error:
         case VideoError():
-            return Failure(Cause.VIDEO, error.cause, task)
+            is_systems = isinstance(error.__context__, OSError)
+            return Failure(Cause.INPUT if is_systems else Cause.VIDEO, error.cause, task)
         case Stale():
             return Failure(Cause.STALE, str(error), task)
         case FileNotFoundError() if task:  # whoever took the video over has cleared its work away

@@ -62,6 +62,7 @@ class Health:
 
     tries: int
     quarantined: dict[Device, str] = field(default_factory=dict)
+    actors_on: dict[Device, int] = field(default_factory=dict)
     _failed_starts: Counter[Device] = field(default_factory=Counter)
     _crashes: Counter[Device] = field(default_factory=Counter)
 
@@ -71,15 +72,18 @@ class Health:
     def worked(self, device: Device) -> None:
         self._crashes.pop(device, None)
 
-    def failed_to_start(self, device: Device, cause: str, actors_sharing: int = 1) -> bool:
-        """True if this was the last straw. Actors that share a device fail together, as one try."""
-        self._failed_starts[device] += 1
-        return self._failed_starts[device] >= self.tries * actors_sharing and self.quarantine(device, cause)
+    def failed_to_start(self, device: Device, cause: str) -> bool:
+        """True if this was the last straw."""
+        return self._count(self._failed_starts, device, cause)
 
-    def crashed_on_good_work(self, device: Device, cause: str) -> bool:
-        """Work that failed on `device` has since succeeded on another. True if this was the last straw."""
-        self._crashes[device] += 1
-        return self._crashes[device] >= self.tries and self.quarantine(device, cause)
+    def failed_on_good_work(self, device: Device, cause: str) -> bool:
+        """Work that failed on `device` has since succeeded on others. True if this was the last straw."""
+        return self._count(self._crashes, device, cause)
+
+    def _count(self, faults: Counter[Device], device: Device, cause: str) -> bool:
+        faults[device] += 1
+        # Actors that share a device fail together, as one try.
+        return faults[device] >= self.tries * self.actors_on.get(device, 1) and self.quarantine(device, cause)
 
     def quarantine(self, device: Device, cause: str) -> bool:
         is_news = device not in self.quarantined

@@ -55,6 +55,8 @@ class Driver:
         return True
 
     def _dispatch(self) -> None:
+        if self._pool.is_crowded_out:  # the job that has the room may be waiting for these very videos
+            self._verdicts.let_go()
         ready = [worker for worker in self._pool.workers if worker.phase is Phase.READY]
         if not self._is_draining:
             for video in self._backlog.to_probe(len(ready)):

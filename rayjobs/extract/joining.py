@@ -1,7 +1,6 @@
 """From a video's segments to its result. The only place where a source video is ever deleted."""
 
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rayjobs.dataset.archive import BadResult
@@ -31,18 +30,13 @@ def describe(request: Request, source: Source, size: tuple[int, int], last_frame
     )
 
 
-def join(task: Join, request: Request, on_progress: Callable[[], None]) -> Joined:
+def join(task: Join, request: Request) -> Joined:
     started = time.perf_counter()
     files = [task.workspace.segment_file(span) for span in task.spans]
     filled = (frames for path in reversed(files) if len(frames := _read(path)))
     last = next(filled, None)
     if last is None:
         raise VideoError(task.source.path, "the video has no frames")
-
-    def chunks() -> Iterator[PoseFrames]:
-        for path in files:
-            on_progress()
-            yield _read(path)
 
     def check_still_ours() -> None:
         if not task.claim.stands():
@@ -52,8 +46,8 @@ def join(task: Join, request: Request, on_progress: Callable[[], None]) -> Joine
 
     meta = describe(request, task.source, task.size, int(last.frame_index[-1]))
     check_still_ours()
-    write_result(request.dataset, meta, chunks(), task.format, check_still_ours)
-    warning = _delete_source(task, request.dataset) if request.delete_source else None
+    write_result(request.dataset, meta, map(_read, files), task.format, check_still_ours)
+    warning = _delete_source(task, request.dataset) if task.delete_source else None
     task.workspace.remove()
     return Joined(time.perf_counter() - started, warning)
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import socket
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -21,7 +22,7 @@ from rayjobs.dataset.workspace import Workspace, workspaces
 from rayjobs.errors import RayjobsError
 from rayjobs.extract.cuts import Cuts
 from rayjobs.extract.request import Request
-from rayjobs.extract.schedule import Holding, Video
+from rayjobs.extract.schedule import Holding, Verdict, Video
 from rayjobs.extract.summary import Summary
 from rayjobs.extract.tasks import Source
 
@@ -33,9 +34,9 @@ StatusWatcher = Callable[[str, Status, str], None]
 
 
 class OutputError(RayjobsError):
-    def __init__(self, dataset: Path, cause: str) -> None:
+    def __init__(self, place: Path, cause: str) -> None:
         super().__init__(
-            f"cannot write to {dataset}: {cause}. No video was charged and nothing partial counts as "
+            f"cannot write to {place}: {cause}. No video was charged and nothing partial counts as "
             "complete; when that is mended, the same command goes on from here."
         )
 
@@ -49,7 +50,9 @@ def open_ledger(request: Request, entries: Sequence[Entry], watcher: StatusWatch
         except BrokenPipeError:
             raise
         except OSError as error:
-            raise OutputError(request.dataset, error.strerror or str(error)) from error
+            path = Path(error.filename) if isinstance(error.filename, str | Path) else request.dataset
+            place = request.dataset if path.is_relative_to(request.dataset) else path
+            raise OutputError(place, error.strerror or str(error)) from error
 
 
 @dataclass
@@ -65,15 +68,18 @@ class Ledger:
     ) -> None:
         self._request, self._dataset, self._leases, self._watcher = request, request.dataset, leases, watcher
         self._entries = entries
-        adopted = recipe.adopt(self._dataset, request.recipe, is_shared=bool(leases.others()))
-        self.format: layout.Format = adopted["format"]
-        self._digest = recipe.digest(adopted)
+        self._recipe = recipe.propose(self._dataset, request.recipe, is_shared=bool(leases.others()))
+        self._is_recipe_stored = False
+        self.format: layout.Format = self._recipe["format"]
+        self._digest = recipe.digest(self._recipe)
+        self._shared_files: set[str] = set()
         self._plan = Plan(self._dataset, [entry.video_id for entry in entries])
         self.resumes_forcing = request.force and self._plan.is_being_forced()
         self._redo_before_ns = self._plan.begin_forcing() if request.force else 0
         self._forgive_before_ns = leases.started_ns if request.retry_failed else self._redo_before_ns
         self.journal = Journal(self._dataset, leases.holder)
-        self.journal.append("started", host=socket.gethostname(), pid=os.getpid(), videos=len(entries))
+        where = {"host": socket.gethostname(), "pid": os.getpid()}
+        self.journal.append("started", plan=self._plan.name, retries=bool(self._forgive_before_ns), **where)
         self.summary = Summary(self._dataset, len(entries))
 
     def plan(self) -> list[Source]:
@@ -86,7 +92,10 @@ class Ledger:
             triaged = list(threads.map(lambda batch: self._triage(batch, present), batches))
         self.summary.already_complete += sum(part.done for part in triaged)
         self._refuse(list(chain.from_iterable(part.unreadable for part in triaged)))
-        sources = chain.from_iterable(part.to_do for part in triaged)
+        sources = [source for part in triaged for source in part.to_do]
+        if self._request.delete_source:  # a file that two ids name must outlive the first of them
+            files = Counter(os.path.realpath(source.path) for source in sources)
+            self._shared_files = {path for path, count in files.items() if count > 1}
         return sorted(sources, key=lambda source: -source.size_bytes)
 
     def _triage(self, entries: Sequence[Entry], present: set[str] | None = None) -> _Triage:
@@ -113,7 +122,7 @@ class Ledger:
             if entry.path and self._is_done(entry.video_id):  # another job finished it and deleted the source
                 self.summary.by_others += 1
                 continue
-            failed.append({"video": entry.video_id, "cause": cause})
+            failed.append({"video": entry.video_id, "cause": cause, "lasts": False})
             where = entry.path or f"{entry.video_id} (manifest line {entry.line})"
             self.summary.add_trouble(Status.FAILED, cause, where)
             self._watcher(entry.video_id, Status.FAILED, cause)
@@ -141,6 +150,9 @@ class Ledger:
 
     def claim(self, video: Video) -> bool:
         """False while another job has it. Otherwise it is held, unless that job has settled it."""
+        if not self._is_recipe_stored:  # not before, or a run that can't even load would bind the dataset
+            recipe.store(self._dataset, self._recipe)
+            self._is_recipe_stored = True
         source = video.source
         claim = self._leases.acquire(source.video_id)
         if claim is None:
@@ -162,31 +174,37 @@ class Ledger:
         else:
             clear_charges(self._dataset, source.video_id)
 
-    def settle(self, video: Video, status: Status, cause: str) -> Status:
-        """Record a verdict and let the video go. Gives the status that stands: PENDING if still to do."""
+    def may_delete(self, source: Source) -> bool:
+        return self._request.delete_source and os.path.realpath(source.path) not in self._shared_files
+
+    def settle(self, video: Video, verdict: Verdict) -> Verdict:
+        """Record a verdict and let the video go. Gives the one that stands: PENDING if it is still to do."""
         source = video.source
         is_ours = self._leases.holds(source.video_id)
-        if status is Status.PENDING and is_ours and self._is_done(source.video_id):
-            status, cause = Status.OK, ""  # its actor died between writing the result and saying so
-        elif status is not Status.OK and ((video.holding and not is_ours) or not source.is_unchanged()):
-            status = Status.PENDING
-        if status is not Status.PENDING:
-            self._record(video, status, cause)
-            if video.holding and is_ours:
+        is_outdated = (video.holding and not is_ours) or not source.is_unchanged()
+        if not verdict.lasts and is_ours and self._is_done(source.video_id):
+            verdict = Verdict(Status.OK)  # its actor died between writing the result and saying so
+        elif verdict.status is not Status.OK and is_outdated:
+            verdict = Verdict(Status.PENDING)
+        if verdict.status is not Status.PENDING:
+            self._record(video, verdict)
+            if video.holding and is_ours and verdict.lasts:
                 video.holding.workspace.remove()
         self._leases.release(source.video_id)
-        return status
+        return verdict
 
-    def _record(self, video: Video, status: Status, cause: str) -> None:
-        source = video.source
+    def _record(self, video: Video, verdict: Verdict) -> None:
+        source, (status, cause, lasts) = video.source, verdict
         if status is Status.OK:
             self.journal.append(status, video=source.video_id)
             clear_charges(self._dataset, source.video_id)
             self.summary.extracted += 1
         else:
             tries = video.tries if status is Status.SKIPPED else []
-            self.journal.append(status, video=source.video_id, cause=cause, tries=[*map(asdict, tries)])
-            if os.access(source.path, os.R_OK):  # mending its permissions would not count as a change
+            self.journal.append(
+                status, video=source.video_id, cause=cause, lasts=lasts, tries=[*map(asdict, tries)]
+            )
+            if lasts:
                 write_charges(
                     self._dataset, source.video_id, Charges(source.fingerprint, status, cause, tries)
                 )
@@ -195,7 +213,7 @@ class Ledger:
 
     def close(self) -> None:
         """Every video is settled: clear away what killed runs left of theirs."""
-        if self._request.force:
+        if self._request.force or not self._leases.others():
             self._plan.end_forcing()
         ours = {entry.video_id for entry in self._entries}
         for workspace in list(workspaces(self._dataset)):

@@ -18,7 +18,7 @@ from rayjobs.extract.actor import Loader
 from rayjobs.extract.devices import Device, Health, Node, share_of
 from rayjobs.extract.replies import Replies
 from rayjobs.extract.request import Request
-from rayjobs.extract.worker import Listener, Phase, Setting, Worker, ask_node
+from rayjobs.extract.worker import NODE_ANSWER_S, Listener, Phase, Setting, Worker, ask_node
 
 _CENSUS_EVERY_S = 1.0
 _LONGEST_TICK_S = 2.0
@@ -47,6 +47,7 @@ class Pool:
         self._setting = Setting(request, provider, loader, self._health, Replies(), listener)
         self._nodes: dict[str, Node] = {}
         self._allowed_cores: dict[str, int | None] = {ray.get_runtime_context().get_node_id(): allowed_cpus()}
+        self._asked_at: dict[str, float] = {}
         self._run_name, self._serial = secrets.token_hex(2), count(1)
         self._last_tick = self._last_staffed = time.monotonic()
         self._next_census = 0.0
@@ -57,7 +58,12 @@ class Pool:
 
     @property
     def usable_devices(self) -> set[Device]:
-        return {worker.device for worker in self.active if worker.is_placed} - self._health.quarantined.keys()
+        placed = (worker for worker in self.active if worker.is_placed and not worker.is_crowded_out)
+        return {worker.device for worker in placed} - self._health.quarantined.keys()
+
+    @property
+    def is_crowded_out(self) -> bool:
+        return all(worker.is_crowded_out for worker in self.active)
 
     @property
     def is_all_ready(self) -> bool:
@@ -97,9 +103,14 @@ class Pool:
         self.workers = [worker for worker in self.workers if worker.phase is not Phase.GONE]
         for node_id, node in living.items():
             if node_id not in self._allowed_cores:
-                self._allowed_cores[node_id] = None
+                self._allowed_cores[node_id], self._asked_at[node_id] = None, time.monotonic()
                 self._setting.replies.expect(ask_node(node_id), partial(self._on_surveyed, node_id))
             cpus, gpus = (int(node["Resources"].get(name, 0)) for name in ("CPU", "GPU"))
+            if (
+                not self._allowed_cores[node_id]
+                and time.monotonic() - self._asked_at[node_id] > NODE_ANSWER_S
+            ):
+                self._allowed_cores[node_id] = cpus  # so that a silent node holds up no other
             cores = min(cpus, self._allowed_cores[node_id] or cpus)
             self._nodes[node_id] = Node(node_id, node["NodeManagerHostname"], cores, gpus)
 

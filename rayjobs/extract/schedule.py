@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rayjobs.dataset.charges import Try
 from rayjobs.dataset.leases import Claim
@@ -22,6 +23,21 @@ class Holding:
     cuts: Cuts
 
 
+class Verdict(NamedTuple):
+    status: Status  # PENDING sends the video back to be planned anew
+    cause: str = ""
+    lasts: bool = True  # False if the file may be sound, so that the next run should try it
+
+
+@dataclass(eq=False)
+class Mishap:
+    """A failure on a device. It is the device's own if all that it struck succeeds elsewhere."""
+
+    device: Device
+    reason: str
+    unproven: int
+
+
 @dataclass(eq=False)
 class Video:
     source: Source
@@ -33,15 +49,19 @@ class Video:
     suspected: int = 0  # tasks that await their trial, or stand it
     is_on_trial: bool = False
     crashed_on: set[Device] = field(default_factory=set)
-    # Set once no more of its tasks should start. PENDING sends it back to be planned anew.
-    verdict: tuple[Status, str] | None = None
+    verdict: Verdict | None = None  # once set, no more of its tasks start
 
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
     video: Video
     task: Task
-    is_trial: bool = False  # runs alone on its actor, so that a crash can only be its own
+    mishaps: tuple[Mishap, ...] = ()  # that struck its earlier tries
+
+    @property
+    def is_trial(self) -> bool:
+        """It runs alone on its actor, so that a crash can only be its own."""
+        return bool(self.mishaps)
 
     @property
     def expected_frames(self) -> int:
@@ -100,13 +120,17 @@ class Schedule:
             assignment.video.is_on_trial = False
             assignment.video.suspected -= 1
 
-    def repeat(self, assignment: Assignment, as_trial: bool = False) -> None:
-        """Run a task again, after it ended without a result."""
-        if assignment.video.verdict:
+    def repeat(self, assignment: Assignment, after: Mishap | None = None) -> None:
+        """Run a task again, which ended without a result. After a mishap, that is as a trial."""
+        video = assignment.video
+        if video.verdict:
             return
-        if as_trial or assignment.is_trial:
-            assignment.video.suspected += 1
-            self._trials.append(Assignment(assignment.video, assignment.task, is_trial=True))
+        if after:
+            video.crashed_on.add(after.device)
+            assignment = Assignment(video, assignment.task, (*assignment.mishaps, after))
+        if assignment.is_trial:
+            video.suspected += 1
+            self._trials.append(assignment)
         else:
             self.add(assignment, urgent=True)
 
@@ -130,12 +154,12 @@ def to_charge(suspects: Sequence[Assignment]) -> Assignment | None:
     return first if not first.video.verdict and (first.is_trial or not first.video.suspected) else None
 
 
-def acquit(assignment: Assignment) -> list[Try]:
-    """Take back, and give, the tries charged for a task that has now succeeded."""
-    video, work = assignment.video, assignment.task.label
-    withdrawn = [one for one in video.tries if one.work == work]
-    video.tries = [one for one in video.tries if one.work != work]
-    return withdrawn
+def proven_by(success: Assignment, device: Device) -> list[Mishap]:
+    """The mishaps that this success on `device` shows to be their own device's fault."""
+    elsewhere = [mishap for mishap in success.mishaps if mishap.device != device]
+    for mishap in elsewhere:
+        mishap.unproven -= 1
+    return [mishap for mishap in elsewhere if not mishap.unproven]
 
 
 def _take_unsuspected(queue: deque[Assignment]) -> Assignment | None:

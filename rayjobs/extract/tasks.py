@@ -1,5 +1,6 @@
 """What the driver asks of an actor, and what it hears back. Pixels and poses stay out of these."""
 
+import os
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -25,6 +26,9 @@ class Source:
     @property
     def fingerprint(self) -> str:
         return f"{self.size_bytes}-{self.modified_ns}"
+
+    def is_readable(self) -> bool:
+        return os.access(self.path, os.R_OK)
 
     def is_unchanged(self) -> bool:
         try:
@@ -62,6 +66,7 @@ class Join:
     spans: tuple[Span, ...]
     format: Format
     claim: Claim
+    delete_source: bool
     label = "joining"
 
 
@@ -94,6 +99,7 @@ class Joined:
 
 class Cause(Enum):
     VIDEO = auto()  # the file is bad
+    INPUT = auto()  # the system would not give the file, which may be this node's fault
     OUTPUT = auto()  # the dataset can't be written
     USAGE = auto()  # the model or an option is wrong, on any actor
     MEMORY = auto()

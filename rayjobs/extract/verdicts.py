@@ -11,7 +11,7 @@ from rayjobs.extract.devices import Device, Health
 from rayjobs.extract.ledger import Ledger, OutputError
 from rayjobs.extract.metrics import Metrics
 from rayjobs.extract.request import Request
-from rayjobs.extract.schedule import Assignment, Schedule, Video, acquit, to_charge
+from rayjobs.extract.schedule import Assignment, Mishap, Schedule, Verdict, Video, proven_by, to_charge
 from rayjobs.extract.tasks import Cause, Estimated, Failure, Join, Joined, Outcome, Probed
 
 
@@ -34,11 +34,17 @@ class Verdicts:
         self.schedule.cutting.append(video)
         self._join_if_whole(video)
 
+    def let_go(self) -> None:
+        """Give up the claims of the videos that no actor is working on."""
+        for video in [one for one in self.held if not one.running]:
+            self._decide(video, Verdict(Status.PENDING))
+            self._settle_if_idle(video)
+
     def finished(self, assignment: Assignment, outcome: Outcome, device: Device) -> None:
         video = assignment.video
         self.schedule.end(assignment)
         if isinstance(outcome, Failure):
-            self._on_failure(video, outcome)
+            self._on_failure(assignment, outcome, device)
         elif not video.verdict:
             self._acquit(assignment, device)
             self._on_success(video, outcome, device)
@@ -56,9 +62,9 @@ class Verdicts:
             self.schedule.end(assignment)
         if charged:
             self._charge(charged, device, reason)
+        mishap = Mishap(device, reason, len(suspects))
         for assignment in suspects:
-            assignment.video.crashed_on.add(device)
-            self.schedule.repeat(assignment, as_trial=True)
+            self.schedule.repeat(assignment, after=mishap)
         for assignment in reversed(innocent):
             self.schedule.repeat(assignment)
         for video in {one.video for one in (*suspects, *innocent)}:
@@ -96,62 +102,72 @@ class Verdicts:
                 self._summary.seconds["write"] += join_s
                 if warning:
                     self.say(warning)
-                self._decide(video, Status.OK)
+                self._decide(video, Verdict(Status.OK))
 
     def _join_if_whole(self, video: Video) -> None:
         holding = video.holding
         # Segments past the end may still be out, and would write into a workspace that the join removes.
         if holding and not video.running and (spans := holding.cuts.whole()):
             self.schedule.drop(video)
+            format, delete_source = self._ledger.format, self._ledger.may_delete(video.source)
             task = Join(
-                video.source, video.size, holding.workspace, spans, self._ledger.format, holding.claim
+                video.source, video.size, holding.workspace, spans, format, holding.claim, delete_source
             )
             self.schedule.add(Assignment(video, task), urgent=True)
 
-    def _on_failure(self, video: Video, failure: Failure) -> None:
+    def _on_failure(self, assignment: Assignment, failure: Failure, device: Device) -> None:
+        video = assignment.video
         if failure.cause is Cause.OUTPUT:
             raise OutputError(self._request.dataset, failure.message)
         if failure.cause is Cause.VIDEO:
-            self._decide(video, Status.FAILED, failure.message)
+            self._decide(video, Verdict(Status.FAILED, failure.message))
+        elif failure.cause is Cause.STALE:
+            self._fresh_starts[video.source.video_id] += not video.verdict
+            is_hopeless = self._fresh_starts[video.source.video_id] > self._request.patience.video_tries
+            self._decide(
+                video, Verdict(Status.FAILED if is_hopeless else Status.PENDING, failure.message, False)
+            )
+        elif not video.source.is_readable():
+            self._decide(video, Verdict(Status.FAILED, failure.message, lasts=False))
+        elif assignment.is_trial and device in video.crashed_on:  # no other device is left to ask
+            self._decide(video, Verdict(Status.FAILED, f"{failure.message} (on {device.host})", lasts=False))
         else:
-            self._decide(video, Status.PENDING, failure.message)
+            reason = f"it cannot read videos that others can: {failure.message}"
+            self.schedule.repeat(assignment, after=Mishap(device, reason, 1))
 
     def _charge(self, assignment: Assignment, device: Device, reason: str) -> None:
         video = assignment.video
         video.tries = [*video.tries, Try(device.host, device.gpu, reason, assignment.task.label)]
         self._ledger.record_tries(video)
         if len(video.tries) >= self._request.patience.video_tries:
-            self._decide(video, Status.SKIPPED, "it kept bringing its actor down")
+            self._decide(video, Verdict(Status.SKIPPED, "it kept bringing its actor down"))
 
     def _acquit(self, assignment: Assignment, device: Device) -> None:
-        withdrawn = acquit(assignment)
-        if withdrawn:
-            self._ledger.record_tries(assignment.video)
-        for one in withdrawn:
-            blamed = Device(one.host, one.gpu)
-            if blamed != device and blamed.gpu and self._health.crashed_on_good_work(blamed, one.reason):
-                self.quarantined(blamed, one.reason)
-        if not assignment.video.suspected:
-            assignment.video.crashed_on.clear()
+        """The task has succeeded, so its tries are taken back."""
+        video = assignment.video
+        standing = [one for one in video.tries if one.work != assignment.task.label]
+        if standing != video.tries:
+            video.tries = standing
+            self._ledger.record_tries(video)
+        for mishap in proven_by(assignment, device):
+            if self._health.failed_on_good_work(mishap.device, mishap.reason):
+                self.quarantined(mishap.device, mishap.reason)
+        if not video.suspected:
+            video.crashed_on.clear()
 
-    def _decide(self, video: Video, status: Status, cause: str = "") -> None:
-        video.verdict = video.verdict or (status, cause)
+    def _decide(self, video: Video, verdict: Verdict) -> None:
+        video.verdict = video.verdict or verdict
         self.schedule.drop(video)
 
     def _settle_if_idle(self, video: Video) -> None:
         if not video.verdict or video.running:
             return
-        (status, cause), source = video.verdict, video.source
-        if status is Status.PENDING:
-            self._fresh_starts[source.video_id] += 1
-            if self._fresh_starts[source.video_id] > self._request.patience.video_tries:
-                status = Status.FAILED
         self.held.discard(video)
         self._backlog.probing.discard(video)
-        status = self._ledger.settle(video, status, cause)
+        status, cause, _ = self._ledger.settle(video, video.verdict)
         if status is Status.PENDING:
-            self._backlog.put_back(source)
+            self._backlog.put_back(video.source)
             return
         self._metrics.settled(status)
         if status is not Status.OK:
-            self.say(f"{status}: {source.path}: {cause}")
+            self.say(f"{status}: {video.source.path}: {cause}")

@@ -21,6 +21,10 @@ from rayjobs.extract.tasks import Cause, Failure, Join, Outcome, Segment, title
 
 SEGMENTS_AT_ONCE = 2  # one in the networks, one decoding ahead
 CHORES_AT_ONCE = 2
+NODE_ANSWER_S = 120.0  # Ray can take a node for alive while its file system hangs
+_PLACING_S = 30.0
+_JOIN_FRAME_S = 0.02  # a join reports no progress, and may sync a file for each frame
+_LEAVE_THE_ACTOR_SOUND = (Cause.VIDEO, Cause.INPUT, Cause.OUTPUT, Cause.STALE)
 _LOAD_TIMEOUT_S = {"tensorrt": 3600.0, "cuda": 600.0, "cpu": 600.0}  # TensorRT may have engines to build
 
 
@@ -75,7 +79,7 @@ class Worker:
         self._batch_size = setting.request.hardware.batch_size
         self._process = ""
         self._life = 0  # replies from an earlier life are ignored
-        self._last_pulse = Pulse("", 0, 0)
+        self._last_pulse = Pulse("", 0)
         self._stalled_s = 0.0
         options = {
             "name": name,
@@ -96,6 +100,11 @@ class Worker:
     def is_holding_trial(self) -> bool:
         return any(one.is_trial for one in self.running)
 
+    @property
+    def is_crowded_out(self) -> bool:
+        """Ray finds no room for it: another job has the GPU, or took it during a restart."""
+        return self.phase is Phase.PLACING and self._stalled_s > _PLACING_S
+
     def start(self, assignment: Assignment) -> None:
         if not self.running:
             self._stalled_s = 0.0
@@ -108,11 +117,15 @@ class Worker:
         limit_s = self._setting.request.patience.hang_timeout_s
         if self.phase is Phase.LOADING:
             limit_s = max(limit_s, _LOAD_TIMEOUT_S[self._setting.provider])
-        if (self.phase is Phase.LOADING or (self.phase is Phase.READY and self.running)) and (
-            self._stalled_s > limit_s
-        ):
+        limit_s += sum(
+            one.video.expected_frames * _JOIN_FRAME_S for one in self.running if isinstance(one.task, Join)
+        )
+        is_at_work = self.phase is Phase.LOADING or (self.phase is Phase.READY and bool(self.running))
+        if is_at_work and self._stalled_s > limit_s:
             self._kill()
-            self._hold_inquest(f"hung: no progress for {limit_s:g} s", was_killed=True)
+            self._hold_inquest(f"hung: no progress for {limit_s:.0f} s", was_killed=True)
+        elif self.phase is Phase.INQUEST and self._stalled_s > NODE_ANSWER_S:
+            self._restart([], "its node does not answer")
 
     def park_if_quarantined(self) -> None:
         if self.phase is Phase.READY and self.device in self._setting.health.quarantined:
@@ -153,6 +166,7 @@ class Worker:
             self._identify(was_killed=True)
         else:
             self.device, self._process, self.is_placed = identity.device, identity.process, True
+            self._setting.health.actors_on[self.device] = self._share.per_device
             self._load()
 
     def _on_never_started(self, error: RayError, node_reply: int | RayError) -> None:
@@ -182,11 +196,11 @@ class Worker:
         else:
             self._setting.health.started(self.device)
             self._enter(Phase.READY)
-            self._last_pulse = Pulse(self._process, 0, 0)
+            self._last_pulse = Pulse(self._process, 0)
             self._take_pulse()
 
     def _failed_to_start(self, cause: str) -> None:
-        if self._setting.health.failed_to_start(self.device, cause, self._share.per_device):
+        if self._setting.health.failed_to_start(self.device, cause):
             self._setting.listener.quarantined(self.device, cause)
 
     def _mend(self, failure: Failure) -> bool:
@@ -214,17 +228,14 @@ class Worker:
         for warning in pulse.warnings[len(last.warnings) :]:
             self._setting.listener.say(f"{self.device}: {warning}")
         self.unreported_frames += pulse.frames - last.frames
-        if pulse.frames > last.frames or (pulse.chunks > last.chunks and self._is_joining()):
+        if pulse.frames > last.frames:
             self._stalled_s = 0.0
         self._take_pulse()
-
-    def _is_joining(self) -> bool:
-        return any(isinstance(one.task, Join) for one in self.running)
 
     def _on_outcome(self, assignment: Assignment, outcome: Outcome | RayError) -> None:
         if isinstance(outcome, RayError):
             self._hold_inquest(_death(outcome))
-        elif not isinstance(outcome, Failure) or outcome.cause in (Cause.VIDEO, Cause.OUTPUT, Cause.STALE):
+        elif not isinstance(outcome, Failure) or outcome.cause in _LEAVE_THE_ACTOR_SOUND:
             self.running.remove(assignment)
             self.unreported_frames -= getattr(outcome, "frames", 0)
             # Chores that keep finishing must not hide a segment that hangs.

@@ -1,6 +1,7 @@
 import pytest
 
 from rayjobs.dataset.journal import Journal
+from rayjobs.dataset.leases import Leases
 from rayjobs.dataset.plans import Plan
 from rayjobs.dataset.state import Status, read_state
 from rayjobs.errors import UsageError
@@ -53,3 +54,13 @@ def test_a_journal_of_a_later_release_is_refused_by_name(tmp_path):
 def test_status_of_a_missing_folder_is_wrong_usage(tmp_path):
     done = rayjobs("status", tmp_path / "typo")
     assert done.returncode == 2 and "typo" in done.stderr
+
+
+def test_failures_that_a_later_run_takes_up_again_are_pending(tmp_path):
+    plan, earlier = Plan(tmp_path, ["missing", "damaged"]), Journal(tmp_path)
+    earlier.append("failed", video="missing", cause="not found", lasts=False, time=1)
+    earlier.append("failed", video="damaged", cause="damaged", lasts=True, time=1)
+    with Leases(tmp_path / ".rayjobs") as leases:
+        Journal(tmp_path, leases.holder).append("started", plan=plan.name, retries=True)
+        assert read_state(tmp_path).counts()[Status.PENDING] == 2
+    assert read_state(tmp_path).statuses == {"missing": Status.PENDING, "damaged": Status.FAILED}

@@ -14,7 +14,7 @@ import pytest
 import rayjobs as api
 from tests.support.commands import rayjobs, start_rayjobs
 from tests.support.corpora import SIZE, events, make_clip, make_corpus, results, status_of, stray_files
-from tests.support.markers import walking_frames, walking_people
+from tests.support.markers import walking_frames, walking_people, write_marker_model
 from tests.support.videos import cut_short, damage_frame, make_video
 
 
@@ -115,6 +115,21 @@ def test_a_second_run_skips_and_force_keeps_the_old_result_until_the_new_is_whol
     assert results(out)["b"] == before["b"]
 
 
+def test_a_force_that_never_began_does_not_outlive_a_plain_run(tmp_path, extract, marker_model):
+    manifest, out = make_corpus(tmp_path, a=3), tmp_path / "out"
+    arguments = ("--local", "--force", "--provider", "cuda", "--model", marker_model, "--out", out)
+    refused = rayjobs("extract", manifest, *arguments, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert refused.returncode == 1 and "--provider cuda needs a GPU" in refused.stderr
+    extract(manifest, out)
+    assert "1 extracted" in extract(manifest, out, "--force").stdout
+
+
+def test_a_source_that_two_ids_name_is_not_deleted(tmp_path, extract):
+    (tmp_path / "alias.mp4").symlink_to(make_clip(tmp_path / "real.mp4", 3))
+    extract(tmp_path, tmp_path / "out", "--delete-source")
+    assert len(results(tmp_path / "out")) == 2 and (tmp_path / "alias.mp4").exists()
+
+
 def test_long_videos_start_first(tmp_path, extract):
     make_video(
         tmp_path / "short-but-large.mp4", np.random.default_rng(0).integers(0, 99, (8, 120, 160, 3), np.uint8)
@@ -150,6 +165,15 @@ def test_an_old_corpus_is_continued_in_its_own_format(tmp_path, extract, mode, d
     assert (
         "--detect-resolution"
         in extract(manifest, tmp_path / "out", "--detect-resolution", 256, status=2).stderr
+    )
+    assert "--detect-every" in extract(manifest, tmp_path / "out", "--fast", status=2).stderr
+    extract(
+        manifest,
+        tmp_path / "out",
+        "--limit",
+        1,
+        "--model",
+        write_marker_model(tmp_path / "other", (128, 128)),
     )
     extract(manifest, tmp_path / "out")
 

@@ -1,16 +1,21 @@
 """Faults of GPUs and actors, and who is blamed for them. Lost nodes are in tests/slurm."""
 
 import shutil
+import socket
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
+import ray
 
+from rayjobs.dataset.leases import claimed_keys
 from rayjobs.dataset.state import Status
 from rayjobs.errors import RayjobsError
+from rayjobs.extract import worker
 from rayjobs.extract.request import Patience
 from tests.support import faulty_models
-from tests.support.commands import rayjobs
+from tests.support.commands import rayjobs, wait_until
 from tests.support.corpora import events, make_clip, make_corpus, results, status_of, stray_files
 from tests.support.faulty_models import POISON_SIZE, FaultyLoader
 
@@ -68,8 +73,9 @@ def test_work_that_met_a_fault_is_tried_again(tmp_path, videos, drive, calm, fau
     assert stray_files(tmp_path / "out") == []
 
 
-def test_one_bad_gpu_among_good_ones_costs_no_video(tmp_path, videos, drive, calm):
-    loader = FaultyLoader(tmp_path / "log", faulty_models.sticky_error, broken_gpus=("0",))
+@pytest.mark.parametrize("fault", ["sticky_error", "kill_9"])
+def test_one_bad_gpu_among_good_ones_costs_no_video(tmp_path, videos, drive, calm, fault):
+    loader = FaultyLoader(tmp_path / "log", getattr(faulty_models, fault), broken_gpus=("0",))
     ordinary = shutil.copytree(videos, tmp_path / "videos", ignore=shutil.ignore_patterns("poison*", "calm"))
     # Two tries are enough only because the second is on another GPU.
     patience = Patience(video_tries=2, gpu_tries=1)
@@ -128,3 +134,43 @@ def test_a_file_that_changes_while_it_is_read_is_done_again(tmp_path, drive):
     summary = drive(video, tmp_path / "out", FaultyLoader(tmp_path / "log"), watcher=replace_once)
     assert summary.extracted == 1
     assert [event["frames"] for event in events(tmp_path / "out", "segment")] == [30, 30]
+
+
+def test_a_video_that_only_the_actors_cannot_see_is_not_held_against_it(tmp_path, videos, drive, monkeypatch):
+    """As on a node that has lost a mount: /proc/self is another folder for each process."""
+    monkeypatch.chdir(videos)
+    manifest, loader = tmp_path / "manifest.txt", FaultyLoader(tmp_path / "log")
+    manifest.write_text("/proc/self/cwd/c.mp4")
+    summary = drive(manifest, tmp_path / "out", loader)
+    assert summary.exit_status == 1 and f"no such file (on {socket.gethostname()})" in str(summary)
+    assert drive(videos / "c.mp4", tmp_path / "out", loader).extracted == 1
+
+
+def test_a_job_that_has_lost_its_gpu_to_another_lets_its_videos_go(tmp_path, videos, drive, monkeypatch):
+    """The other job may be waiting for those very videos, and would never give the GPU back."""
+    monkeypatch.setattr(worker, "_PLACING_S", 1.0)
+    out, rivals = tmp_path / "out", []
+
+    def crowd_out(video_id, status, cause):
+        if not rivals:
+            rivals.extend(Rival.options(num_gpus=1).remote() for _ in range(4))
+            threads.submit(leave_once_released)
+
+    def leave_once_released():
+        try:
+            wait_until(lambda: not claimed_keys(out / ".rayjobs"), "the claim to be given up", timeout_s=60)
+            released.set()
+        finally:
+            for rival in rivals:
+                ray.kill(rival)
+
+    released = Event()
+    with ThreadPoolExecutor() as threads:
+        loader = FaultyLoader(tmp_path / "log", faulty_models.kill_9, times=1)
+        summary = drive(videos / "poison.mp4", out, loader, watcher=crowd_out)
+    assert released.is_set() and summary.extracted == 1
+
+
+@ray.remote(num_cpus=0)
+class Rival:
+    pass

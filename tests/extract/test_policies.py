@@ -11,7 +11,7 @@ from rayjobs.dataset.workspace import Span
 from rayjobs.extract.cuts import Cuts, Pace
 from rayjobs.extract.devices import Device, Health, Node, Share, share_of
 from rayjobs.extract.request import Hardware
-from rayjobs.extract.schedule import Assignment, Schedule, Video, to_charge
+from rayjobs.extract.schedule import Assignment, Mishap, Schedule, Video, proven_by, to_charge
 from rayjobs.extract.summary import Summary
 from rayjobs.extract.tasks import Probe, Source
 
@@ -82,7 +82,8 @@ def test_only_failures_in_a_row_quarantine_a_gpu():
     assert not health.failed_to_start(GPU_0, "busy")
     health.started(GPU_0)
     assert [health.failed_to_start(GPU_0, "gone") for _ in range(3)] == [False, True, False]
-    assert [health.failed_to_start(GPU_1, "gone", actors_sharing=2) for _ in range(4)] == [False] * 3 + [True]
+    health.actors_on[GPU_1] = 2
+    assert [health.failed_to_start(GPU_1, "gone") for _ in range(4)] == [False] * 3 + [True]
     assert health.quarantined == {GPU_0: "gone", GPU_1: "gone"}
 
 
@@ -98,7 +99,7 @@ def test_a_crash_is_charged_only_when_its_video_is_known():
     assert to_charge([first, sibling]) is first
 
     schedule = Schedule()
-    schedule.repeat(first, as_trial=True)
+    schedule.repeat(first, after=Mishap(GPU_0, "crashed", 1))
     assert to_charge([sibling]) is None, "it died together with the first, on another actor"
     (trial,) = schedule.trials_for(GPU_0, {GPU_0})
     assert to_charge([trial]) is trial
@@ -106,10 +107,18 @@ def test_a_crash_is_charged_only_when_its_video_is_known():
 
 def test_a_trial_goes_to_another_gpu_where_there_is_one():
     schedule, crashed = Schedule(), task_of("a")
-    crashed.video.crashed_on.add(GPU_0)
-    schedule.repeat(crashed, as_trial=True)
+    schedule.repeat(crashed, after=Mishap(GPU_0, "crashed", 1))
     assert not schedule.trials_for(GPU_0, {GPU_0, GPU_1})
     assert schedule.trials_for(GPU_1, {GPU_0, GPU_1}) and schedule.trials_for(GPU_0, {GPU_0})
+
+
+def test_a_gpu_is_blamed_only_when_all_that_died_on_it_succeeds_elsewhere():
+    schedule, mishap = Schedule(), Mishap(GPU_0, "hung", 2)
+    for name in "ab":
+        schedule.repeat(task_of(name), after=mishap)
+    first, second = schedule.trials_for(GPU_1, {GPU_0, GPU_1})
+    assert proven_by(first, GPU_1) == proven_by(second, GPU_0) == []
+    assert proven_by(second, GPU_1) == [mishap]
 
 
 @pytest.mark.parametrize(("waited_s", "advises"), [(1, False), (40, True)])

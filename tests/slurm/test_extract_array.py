@@ -42,7 +42,9 @@ def test_tasks_take_their_lines_and_keep_the_old_pipelines_files(slurm_lab, tmp_
     finished.mkdir(parents=True)
     for name in ("poses.npz", ".complete"):
         (finished / name).touch()
-    (tmp_path / "ids.txt").write_bytes(b"\xef\xbb\xbffirst\r\nempty\r\n-fast\r\nin_other\r\nnot_ours\r\n")
+    (tmp_path / "ids.txt").write_bytes(
+        b"\xef\xbb\xbffirst\r\nraw_video/empty.mp4\r\n-fast\r\nin_other\r\nnot_ours\r\n"
+    )
     claims = make_claims(tmp_path / "slurm/state/claims", "first", "empty", "-fast", "in_other", "not_ours")
 
     job = submit(
