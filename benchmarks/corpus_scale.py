@@ -6,7 +6,6 @@ of five segments a video. Every id is looked up, and every file examined, as it 
 
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 import time
@@ -45,7 +44,7 @@ def first_frame(command: list[object], dataset: Path, peaks: list[float]) -> flo
         wait_until(lambda: events(dataset, "segment"), "a first segment", timeout_s=600)
         elapsed_s = time.perf_counter() - started
         peaks.append(peak_mb(psutil.Process(driver.pid)))
-        driver.send_signal(signal.SIGINT)
+        driver.terminate()
     return elapsed_s
 
 
