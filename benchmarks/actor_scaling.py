@@ -21,6 +21,7 @@ import ray.cloudpickle
 
 from benchmarks.harness import new_parser, print_table, report
 from rayjobs.cluster.session import ray_session
+from rayjobs.dataset.journal import Event
 from rayjobs.dataset.manifest import read_manifest
 from rayjobs.extract.request import Hardware, Request
 from rayjobs.extract.run import extract
@@ -56,9 +57,23 @@ class SleepingModel:
 
 @dataclass(frozen=True)
 class Outcome:
-    segments: int
-    span_s: float  # from the first segment's start to the last video's end
+    segments: list[Event]
+    end: float  # of the last video
     driver_cpu_s: float
+
+    def first_starts(self) -> list[float]:
+        """When each actor began."""
+        latest_first = sorted(self.segments, key=lambda event: -event["time"])
+        return list({event["gpu"]: event["time"] - event["seconds"] for event in latest_first}.values())
+
+    def busy_share(self, since: float, frame_s: float, actors: int) -> float:
+        """Only the model's sleep counts as busy, not the time that a segment spends around it."""
+        frames = sum(
+            event["frames"] * min(1, max(0, event["time"] - since) / event["seconds"])
+            for event in self.segments
+            if event["frames"]
+        )
+        return frames * frame_s / (actors * (self.end - since))
 
 
 def run_driver(videos: Path, dataset: Path, hardware: Hardware, frame_s: float) -> Outcome:
@@ -72,9 +87,7 @@ def run_driver(videos: Path, dataset: Path, hardware: Hardware, frame_s: float) 
         loader=partial(SleepingModel, frame_s),
     )
     assert summary.exit_status == 0, summary
-    segments = events(dataset, "segment")
-    start = min(event["time"] - event["seconds"] for event in segments)
-    return Outcome(len(segments), events(dataset, "ok")[-1]["time"] - start, cpu_s[-1] - cpu_s[0])
+    return Outcome(events(dataset, "segment"), events(dataset, "ok")[-1]["time"], cpu_s[-1] - cpu_s[0])
 
 
 def array_share(lengths: list[int], gpus: int) -> float:
@@ -104,19 +117,26 @@ def main() -> None:
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
     chance, frame_s = random.Random(1), options.frame_ms / 1000
     lengths = [12 + 4 * round(chance.lognormvariate(3, 1.1)) for _ in range(options.videos)]
-    busy = []
+    shares: dict[str, list[float]] = {
+        "rayjobs, from its first actor's start": [],
+        "from its last actor's": [],
+    }
     with tempfile.TemporaryDirectory() as temporary, ray_session(local=True, gpus=options.actors):
         folder = Path(temporary)
         videos = make_videos(folder / "videos", lengths)
         for turn in range(options.rounds):
             outcome = run_driver(videos, folder / f"busy-{turn}", Hardware("cuda"), frame_s)
-            busy.append(100 * sum(lengths) * frame_s / (options.actors * outcome.span_s))
+            for figures, pick in zip(shares.values(), (min, max), strict=True):
+                figures.append(
+                    100 * outcome.busy_share(pick(outcome.first_starts()), frame_s, options.actors)
+                )
         flat_out = run_driver(videos, folder / "limit", Hardware("cuda", segment_frames=24, workers=4), 0)
-    shares = {"rayjobs": busy, "five videos to an array task": [100 * array_share(lengths, options.actors)]}
+    shares["five videos to an array task"] = [100 * array_share(lengths, options.actors)]
     report("actor_scaling", f"{options.actors} actors, {sum(lengths):,} frames", "% busy", shares)
-    limit = flat_out.segments / flat_out.driver_cpu_s
+    count = len(flat_out.segments)
+    limit, seen = count / flat_out.driver_cpu_s, count / (flat_out.end - min(flat_out.first_starts()))
     rows = [
-        ["segments/s seen, the actors sharing the cores", f"{flat_out.segments / flat_out.span_s:,.0f}"],
+        ["segments/s seen, the actors sharing the cores", f"{seen:,.0f}"],
         ["segments for each CPU-second of the driver", f"{limit:,.0f}"],
         [
             f"GPUs that one core feeds, at {SEGMENT_ON_A_GPU_S:g} s a segment",

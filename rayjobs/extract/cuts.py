@@ -10,7 +10,7 @@ MIN_SEGMENT_FRAMES = 24
 _MAX_SEGMENT_FRAMES = {"gpu": 1440, "cpu": 480}
 # A segment decodes from the keyframe before it, and encoders put those up to this far apart.
 _KEYFRAME_GAP_FRAMES = 240
-_WORTH_A_SEEK_S = 3.0
+_WORTH_A_SEEK_S = 2.0
 
 
 class Pace:

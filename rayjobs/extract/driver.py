@@ -18,7 +18,7 @@ from rayjobs.extract.verdicts import Verdicts
 from rayjobs.extract.worker import CHORES_AT_ONCE, SEGMENTS_AT_ONCE, Phase, Worker
 
 _TICK_S = 0.25
-_GATHER_S = 3.0  # for the other actors and the first probes, so that the start is even and longest first
+_GATHER_S = 10.0  # for the other actors and the first probes, so the start is even and longest first
 _DRAIN_S = 60.0
 
 
