@@ -34,7 +34,7 @@ if [[ -n $CONDA_ENV ]]; then
 elif ! command -v rayjobs >/dev/null; then
   # Slurm runs a copy of this file, and only the controller knows where the original lies.
   original=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o | head -n1)
-  PATH=$(dirname "$(realpath -m "${original%%.slurm *}")")/../.venv/bin:$SLURM_SUBMIT_DIR/.venv/bin:$PATH
+  PATH=$(dirname "$(realpath -m "${original/.slurm */.slurm}")")/../.venv/bin:$SLURM_SUBMIT_DIR/.venv/bin:$PATH
 fi
 command -v rayjobs >/dev/null || fail "no rayjobs on PATH or in the checkout's .venv; activate its environment, or set CONDA_ENV"
 

@@ -1,6 +1,7 @@
 """Deciding where a command runs: here, or as a job on the user's cluster."""
 
 import os
+import re
 from collections.abc import Callable
 
 from rayjobs.cluster import slurm
@@ -15,6 +16,7 @@ from rayjobs.errors import UsageError
 _ON_A_LOGIN_NODE = (
     f"this is a Slurm login node, and you have no cluster: {HOW_TO_START}. To compute here, pass --local."
 )
+_OWN_PIPE = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/\d\d+")  # the latter from a shell's <(...)
 
 
 def goes_to_cluster(cluster: str | None = None) -> bool:
@@ -42,8 +44,10 @@ def hand_off(
     """Run `rayjobs *arguments` as a Ray job and give its exit status, or give None for "run it here"."""
     if in_cluster_job():
         return None
-    if local and (cluster or detach):
-        raise UsageError(f"--local can't be combined with {'--cluster' if cluster else '--detach'}")
+    # A flag beats a setting, so RAYJOBS_CLUSTER is no contradiction.
+    names_cluster = cluster and any(word.startswith("--cluster") for word in arguments)
+    if local and (names_cluster or detach):
+        raise UsageError(f"--local can't be combined with {'--detach' if detach else '--cluster'}")
     if local or not goes_to_cluster(cluster):
         if detach:
             raise UsageError("--detach needs a cluster, and works from a Slurm login node")
@@ -68,6 +72,8 @@ def submit(
 
     `before_submit` runs here, once it is known that there is a cluster.
     """
+    if pipe := next(filter(_OWN_PIPE.fullmatch, arguments), None):
+        raise UsageError(f"{pipe}: a cluster can't read this shell's pipes; save the input in a shared file")
     chosen = choose_cluster(cluster or None, _ON_A_LOGIN_NODE)
     if before_submit:
         before_submit()

@@ -25,6 +25,9 @@ import ray
 from rayjobs.cluster.session import ray_session
 
 class Actor:
+    def die(self):
+        os._exit(1)
+
     def look(self, leave_a_daemon):
         if leave_a_daemon:
             subprocess.Popen(["setsid", "--fork", "sleep", "1000"]).wait()
@@ -33,6 +36,7 @@ class Actor:
 signal.signal(signal.SIGTERM, own_handler := lambda *_: None)
 signal.signal(signal.SIGINT, own_handler)
 with ray_session(cpus=3, gpus=2):
+    ray.wait([ray.remote(Actor).remote().die.remote()])  # Ray would tell of this on standard output.
     actor = ray.remote(num_gpus=1)(Actor).remote()
     seen = ray.get(actor.look.remote(True))
     seen["handlers_kept"] = {*map(signal.getsignal, (signal.SIGTERM, signal.SIGINT))} == {own_handler}
@@ -134,4 +138,16 @@ def test_options_that_need_a_cluster_are_refused_for_work_that_runs_here(
 ):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UsageError, match=r"--detach|--cluster"):
-        hand_off(["status"], name="status", local=local, cluster=cluster, detach=detach)
+        hand_off(
+            ["status", f"--cluster={cluster}"], name="status", local=local, cluster=cluster, detach=detach
+        )
+
+
+def test_local_beats_a_cluster_from_the_settings():
+    assert hand_off(["status", "--local"], name="status", local=True, cluster="7", detach=False) is None
+
+
+@pytest.mark.parametrize("pipe", ["/dev/stdin", "/dev/fd/63"])
+def test_a_pipe_is_not_sent_to_a_cluster(pipe):
+    with pytest.raises(UsageError, match=f"{pipe}: a cluster can't read"):
+        hand_off(["extract", pipe], name="extract", local=False, cluster="7", detach=False)

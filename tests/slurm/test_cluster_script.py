@@ -62,7 +62,8 @@ def test_the_script_finds_the_checkouts_venv_from_any_folder(slurm_lab, tmp_path
     assert status == 1 and "no rayjobs on PATH or in the checkout's .venv" in log
 
     (script.parents[1] / ".venv").symlink_to(sys.prefix)
-    status, log = run_script(slurm_lab, script, "extrct", "a/b", env=WITHOUT_RAYJOBS)
+    (link := tmp_path / "link.slurm").symlink_to(script)
+    status, log = run_script(slurm_lab, link, "extrct", "a/b", env=WITHOUT_RAYJOBS)
     assert (status, log) == (2, f"rayjobs: {UNKNOWN_COMMAND}\n")
 
 
