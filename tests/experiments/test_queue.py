@@ -7,8 +7,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from rayjobs.dataset.leases import Leases
 from rayjobs.experiments.queue.arrivals import Arrivals
-from rayjobs.experiments.queue.runner import MAX_DEATHS
+from rayjobs.experiments.queue.config import Template
+from rayjobs.experiments.queue.folder import QueueFolder, state_folder
+from rayjobs.experiments.queue.runner import MAX_DEATHS, Plan, run_queue
+from rayjobs.experiments.workers import LocalWorker, WorkerLost
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
 
 # Notes each start. A config that says "hold" runs until ./go exists, and one that says "fail" fails.
@@ -179,6 +183,56 @@ def test_a_signal_reaches_the_child_and_its_config_goes_back(queue, start, name)
     Path("go").touch()
     assert rayjobs(*RUN).returncode == 0
     assert f"caught {name}" in (queue / "finished/a-2.log").read_text()
+
+
+def test_a_config_that_two_runners_reach_for_keeps_its_name(queue):
+    drop(queue, a="a: 1")
+    with Leases(state_folder(queue)) as quicker, Leases(state_folder(queue)) as slower:
+        quicker.acquire("a")
+        assert QueueFolder(queue, slower).claim(queue / "a.yaml") is None
+    assert names(queue) == ["a.yaml"]
+
+
+def test_a_config_that_goes_back_spares_one_dropped_in_that_instant(queue, monkeypatch):
+    def link(*paths, real=os.link, **options):
+        (queue / "a.yaml").write_text("newer: 1")
+        real(*paths, **options)
+
+    drop(queue, a="older: 1")
+    monkeypatch.setattr(os, "link", link)
+    with Leases(state_folder(queue)) as leases:
+        folder = QueueFolder(queue, leases)
+        folder.put_back(folder.claim(queue / "a.yaml"))
+    assert [(queue / name).read_text() for name in names(queue)] == ["older: 1", "newer: 1"]
+
+
+def test_a_config_that_a_dead_runner_left_half_way_back_runs_once(queue):
+    drop(queue, a="a: 1")
+    (queue / "running").mkdir()
+    os.link(queue / "a.yaml", queue / "running/a.yaml")
+    assert rayjobs(*RUN).returncode == 0
+    assert (len(starts()), names(queue / "finished")) == (1, ["a.log", "a.yaml"])
+
+
+def test_a_worker_that_was_lost_while_idle_is_replaced_before_it_gets_another_config(queue):
+    calls = []
+
+    class LostOnce(LocalWorker):
+        def ready(self):
+            calls.append("ready")
+            return True
+
+        def start(self, command):
+            calls.append("start")
+            if calls.count("start") == 1:
+                raise WorkerLost("gone")
+            super().start(command)
+
+    drop(queue, a="a: 1", b="a: 1")
+    plan = Plan(queue, Template.parse("true", {}), shuffle=False, single=False, forever=False, settle_s=0)
+    assert run_queue(plan, [LostOnce()], "0") == 0
+    assert calls[:4] == ["ready", "start"] * 2
+    assert names(queue / "finished") == ["a.log", "a.yaml", "b.log", "b.yaml"]
 
 
 def test_a_config_that_kills_its_runners_is_given_up(queue, start):

@@ -15,6 +15,8 @@ from rayjobs.experiments.queue.config import Template, read_config_name
         (b"\xef\xbb\xbfname: first\r\nlr: 0.1\r\n", "first"),
         ("---\nname: café\n".encode("utf-16"), "café"),
         (b"base: &base {name: merged}\n<<: *base", "merged"),
+        (b"<<: [{lr: 1}, {name: second}, {name: third}]", "second"),
+        (b"&circle {<<: {<<: *circle}}", None),
         (b"name: 007\nsize: !!python/tuple [1, 2]", "007"),
     ],
 )
@@ -32,6 +34,7 @@ def test_the_name_is_read_however_the_file_was_saved(tmp_path, data, name):
         (b"a: 1\nb: 2\n\tc: 3", "line 3: invalid YAML"),
         (b"a: 1\nb: *missing", "line 2: invalid YAML"),
         (b"a: 1\nb: \x07", "line 2: invalid YAML"),
+        (b'a: 1\nb: "\\UFFFFFFFF"', "line 2: invalid YAML"),
         (b"a: 1\nb: caf\xe9", "line 2: not UTF-8"),
         pytest.param(b"[" * 1000, "line 1: nested too deeply", id="deep"),
     ],

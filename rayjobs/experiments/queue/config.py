@@ -15,6 +15,8 @@ from rayjobs.errors import UsageError
 from rayjobs.files import read_typed_text
 
 MAX_CONFIG_BYTES = 2**20
+# A cluster puts its own environment first on a job's PATH, where `python` must be the submitter's.
+SUBMITTERS_PATH = "RAYJOBS_SUBMITTERS_PATH"
 _DEFAULT_TEMPLATE = ("python", "main_train.py", "--hp", "{config}", "--devices", "{devices}")
 _FIELDS = ("config", "devices", "name")
 _FIELD = re.compile(r"(?<!\$)\{(\w+)\}")
@@ -25,12 +27,15 @@ def read_config_name(path: Path) -> str | None:
     text = read_typed_text(path, MAX_CONFIG_BYTES)
     try:
         # Composed and never constructed, so a tag such as !!python/tuple neither runs code nor is refused.
-        root = yaml.compose(text, yaml.SafeLoader)
+        loader = yaml.SafeLoader(text)
+        root = loader.get_single_node()
     except yaml.MarkedYAMLError as error:
         raise UsageError(f"{path}, {_explain(error)}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise UsageError(f"{path}, line {line}: invalid YAML: {error.reason}") from None
+    except (ValueError, OverflowError):  # PyYAML lets these through, as for the escape \UFFFFFFFF
+        raise UsageError(f"{path}, line {loader.line + 1}: invalid YAML: a number is out of range") from None
     except RecursionError:
         raise UsageError(f"{path}, line 1: nested too deeply") from None
     if root is None or not root.value:
@@ -41,12 +46,21 @@ def read_config_name(path: Path) -> str | None:
 
 
 def _name_in(root: yaml.MappingNode) -> str | None:
-    settings = {key.value: value for key, value in root.value if isinstance(key, yaml.ScalarNode)}
-    merged = settings.get("<<")
-    if "name" not in settings and isinstance(merged, yaml.MappingNode) and merged is not root:
-        return _name_in(merged)
-    name = settings.get("name")
-    return str(name.value) if isinstance(name, yaml.ScalarNode) and not name.tag.endswith(":null") else None
+    """Its own, else the first among what `<<` merges into it, which may lead in a circle."""
+    waiting: list[yaml.Node] = [root]
+    seen = set()
+    while waiting:
+        if not isinstance(node := waiting.pop(0), yaml.MappingNode) or node in seen:
+            continue
+        seen.add(node)
+        settings = {key.value: value for key, value in node.value if isinstance(key, yaml.ScalarNode)}
+        if name := settings.get("name"):
+            return (
+                name.value if isinstance(name, yaml.ScalarNode) and not name.tag.endswith(":null") else None
+            )
+        if merged := settings.get("<<"):
+            waiting[:0] = merged.value if isinstance(merged, yaml.SequenceNode) else [merged]
+    return None
 
 
 def _explain(error: yaml.MarkedYAMLError) -> str:

@@ -1,4 +1,4 @@
-"""The queue on disk. A config is always in exactly one folder, and one rename takes it to the next."""
+"""The queue on disk. One rename takes a config to the next folder, so just one runner can move it."""
 
 import json
 import os
@@ -51,7 +51,12 @@ class QueueFolder:
 
     def claim(self, queued: Path) -> Path | None:
         """Move a config to running/, under a stem that no other has. None if another runner was quicker."""
-        stem = next(stem for stem in _stems(queued) if self._reserve(stem))
+        if _is_same_file(queued, self.root / RUNNING / queued.name):
+            return None  # still on its way back
+        # Whoever has reserved this stem is after the same file, which another stem would rename for nothing.
+        stem = next(stem for stem in _stems(queued) if not self._is_used(stem))
+        if not self._reserve(stem):
+            return None
         config = self.root / RUNNING / f"{stem}{queued.suffix}"
         with suppress(FileNotFoundError):  # NFS may report this for a rename that worked
             queued.rename(config)
@@ -92,7 +97,7 @@ class QueueFolder:
 
     def finish(self, config: Path, failure: str | None) -> Path:
         """The config moves last, so whoever sees it there finds its log and reason too."""
-        destination = _free_place(self.root / (FAILED if failure else FINISHED), config, ".log", ".txt")
+        destination = _free_place(self.root / (FAILED if failure else FINISHED), config)
         if failure:
             write_text_atomically(destination.with_suffix(".txt"), f"{failure}\n")
         config.with_suffix(".log").touch()
@@ -109,14 +114,16 @@ class QueueFolder:
         self._save(config, history)
         with suppress(FileNotFoundError):
             config.with_suffix(".log").rename(self._history_file(config).with_suffix(".log"))
-        config.rename(_free_place(self.root, config.with_name(history.name + config.suffix)))
+        for stem in _stems(config.with_name(history.name + config.suffix)):
+            if _move_unless_taken(config, self.root / f"{stem}{config.suffix}"):
+                break
         self.let_go(config)
 
     def let_go(self, config: Path) -> None:
         self._leases.release(config.stem)
 
     def _reserve(self, stem: str) -> bool:
-        if self._is_used(stem) or self._leases.holds(stem) or not self._leases.acquire(stem):
+        if self._leases.holds(stem) or not self._leases.acquire(stem):
             return False
         if self._is_used(stem):
             self._leases.release(stem)
@@ -150,8 +157,30 @@ def _stems(config: Path) -> Iterator[str]:
     yield from (f"{short}-{number}" for number in count(2))
 
 
-def _free_place(folder: Path, config: Path, *companions: str) -> Path:
+def _free_place(folder: Path, config: Path) -> Path:
     for stem in _stems(config):
-        if not any(os.path.lexists(folder / f"{stem}{suffix}") for suffix in (config.suffix, *companions)):
+        if not any(os.path.lexists(folder / f"{stem}{suffix}") for suffix in (config.suffix, ".log", ".txt")):
             break
     return folder / f"{stem}{config.suffix}"
+
+
+def _move_unless_taken(source: Path, destination: Path) -> bool:
+    """By a link, since a rename would replace a file that was dropped in just after any check."""
+    try:
+        os.link(source, destination, follow_symlinks=False)
+    except FileExistsError:
+        if not _is_same_file(source, destination):  # else a runner died half way through this move
+            return False
+    except OSError:  # another user's file, or a file system without links
+        if os.path.lexists(destination):
+            return False
+        source.rename(destination)
+    source.unlink(missing_ok=True)
+    return True
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    try:
+        return os.path.samestat(one.lstat(), other.lstat())
+    except FileNotFoundError:
+        return False

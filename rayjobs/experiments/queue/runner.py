@@ -121,10 +121,12 @@ class _Runner:
         for worker in free[wanted:]:
             worker.rest()
         for worker in free[:wanted]:
-            if self._wants_more() and worker.ready():
-                while worker not in self._busy and self._wants_more() and (path := next(queued, None)):
-                    if config := self._folder.claim(path):
-                        self._start(worker, config)
+            # Asked each time round, since a worker that was lost at its start must first be replaced.
+            while worker not in self._busy and self._wants_more() and worker.ready():
+                if (path := next(queued, None)) is None:
+                    break
+                if config := self._folder.claim(path):
+                    self._start(worker, config)
 
     def _wants_more(self) -> bool:
         taken = self.finished + self.failed + len(self._busy)
