@@ -1,6 +1,7 @@
 """From a manifest, as people write them, to the videos that it names."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -57,11 +58,11 @@ def _entries(path: Path, video_dirs: Sequence[Path], lines: range | None) -> Ite
     first_rows = list(islice(rows, _FEW_ROWS + 1))
     folders = Folders([*video_dirs, path.parent, Path()], listed=len(first_rows) > _FEW_ROWS)
     for row in chain(first_rows, rows):
-        for entry in _resolve(row, folders, path.parent):
+        for entry in _resolve(row, folders, path):
             yield Entry(row.video_id, entry.path, row.line) if row.video_id else entry
 
 
-def _resolve(row: Row, folders: Folders, home: Path) -> list[Entry]:
+def _resolve(row: Row, folders: Folders, manifest: Path) -> list[Entry]:
     texts = readings(row.text)
     if len(texts) == 1 and row.text.startswith("/") and is_video_name(row.text):
         parent, _, name = row.text.rpartition("/")  # There is nothing to search for.
@@ -70,11 +71,14 @@ def _resolve(row: Row, folders: Folders, home: Path) -> list[Entry]:
         if found := _look_up(text, folders, row.line):
             return found
     if row.may_be_title:
+        print(
+            f"{manifest}, line {row.line}: {row.text[:60]!r} is no video; taken for a title", file=sys.stderr
+        )
         return []
     text = texts[-1]
     if "/" not in text and not is_video_name(text):
         return [Entry(text, None, row.line)]
-    path = absolute(home, text)
+    path = absolute(manifest.parent, text)
     return [Entry(split_suffix(Path(path).name)[0], path, row.line)]
 
 

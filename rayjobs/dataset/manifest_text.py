@@ -3,16 +3,18 @@
 import csv
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from rayjobs.dataset.video_folders import is_video_name
 from rayjobs.errors import UsageError
 from rayjobs.files import read_typed_text
 
 MAX_FILE_BYTES = 256 * 2**20
 
-_MAX_TITLE_LINES = 100
+_TOP_LINES = 100
+_MAX_LIST_TITLE_LINES = 3
 _DELIMITERS = ",;\t|"
 _ID, _PATH = "videoid", "path"
 # What editors and web pages leave around a name: spaces of several kinds, and the mark of a joined file.
@@ -23,6 +25,8 @@ _QUOTED = re.compile(r"""(["'])(.*)\1|[\u201c\u2018](.*)[\u201d\u2019]""")
 _COMMENT = re.compile(r"(?<=\s)#(?![0-9])")
 _MAX_COMMENT_MARKS = 8
 _MARKUP = re.compile(r"""[#"'\u201c\u2018\\]""")
+_WORDS = re.compile(r"\s[^\W\d]|:$|^[-=]{3,}$")  # "lesson 2" is a name
+_PATH_SLASH = re.compile(r"/(?![0-9])")  # not a date's
 
 
 class Row(NamedTuple):
@@ -43,6 +47,7 @@ class _Header(NamedTuple):
 def read_rows(path: Path) -> Iterator[Row]:
     text = read_typed_text(path, MAX_FILE_BYTES)
     header = _find_header(text)
+    title_end = header.line if header else _list_title_end(text)
     is_spreadsheet = path.suffix.lower() in (".csv", ".tsv")
     lines = _numbered_lines(text)
     for number, line in lines:
@@ -54,7 +59,7 @@ def read_rows(path: Path) -> Iterator[Row]:
         elif name := (_only_cell(path, number, line) if is_spreadsheet and not header else line).strip(
             _BLANKS
         ):
-            yield Row(number, name, may_be_title=header is not None and number < header.line)
+            yield Row(number, name, may_be_title=number <= title_end)
 
 
 def readings(text: str) -> list[str]:
@@ -90,9 +95,26 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _find_header(text: str) -> _Header | None:
+def _top_lines(text: str) -> list[tuple[int, str]]:
     filled = ((number, line) for number, line in _numbered_lines(text) if not _is_comment_or_blank(line))
-    for number, line in islice(filled, _MAX_TITLE_LINES):
+    return list(islice(filled, _TOP_LINES))
+
+
+def _list_title_end(text: str) -> int:
+    """The last line of a list's title, or 0. An id can have spaces too, but then its fellows tend to."""
+    top = [(number, _reads_as_words(line)) for number, line in _top_lines(text)]
+    title = [number for number, _ in takewhile(lambda pair: pair[1], top)]
+    stands_out = 2 * sum(is_words for _, is_words in top) <= len(top)
+    return title[-1] if stands_out and 0 < len(title) <= _MAX_LIST_TITLE_LINES else 0
+
+
+def _reads_as_words(line: str) -> bool:
+    text = readings(line.strip(_BLANKS))[-1]
+    return bool(_WORDS.search(text)) and not (is_video_name(text) or _PATH_SLASH.search(text))
+
+
+def _find_header(text: str) -> _Header | None:
+    for number, line in _top_lines(text):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             columns = [_column_name(cell) for cell in _cells(line, delimiter)]
             if _ID in columns or _PATH in columns:

@@ -175,6 +175,28 @@ def test_videos_above_a_header_are_not_taken_for_a_title(videos):
     assert named(read(videos, "plain\nvideo_id\n0012\n")) == clean(videos, ["plain.mp4", "0012.mp4"])
 
 
+@pytest.mark.parametrize("title", ["My videos", "Videos:", "Export of 25/12/2026, part 2\n=====\n"])
+def test_a_list_s_title_is_passed_over_with_a_note(videos, capsys, title):
+    assert named(read(videos, "\n".join([title, *IDS, "0012", "plain", "-dash"]))) == clean(videos)
+    assert "manifest.txt, line 1: " in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gone # for good\nplain",
+        "gone away",
+        "lesson one\n\nlesson two\nplain",
+        "gone away.mp4\nplain",
+        "my clips/gone\nplain",
+        "v1.2 final\nplain",
+        "plain\ngone away\n0012",
+    ],
+)
+def test_no_video_is_taken_for_a_title(videos, text):
+    assert len(read(videos, text)) == len(list(filter(None, text.splitlines())))
+
+
 def test_ranges_of_lines_share_out_a_table(videos):
     text = 'Title\nvideo_id,note\nplain,"two\nlines"\n\n0012,x\n-dash,y\n'
     shares = [read(videos, text, "m.csv", lines=range(first, first + 3)) for first in (1, 4, 7, 10)]
