@@ -44,6 +44,8 @@ def write_result(
     try:
         stage.mkdir(parents=True)
         _write_data(stage, meta, _checked(folder, meta, chunks), format, link)
+        # Listed now: a writer that takes the video over removes this stage when it publishes.
+        data = {path.name for path in stage.iterdir()}
         marker = {key: layout.one_line(value) for key, value in _marker(meta, format).items()}
         stamped = {**marker, "completed_at": time.strftime("%Y-%m-%d %H:%M:%S")}
         (stage / layout.MARKER).write_bytes(layout.marker_text(stamped).encode(errors="surrogateescape"))
@@ -51,7 +53,7 @@ def write_result(
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
         before_publish()
-        _publish(stage, folder, marker)
+        _publish(stage, data, folder, marker)
     except BaseException:
         shutil.rmtree(stage, ignore_errors=True)
         with suppress(OSError):
@@ -112,13 +114,12 @@ def _marker(meta: Meta, format: Format) -> dict[str, str]:
     return {**common, **signverse.marker_fields(meta, per_frame=format == Format.SIGNVERSE_PER_FRAME)}
 
 
-def _publish(stage: Path, folder: Path, marker: dict[str, str]) -> None:
+def _publish(stage: Path, data: set[str], folder: Path, marker: dict[str, str]) -> None:
     # The old marker may stay only if it is true of the new data too: then a crash here loses nothing.
     old = layout.marker_in(folder)
     if old is not None and not marker.items() <= old.items():
         (folder / layout.MARKER).unlink(missing_ok=True)
         sync_folder(folder)
-    data = {path.name for path in [*layout.frame_files(stage), *stage.glob(layout.POSES)]}
     for name in data:
         (stage / name).replace(folder / name)
     for path in [*layout.frame_files(folder), folder / layout.POSES, folder / layout.REJECTED_MARKER]:

@@ -104,6 +104,20 @@ def test_the_old_result_stays_until_the_new_is_published(tmp_path, format):
 
 
 @every_format
+def test_a_late_writer_whose_stage_is_being_swept_up_harms_nothing(tmp_path, format):
+    store(tmp_path, "clip", format=format)
+    before = contents(tmp_path)
+
+    def sweep():
+        for path in tmp_path.glob("clip/npz/.*/*.npz"):
+            path.unlink()
+
+    with pytest.raises(FileNotFoundError):
+        write_result(tmp_path, meta_for("clip", 6), segments(three_people()), format, sweep)
+    assert contents(tmp_path) == before
+
+
+@every_format
 @pytest.mark.parametrize("old_format", Format)
 def test_a_new_result_replaces_all_of_the_old(tmp_path, old_format, format):
     store(tmp_path / "redone", "clip", format=old_format)
