@@ -19,6 +19,7 @@ from rayjobs.dataset.frames import PoseFrames, select
 from rayjobs.dataset.poses import Poses, frames_of, poses_of
 from rayjobs.dataset.results import write_result
 from rayjobs.errors import UsageError
+from rayjobs.files import TEMPORARY_SUFFIX
 
 LEDGER = ".rayjobs-export"
 """JSON lines in the output folder: what is being exported, then each video that is done."""
@@ -65,6 +66,8 @@ class Export:
         """Export these, and yield the id and the problem of each one that cannot be."""
         self.out.mkdir(parents=True, exist_ok=True)
         goes_on = self._ledger()[:1] == [self._head()]
+        for leftover in list(self.out.glob(f".*{TEMPORARY_SUFFIX}")) if goes_on else ():
+            leftover.unlink(missing_ok=True)
         with (self.out / LEDGER).open("a" if goes_on else "w", buffering=1) as ledger:
             # Going on, the empty line ends any that a kill has torn.
             ledger.write("\n" if goes_on else json.dumps(self._head()) + "\n")

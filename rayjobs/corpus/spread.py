@@ -60,16 +60,18 @@ def each_video(
     work: Callable[[str], Result], video_ids: Sequence[str], *, on_ray: bool, verb: str
 ) -> Iterator[tuple[str, Result]]:
     """Each id with its result, in any order. With `on_ray`, the caller holds a Ray session."""
-    results = _in_tasks(work, video_ids) if on_ray else ((name, work(name)) for name in video_ids)
-    told_at = time.monotonic()
-    for done, result in enumerate(results, 1):
-        yield result
+    batches = _in_tasks(work, video_ids) if on_ray else (_batch(work, [name]) for name in video_ids)
+    done, told_at = 0, time.monotonic()
+    for batch in batches:
+        yield from batch
+        done += len(batch)
         if time.monotonic() - told_at > _PROGRESS_EVERY_S:
             told_at = time.monotonic()
             print(f"progress: {verb} {done:,} of {len(video_ids):,} videos", file=sys.stderr, flush=True)
 
 
-def _in_tasks(work: Callable[[str], Result], video_ids: Sequence[str]) -> Iterator[tuple[str, Result]]:
+def _in_tasks(work: Callable[[str], Result], video_ids: Sequence[str]) -> Iterator[list[tuple[str, Result]]]:
+    """Empty batches too, so that progress is shown while other jobs hold every CPU."""
     import ray
 
     cpus = max(1, int(ray.cluster_resources().get("CPU", 1)))
@@ -77,9 +79,9 @@ def _in_tasks(work: Callable[[str], Result], video_ids: Sequence[str]) -> Iterat
     task: Any = ray.remote(_batch)
     waiting = [task.remote(work, video_ids[first : first + size]) for first in range(0, len(video_ids), size)]
     while waiting:
-        (ready,), waiting = ray.wait(waiting)
+        ready, waiting = ray.wait(waiting, timeout=_PROGRESS_EVERY_S)
         try:
-            yield from ray.get(ready)
+            yield ray.get(ready[0]) if ready else []
         except ray.exceptions.RayError as error:
             if isinstance(cause := getattr(error, "cause", None), OSError | RayjobsError):
                 raise cause from None

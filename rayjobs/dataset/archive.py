@@ -55,7 +55,7 @@ class Archive:
     def __init__(self, path: Path, file: zipfile.ZipFile) -> None:
         self.path = path
         self._file = file
-        self.names = {name.removesuffix(".npy") for name in file.namelist()}
+        self.names = {name.removesuffix(".npy") for name in file.namelist() if name.endswith(".npy")}
 
     @property
     def note(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from rayjobs.corpus.targets import Target
 from rayjobs.dataset import layout, recipe
 from rayjobs.dataset.loading import load
 from rayjobs.dataset.results import check_result
+from rayjobs.files import temporary_name
 from rayjobs.people import People
 from tests.support.commands import rayjobs
 from tests.support.poses import (
@@ -150,5 +151,7 @@ def test_on_ray_a_fault_of_the_output_keeps_its_cause(dataset, tmp_path, shared_
     with pytest.raises(IsADirectoryError):
         list(job.run(["clip"], on_ray=True))
     (job.out / "clip.pose").rmdir()
+    temporary_name(job.out / "clip.pose").touch()  # as a killed task leaves it
     assert list(job.run(["clip"], on_ray=True)) == []
     assert read_pose(job.out / "clip.pose").body.data.shape == (6, 1, 133, 2)
+    assert sorted(contents(job.out)) == [".rayjobs-export", "clip.pose"]

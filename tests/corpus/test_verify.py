@@ -84,6 +84,7 @@ FAULTS = [
     (store_per_frame, remove("00000006.npz"), "holds 5 frames, not 6"),
     (store_per_frame, remove("00000001.npz"), "00000001.npz: no such file"),
     (store_per_frame, edit("00000005.npz", lambda data: data[:99]), "00000005.npz: damaged"),
+    (store_per_frame, edit("00000005.npz", lambda data: data.replace(b"ns.npy", b"ns.npx")), "'num_persons'"),
 ]
 
 
