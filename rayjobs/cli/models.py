@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from rayjobs.cli import new_app
+from rayjobs.cli.cluster_options import print_table
 from rayjobs.errors import UsageError
 from rayjobs.models import catalogue
 from rayjobs.settings import suggestion
@@ -15,13 +16,11 @@ app = new_app("List models, or fetch one into the cache. RAYJOBS_CACHE moves the
 @app.command("list")
 def list_models() -> None:
     """Show each model, and whether it is in the cache."""
-    rows = [("NAME", "DOWNLOAD", "MODEL", "STATE")]
+    rows = []
     for name, source in catalogue.CATALOGUE.items():
         state = f"cached in {catalogue.folder_of(name)}" if catalogue.is_cached(name) else "not fetched"
         rows.append((name, f"{source.download_mb} MB", source.summary, state))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(("NAME", "DOWNLOAD", "MODEL", "STATE"), rows, if_empty="There is no model.")
 
 
 @app.command()

@@ -105,4 +105,11 @@ def _holder_has_died(lock: Path) -> bool:
         holder = json.loads(lock.read_bytes())
     except (ValueError, PermissionError):  # not written yet, or another user's
         return False
-    return holder["host"] == socket.gethostname() and not psutil.pid_exists(holder["pid"])
+    return holder["host"] == socket.gethostname() and _has_ended(holder["pid"])
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.Error:  # gone, or another user's and hidden
+        return not psutil.pid_exists(pid)

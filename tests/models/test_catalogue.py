@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import venv
@@ -65,6 +66,16 @@ def test_the_lock_of_a_host_that_went_silent_is_taken_over(tmp_path, monkeypatch
     monkeypatch.setattr(cache, "ABANDONED_AFTER_S", 0.2)
     (tmp_path / cache.LOCK_NAME).write_text(json.dumps({"version": 1, "host": "elsewhere", "pid": 1}))
     cache.fill_once(tmp_path, (tmp_path / "file").exists, (tmp_path / "file").touch)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_the_lock_of_a_dead_process_that_nobody_has_reaped_is_taken_at_once(tmp_path, monkeypatch):
+    with subprocess.Popen(["true"]) as dead, monkeypatch.context() as patch:
+        os.waitid(os.P_PID, dead.pid, os.WEXITED | os.WNOWAIT)
+        holder = {"version": 1, "host": socket.gethostname(), "pid": dead.pid}
+        (tmp_path / cache.LOCK_NAME).write_text(json.dumps(holder))
+        patch.setattr(cache.time, "sleep", lambda _: pytest.fail("it waited"))
+        cache.fill_once(tmp_path, (tmp_path / "file").exists, (tmp_path / "file").touch)
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 

@@ -31,7 +31,7 @@ def cached(tmp_path):
 
 @pytest.fixture
 def extract(hub, tmp_path, shared_ray):
-    def start(folder="work", **options):
+    def start(folder="work"):
         work = tmp_path / folder
         work.mkdir(exist_ok=True)
         make_video(work / "clip.mp4", walking_frames(2))
@@ -43,7 +43,7 @@ def extract(hub, tmp_path, shared_ray):
             "RAYJOBS_PROVIDER": "cpu",
             "RAYJOBS_WORKERS": 1,
         }
-        return hub.start_rayjobs("extract", "manifest.txt", env=variables, cwd=work, **options)
+        return hub.start_rayjobs("extract", "manifest.txt", env=variables, cwd=work)
 
     return start
 
@@ -58,7 +58,7 @@ def pull(hub, tmp_path):
 def finish(process, status=0):
     _, said = process.communicate()
     assert process.returncode == status, said
-    assert "Traceback" not in (said or "")
+    assert "Traceback" not in said
     return said
 
 
@@ -84,10 +84,13 @@ def test_two_at_once_share_one_download(hub, extract, cached, tmp_path):
     hub.may_finish.clear()
     first = extract("first")
     wait_for_download(hub, first)
-    log = tmp_path / "second.log"
-    with log.open("w") as file:
-        second = extract("second", stderr=file)
-    wait_until(lambda: "Waiting for another process" in log.read_text(), "the second to wait")
+    second, said = extract("second"), []
+    for line in second.stderr:
+        said.append(line)
+        if "Waiting for another process" in line:
+            break
+    else:
+        pytest.fail("".join(said))
     hub.may_finish.set()
 
     finish(first)
