@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from rayjobs.cli import new_app
+from rayjobs.cli.cluster_options import ClusterId
 from rayjobs.cli.ssim_compare import compare
 from rayjobs.cluster.logs import say
 from rayjobs.cluster.supervised_environment import user_environment
@@ -69,7 +70,7 @@ def run(
     ] = False,
     bootstrap_mode: Annotated[bool, Option("--bootstrap-mode", help="Pass --ssim-bootstrap-mode.")] = False,
     local: Annotated[bool, Option("--local", help="Run on this machine, on an embedded Ray.")] = False,
-    cluster: Annotated[str | None, Option(metavar="ID", help="Run on this cluster.")] = None,
+    cluster: ClusterId = None,
     detach: Annotated[bool, Option("--detach", help="Leave the lane running on the cluster.")] = False,
 ) -> None:
     """Pack a pytest suite onto the GPUs, a task for each file and model, and stop at the first failure."""
@@ -95,9 +96,12 @@ def run(
     if junit_xml:
         check_writable_file(junit_xml)
 
-    from rayjobs.cluster.routing import hand_off
+    from rayjobs.cluster.routing import goes_to_cluster, hand_off
     from rayjobs.cluster.session import ray_session
+    from rayjobs.ssim.on_cluster import run_attached
 
+    if not (local or detach) and goes_to_cluster(cluster):
+        raise typer.Exit(run_attached(sys.argv[1:], cluster))
     status = hand_off(sys.argv[1:], name="ssim", local=local, cluster=cluster, detach=detach)
     if status is not None:
         raise typer.Exit(status)

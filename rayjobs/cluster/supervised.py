@@ -2,7 +2,6 @@
 
 import multiprocessing
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -12,6 +11,7 @@ from pathlib import Path
 from signal import SIGKILL, SIGTERM
 from typing import Self
 
+from rayjobs.cluster.keeper import module_command
 from rayjobs.errors import RayjobsError
 
 
@@ -90,7 +90,7 @@ def shell_status(status: int) -> int:
 
 
 def _start_keeper(lifeline: int, log: Path | None) -> subprocess.Popen[bytes]:
-    argv = [sys.executable, "-P", "-m", "rayjobs.cluster.supervised_keeper", str(lifeline)]
+    argv = module_command("rayjobs.cluster.supervised_keeper", str(lifeline))
     if log is None:
         return subprocess.Popen(argv, pass_fds=[lifeline], start_new_session=True)
     try:

@@ -4,7 +4,6 @@ Orphans are handed to it rather than to init, so neither setsid nor a double for
 its owner's death, kill -9 included, from the closing of the socket between them.
 """
 
-import ctypes
 import math
 import os
 import signal
@@ -16,9 +15,9 @@ from multiprocessing.connection import Connection, wait
 
 import psutil
 
+from rayjobs.cluster.keeper import adopt_orphans
 from rayjobs.cluster.supervised import Command, Order
 
-PR_SET_CHILD_SUBREAPER = 36
 # What a finished command leaves behind, such as a `tee`, gets this long between SIGTERM and SIGKILL.
 LEFTOVER_GRACE_S = 0.5
 SWEEP_INTERVAL_S = 0.01
@@ -85,11 +84,6 @@ class Keeper:
         return True
 
 
-def _adopt_orphans() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
 def _catch_signals() -> None:
     """Slurm signals every process of a job, and the keeper must be the last to go.
 
@@ -122,12 +116,12 @@ def main() -> None:
     lifeline = Connection(int(sys.argv[1]))
     # Two keepers, one inside the other, since Ray kills the direct children of a worker that it ends.
     # Whichever of them survives clears up.
-    _adopt_orphans()
+    adopt_orphans()
     if inner := os.fork():
         os.waitpid(inner, 0)
         Keeper(lifeline, inner, _wakeup_pipe()).sweep()
         return
-    _adopt_orphans()
+    adopt_orphans()
     with suppress(EOFError, ConnectionError):
         lifeline.send(_run(lifeline.recv(), lifeline))
 

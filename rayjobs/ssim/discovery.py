@@ -13,7 +13,7 @@ from rayjobs.settings import suggestion
 GPUS_NAME = "REQUIRED_GPUS"
 MODELS_SUFFIX = "MODEL_TO_PARAMS"
 _TEST_FILE_NAME = re.compile(r"test_[^/]*\.py")
-_KEY_ADDING_METHODS = ("update", "setdefault", "__setitem__")
+_KEY_CHANGING_METHODS = ("update", "setdefault", "__setitem__", "pop", "popitem", "clear")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 
@@ -107,7 +107,7 @@ class _Declarations:
             self.unread_lines += [
                 node.lineno
                 for node in ast.walk(module)
-                if isinstance(node, ast.stmt | ast.expr) and self._may_add_models(node)
+                if isinstance(node, ast.stmt | ast.expr) and self._may_change_models(node)
             ]
 
     def _read(self, statement: ast.stmt) -> None:
@@ -159,12 +159,12 @@ class _Declarations:
     def _is_model_dict(self, node: ast.expr | None) -> bool:
         return isinstance(node, ast.Name) and node.id in self._model_dicts
 
-    def _may_add_models(self, node: ast.AST) -> bool:
+    def _may_change_models(self, node: ast.AST) -> bool:
         match node:
-            case ast.Subscript(value=changed, ctx=ast.Store()) | ast.AugAssign(target=changed):
+            case ast.Subscript(value=changed, ctx=ast.Store() | ast.Del()) | ast.AugAssign(target=changed):
                 return self._is_model_dict(changed)
             case ast.Attribute(value=changed, attr=method):
-                return method in _KEY_ADDING_METHODS and self._is_model_dict(changed)
+                return method in _KEY_CHANGING_METHODS and self._is_model_dict(changed)
             case ast.Global(names=names):
                 return not self._model_dicts.isdisjoint(names)
             case ast.ImportFrom(names=[ast.alias(name="*")]):

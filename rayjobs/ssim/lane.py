@@ -74,7 +74,7 @@ class Lane:
     def run(self) -> None:
         """Fill the ledger. Ctrl-C or SIGTERM ends the tasks as a failure would; a second one kills them."""
         sizes = [node.gpus for node in self._survey()]
-        hint = "" if any(sizes) else "; --gpus N gives N logical slots on a machine without GPUs"
+        hint = "" if any(sizes) else "; --local --gpus N gives N logical slots on this machine"
         refuse_wider(self._ledger.tasks, max(sizes), f"the largest node has {max(sizes)}{hint}")
         self._logs.prepare()
         say(f"tasks: {len(self._ledger.tasks)}, GPUs: {sum(sizes)}, logs: {self._logs.folder}")

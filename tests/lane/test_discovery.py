@@ -72,6 +72,8 @@ def test_a_task_for_each_model(tmp_path, source):
         "MODEL_TO_PARAMS['b'] = 1",
         "MODEL_TO_PARAMS.update(b=1)",
         "MODEL_TO_PARAMS |= {'b': 1}",
+        "if small: del MODEL_TO_PARAMS['a']",
+        "if small: MODEL_TO_PARAMS.pop('a')",
         "alias = MODEL_TO_PARAMS; alias['b'] = 1",
         "register(MODEL_TO_PARAMS)",
         "def add(): MODEL_TO_PARAMS.setdefault('b')",

@@ -1,10 +1,13 @@
 """The lane on one three-node cluster, which the last tests first damage and then end."""
 
+import signal
 import subprocess
 from collections import Counter
 
+import psutil
 import pytest
 
+from tests.lane.processes import MEMBERS, wait_for_end
 from tests.lane.suites import QUICK, Suite, rows
 from tests.support.commands import wait_until
 from tests.support.slurm_lab import NODES
@@ -25,8 +28,9 @@ def suite(tmp_path):
 @pytest.fixture
 def start_lane(slurm_lab, cluster, suite):
     def start(*arguments, env=None):
-        argv = ["rayjobs", "ssim", "run", ".", "--cluster", cluster, *arguments]
-        return slurm_lab.popen(*argv, env=QUICK | (env or {}), cwd=suite.folder, stdout=subprocess.PIPE)
+        argv = ["rayjobs", "ssim", "run", ".", *arguments]
+        env = {**QUICK, "RAYJOBS_CLUSTER": cluster, **(env or {})}
+        return slurm_lab.popen(*argv, env=env, cwd=suite.folder, stdout=subprocess.PIPE)
 
     return start
 
@@ -34,6 +38,10 @@ def start_lane(slurm_lab, cluster, suite):
 def finish(lane):
     summary, _ = lane.communicate(timeout=400)
     return lane.returncode, summary
+
+
+def is_task_of(suite, cwd, cmdline):
+    return cwd == str(suite.folder) and "pytest" in (cmdline or ())
 
 
 def test_every_gpu_is_used_and_none_is_held_twice(suite, start_lane):
@@ -57,15 +65,31 @@ def test_every_gpu_is_used_and_none_is_held_twice(suite, start_lane):
         assert "SLURM_NTASKS" not in env
 
 
-def test_failure_ends_the_siblings_on_the_other_nodes(suite, start_lane):
+def test_failure_ends_the_siblings_on_the_other_nodes_also_when_detached(slurm_lab, suite, start_lane):
     suite.add("a_fails", "await_note('x', 'y'); assert 'frames' == 'reference'", gpus=2)
     suite.add("b_siblings", "await_note('never')", gpus=2, models=["x", "y", "z"])
-    status, summary = finish(start_lane())
+    status, job_id = finish(start_lane("--detach"))
+    assert status == 0
+    following = slurm_lab.popen("rayjobs", "jobs", "logs", "--follow", job_id.strip(), stdout=subprocess.PIPE)
+    status, summary = finish(following)
 
     assert status == 1
     assert list(rows(summary).values()) == [("failed", "1"), *[("terminated", "-15")] * 2, ("skipped", "-")]
     assert "assert 'frames' == 'reference'" in summary
     assert sorted(facts["host"] for facts in suite.told()) == list(NODES)
+
+
+def test_ctrl_c_on_the_login_node_ends_the_lane(slurm_lab, suite, start_lane):
+    suite.add("a", "start_family(NOTES); be_stubborn(NOTES, 'leader')")
+    lane = start_lane("--grace", 0)
+    wait_until((suite.notes / "leader.json").exists, "the family")
+    members = [p for p in psutil.process_iter(["cwd", "cmdline"]) if is_task_of(suite, **p.info)]
+    slurm_lab.send_signal(lane, signal.SIGINT)
+    status, summary = finish(lane)
+
+    assert (status, rows(summary)["test_a.py"][0]) == (130, "terminated")
+    assert len(members) >= len(MEMBERS)
+    wait_for_end(members)
 
 
 def test_task_of_a_lost_node_runs_again(slurm_lab, suite, start_lane):
