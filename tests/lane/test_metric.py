@@ -1,3 +1,4 @@
+from importlib.util import find_spec
 from types import ModuleType
 
 import cv2
@@ -8,6 +9,7 @@ from skimage.metrics import structural_similarity
 
 from rayjobs.errors import UsageError
 from rayjobs.ssim.metric import score
+from tests.support.commands import require
 
 # Flat areas are where float32 loses most.
 FLAT_LEVELS = ((255, 0), (255, 251), (253, 120))
@@ -56,7 +58,10 @@ def test_both_metrics_agree_with_scikit_image(size):
 
 
 def test_both_metrics_agree_with_pytorch_msssim():
-    peer, torch = pytest.importorskip("pytorch_msssim"), pytest.importorskip("torch")
+    require(find_spec("pytorch_msssim"), "pytorch-msssim is not installed")
+    import pytorch_msssim as peer
+    import torch
+
     for name, pair in [*pairs(192, 176).items(), *pairs(167, 161).items()]:
         tensors = [torch.from_numpy(frame).permute(2, 0, 1)[None] / 255 for frame in pair]
         for metric, measure in (("ssim", peer.ssim), ("ms-ssim", peer.ms_ssim)):
