@@ -58,9 +58,13 @@ class JobWatch:
     def tend(self, address: Address, is_draining: bool) -> bool:
         """Bring every open job up to date, and say whether anything at all runs on the cluster."""
         self.has_open_jobs()
-        ray_jobs = JobsApi(address.dashboard, self._allocation.folder.token_path).jobs()
+        api = JobsApi(address.dashboard, self._allocation.folder.token_path)
+        ray_jobs = api.jobs()
         by_id = {ray_job.id: ray_job for ray_job in ray_jobs}
         is_busy = any(ray_job.is_active for ray_job in ray_jobs)
+        for job in self._settled:
+            if job.id in by_id and by_id[job.id].is_active:
+                api.stop(job.id)  # It was stopped from a login node that could not reach the head.
         for job, echo in list(self._open.items()):
             if job.exit_status() is None and job.id not in by_id:
                 job.start(address)

@@ -25,6 +25,7 @@ _BUSY_PERIOD_S, _IDLE_PERIOD_S, _NODE_PERIOD_S = 0.4, 2, 3
 _SILENT_HEAD_LIMIT_S = 300
 _FOLLOWERS_TIME_S = 3  # to read a job's end, before its files go with the cluster
 _STOP_TIME_S = 8
+_RESUMABLE_COMMANDS = (["rayjobs", "extract"], ["rayjobs", "queue", "run"])
 
 
 class _Terminated(Exception):
@@ -59,7 +60,7 @@ class _Server:
             command_job = Job.named(self._folder, name, self._allocation.id)
         watch = JobWatch(self._allocation, command_job)
         if command_job:
-            resume = command[:2] == ["rayjobs", "extract"]
+            resume = any(command[: len(words)] == words for words in _RESUMABLE_COMMANDS)
             command_job.create(JobRequest.from_here(command, resume))
         may_requeue = False
         try:

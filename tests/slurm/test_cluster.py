@@ -103,7 +103,14 @@ def test_an_extraction_from_the_login_host_uses_every_node_and_equals_a_local_on
         lambda: out.exists() and {segment.host for segment in read_state(out).segments} == set(NODES),
         "a segment from each node",
     )
-    slurm_lab.output("rayjobs", "jobs", "stop", job_id)
+    address, token = dashboard_of(slurm_lab, cluster)
+    firewall = ["ipproto", "tcp", "dport", address.rpartition(":")[2], "prohibit"]
+    slurm_lab.output("ip", "rule", "add", *firewall)  # The job must stop even if the head is out of reach.
+    slurm_lab.run("rayjobs", "jobs", "stop", job_id)
+    slurm_lab.output("ip", "rule", "delete", *firewall)
+    slurm_lab.wait_until(
+        lambda: '"STOPPED"' in get(slurm_lab, address, f"/api/jobs/{job_id}", token)[1], "the job's end"
+    )
 
     corpus.list_videos([HOSTILE, "clip-00000", "empty"])
     corpus.spoil("empty")
