@@ -30,7 +30,7 @@ from rayjobs.files import write_text_atomically
 
 _PREFIX = "rayjobs-"
 # Ray's sockets lie deep inside the folder, and a socket's path holds only 107 bytes.
-_MAX_PARENT_BYTES = 22
+_MAX_PARENT_BYTES = 20
 _PR_SET_CHILD_SUBREAPER = 36
 _KILL_LIMIT_S = 10
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)

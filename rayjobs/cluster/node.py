@@ -24,6 +24,8 @@ from rayjobs.cluster import resources
 from rayjobs.cluster.keeper import NodeSpec, StartedNode, write_new_token
 from rayjobs.cluster.logs import last_lines
 
+# Ray opens its folder to all users, so that lies inside our private one. Sockets need the name short.
+_RAY_FOLDER = "r"
 # Pixels never cross the object store, so it can be small. Ray refuses less than 75 MiB.
 _OBJECT_STORE_BYTES = range(80 * 2**20, 2 * 2**30)
 
@@ -111,7 +113,7 @@ def _parameters(spec: NodeSpec, folder: Path) -> Any:
         num_gpus=len(resources.visible_gpus()) if spec.gpus is None else spec.gpus,
         memory=max(memory_bytes - store_bytes, store_bytes),
         object_store_memory=store_bytes,
-        temp_dir=str(folder),
+        temp_dir=str(folder / _RAY_FOLDER),
         no_monitor=True,  # The autoscaler has nothing to scale.
         include_log_monitor=False,  # It would only echo actors' logs to the driver.
         include_dashboard=spec.role == "head",
@@ -147,7 +149,7 @@ def _own_address(spec: NodeSpec) -> str:
 
 def _print_logs(folder: Path) -> None:
     """Ray's own account of a failure, before the keeper removes it."""
-    for log in sorted(folder.glob("session_latest/logs/*.err")):
+    for log in sorted((folder / _RAY_FOLDER).glob("session_latest/logs/*.err")):
         if tail := last_lines(log, 5):
             print(f"{log.name}:\n{tail}", file=sys.stderr)
 

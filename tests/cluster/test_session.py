@@ -73,10 +73,11 @@ def driver(tmp_path, prefix=()):
         line = process.stdout.readline()
         assert line, process.stderr.read()
         seen = json.loads(line)
+        folder = Path(seen["RAY_AUTH_TOKEN_PATH"]).parent
+        assert folder.stat().st_mode & 0o077 == 0
         descendants = psutil.Process(process.pid).children(recursive=True)
         assert {"raylet", "sleep"} <= {descendant.name() for descendant in descendants}
         yield process, seen
-    folder = Path(seen["RAY_AUTH_TOKEN_PATH"]).parent
     wait_until(lambda: not folder.exists() and not any(map(is_alive, descendants)), "everything to be gone")
     assert [*home.iterdir(), *long_temp.iterdir()] == []
 
