@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -72,7 +73,7 @@ def run(
 ) -> None:
     """Run each config of FOLDER once, with `python main_train.py --hp CONFIG --devices DEVICES`."""
     from rayjobs.cluster.routing import hand_off
-    from rayjobs.experiments.queue.config import Template
+    from rayjobs.experiments.queue.config import SUBMITTERS_PATH, Template
     from rayjobs.experiments.queue.idle import Idleness, wait_until_idle
     from rayjobs.experiments.queue.runner import Plan, run_queue
     from rayjobs.experiments.workers import LocalWorker
@@ -94,8 +95,10 @@ def run(
     idleness = Idleness(idle_mib, idle_minutes) if start_on_idle else None
     if not gpus_per_run:
         if idleness:
-            wait_until_idle(idleness, devices or "0")
+            template.require_runnable()  # now, and not after hours of waiting
+            wait_until_idle(idleness, devices)
         raise Exit(run_queue(plan, [LocalWorker()], "0" if devices is None else devices))
+    os.environ.setdefault(SUBMITTERS_PATH, os.environ.get("PATH", ""))
     name = f"queue {plan.root.name}"
     status = hand_off(sys.argv[1:], name=name, local=local, cluster=cluster, detach=detach, resume=True)
     if status is None:

@@ -13,7 +13,7 @@ from rayjobs.experiments.snapshot import Snapshot, plan_snapshot
 
 @dataclass(frozen=True)
 class Code:
-    root: Path
+    roots: tuple[Path, ...]  # of the working folder's project, and of the script's if that is another
     here: Path
     program: str  # as it was typed
     script: Path | None  # None for a program on PATH
@@ -39,9 +39,9 @@ class Code:
     def import_folders(self) -> list[Path]:
         """These go before the environment's packages, where an editable install leads to the live code."""
         inherited = [self.here / entry for entry in os.environ.get("PYTHONPATH", "").split(":") if entry]
-        sources = self.root / "src"
-        own = [sources] if sources.is_dir() and not (sources / "__init__.py").exists() else []
-        return list(dict.fromkeys(map(self.place_of, [*inherited, self.here, self.root, *own])))
+        sources = (root / "src" for root in self.roots)
+        own = [folder for folder in sources if folder.is_dir() and not (folder / "__init__.py").exists()]
+        return list(dict.fromkeys(map(self.place_of, [*inherited, self.here, *self.roots, *own])))
 
     def left_behind(self, argument: str) -> bool:
         """Whether `argument` is a relative path that works here, and will not in the snapshot."""
@@ -72,7 +72,7 @@ def find_code(program: str, run: Run, snapshot_limit_mib: float | None, other_en
         for name, folder in roots.items()
         if snapshot_limit_mib is not None
     )
-    return Code(root, here, program, script, snapshots)
+    return Code(tuple(dict.fromkeys([root, *roots.values()])), here, program, script, snapshots)
 
 
 def _find_script(program: str, other_environment: bool) -> Path | None:

@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError
+from ray.exceptions import OutOfMemoryError, RayActorError
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rayjobs.cluster.supervised import Command
 from rayjobs.cluster.supervised_actor import Place, new_supervisor
-from rayjobs.errors import UsageError
 from rayjobs.experiments.runs import Record
 from rayjobs.experiments.workers import WorkerLost
 
@@ -58,7 +57,7 @@ class RayWorker:
     def _get(self, reference: Any) -> Any:
         try:
             return ray.get(reference)
-        except RayActorError:
+        except (RayActorError, OutOfMemoryError):
             self.rest()
             raise WorkerLost("its Ray actor or its node died") from None
 
@@ -66,14 +65,8 @@ class RayWorker:
 @contextmanager
 def gang(name: str, record: Record) -> Iterator[list[RayWorker]]:
     """A worker on each of the run's nodes. They get all their GPUs at once, so two runs cannot deadlock."""
+    record.require_room(node_resources().values())
     bundle = {"GPU": float(record.gpus), "CPU": float(record.cpus)}
-    nodes = node_resources().values()
-    if sum(all(node.get(kind, 0) >= need for kind, need in bundle.items()) for node in nodes) < record.nodes:
-        sizes = ", ".join(f"{node.get('GPU', 0):g} GPUs and {node.get('CPU', 0):g} CPUs" for node in nodes)
-        raise UsageError(
-            f"the run needs {record.nodes} node(s) with {record.gpus} GPUs and {record.cpus} CPUs, "
-            f"and the cluster's nodes have {sizes}"
-        )
     group = placement_group([bundle] * record.nodes, strategy="STRICT_SPREAD")
     try:
         yield [

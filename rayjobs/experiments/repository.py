@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -27,11 +28,16 @@ def private_ignore_files(root: Path) -> list[Path]:
     return [root / os.fsdecode(name.removesuffix(b"\n")) for name in (own, clone) if name]
 
 
-def record_commit(root: Path, run_folder: Path) -> None:
-    if commit := _git(root, "rev-parse", "--verify", "HEAD"):
-        diff = _git(root, "diff", "--binary", "--no-color", "--no-ext-diff", "--no-textconv", "HEAD", "--")
-        (run_folder / "git_commit.txt").write_bytes(commit)
-        (run_folder / "git_diff.patch").write_bytes(diff or b"")
+def record_commit(roots: Iterable[Path], run_folder: Path) -> None:
+    """Of the first of `roots` that has a commit."""
+    for root in roots:
+        if commit := _git(root, "rev-parse", "--verify", "HEAD"):
+            diff = _git(
+                root, "diff", "--binary", "--no-color", "--no-ext-diff", "--no-textconv", "HEAD", "--"
+            )
+            (run_folder / "git_commit.txt").write_bytes(commit)
+            (run_folder / "git_diff.patch").write_bytes(diff or b"")
+            return
 
 
 def _git(folder: Path, *arguments: str) -> bytes | None:

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import time
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -33,6 +34,16 @@ class Record:
     time_limit_s: int | None = None
     after: tuple[str, ...] = ()
     job_id: str | None = None  # Slurm's or Ray's
+
+    def require_room(self, nodes: Collection[Mapping[str, float]]) -> None:
+        """Ray would wait for ever for more than the resources of its `nodes`."""
+        sizes = [(node.get("GPU", 0), node.get("CPU", 0)) for node in nodes]
+        if sum(gpus >= self.gpus and cpus >= self.cpus for gpus, cpus in sizes) < self.nodes:
+            present = ", ".join(f"{gpus:g} GPUs and {cpus:g} CPUs" for gpus, cpus in sizes)
+            raise UsageError(
+                f"the run needs {self.nodes} node(s) with {self.gpus} GPUs and {self.cpus} CPUs, "
+                f"and the cluster's nodes have {present}"
+            )
 
 
 @dataclass(frozen=True)

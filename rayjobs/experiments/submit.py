@@ -10,8 +10,10 @@ from pathlib import Path
 
 from rayjobs.cluster import following, routing
 from rayjobs.cluster.environment import find_environment
+from rayjobs.cluster.jobs_api import JobsApi
 from rayjobs.cluster.logs import say
 from rayjobs.cluster.profiles import Profile
+from rayjobs.cluster.registry import choose_cluster, wait_until_ready
 from rayjobs.cluster.sbatch import BatchScript, Resources, output_option
 from rayjobs.cluster.slurm import controller_answers
 from rayjobs.dataset.leases import Leases
@@ -100,9 +102,14 @@ class Submission:
             raise
 
     def _on_cluster(self, wait: bool) -> int:
+        cluster = choose_cluster(self._request.cluster)
         with self._new_folder():
+            cluster = wait_until_ready(cluster)
+            assert cluster.address
+            nodes = JobsApi(cluster.address.dashboard, cluster.folder.token_path).nodes()
+            self._record.require_room([node["resources_total"] for node in nodes if node["state"] == "ALIVE"])
             arguments = ["submit", "--drive", str(self._run.folder)]
-            job = routing.submit(arguments, name=self._run.name, cluster=self._request.cluster)
+            job = routing.submit(arguments, name=self._run.name, cluster=cluster.id)
         self._announce(job.id, wait)
         return following.follow(job) if wait else 0
 
@@ -122,7 +129,7 @@ class Submission:
                 run.save(self._record)
                 (run.folder / "cmd.txt").write_bytes(os.fsencode(shlex.join(self._request.typed) + "\n"))
                 run.script.write_bytes(os.fsencode(self._text))
-                record_commit(self._job.code.root, run.folder)
+                record_commit(self._job.code.roots, run.folder)
                 self._job.code.copy()
                 yield
         except BaseException:

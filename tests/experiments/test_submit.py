@@ -26,9 +26,13 @@ def project(tmp_path, monkeypatch):
     return Path.cwd()
 
 
-def test_a_run_gets_its_arguments_its_folder_and_a_record(project, tmp_path):
+def commit_all(folder):
     git = "git -c user.name=a -c user.email=a@example.org -c commit.gpgsign=false"
-    subprocess.run(f"git init -q && git add . && {git} commit -qm first", shell=True, check=True)
+    subprocess.run(f"git init -q && git add . && {git} commit -qm first", shell=True, cwd=folder, check=True)
+
+
+def test_a_run_gets_its_arguments_its_folder_and_a_record(project, tmp_path):
+    commit_all(project)
     (project / "gated.py").write_text("edited = True\n")
     typed = ["submit", "--name", "it's $(a) b", "report.py", *training.AWKWARD_ARGUMENTS, "o={output_dir}/x"]
     done = rayjobs(*typed, env={"VL_EXP_DIR": tmp_path / "exp"})
@@ -56,9 +60,13 @@ def test_imports_come_from_the_snapshot_and_not_from_the_live_code(project):
 
 def test_a_script_from_elsewhere_is_copied_too_and_its_status_is_ours(project, tmp_path):
     (tmp_path / "tools").mkdir()
-    (tmp_path / "tools/go.sh").write_text('echo "$0"; exit 7')
+    (tmp_path / "tools/go.sh").write_text('echo "$0"; echo "$PYTHONPATH"; exit 7')
+    commit_all(tmp_path / "tools")
     done = rayjobs("submit", "--name", "a", "../tools/go.sh", "../tools")
-    assert (done.returncode, done.stdout) == (7, f"{project}/runs/a/script/go.sh\n")
+    script, import_folders = done.stdout.splitlines()
+    assert (done.returncode, script) == (7, f"{project}/runs/a/script/go.sh")
+    assert f"{project}/runs/a/script" in import_folders.split(":")
+    assert (project / "runs/a/git_commit.txt").exists()
     assert "../tools is not in the snapshot" in done.stderr
 
 

@@ -1,6 +1,7 @@
 """`rayjobs submit` on the real Slurm, and on a Ray cluster inside it."""
 
 import importlib.util
+import venv
 
 import pytest
 from hypothesis import example, given, settings
@@ -51,6 +52,8 @@ def test_torchrun_all_reduces_across_two_nodes(submit, project):
 def test_on_ray_torchrun_all_reduces_and_runs_wait_for_each_other(slurm_lab, submit, project, tmp_path):
     assert "cluster up" in submit("--on", "ray", "--name", "sum", "report.py").stderr
     slurm_lab.start_cluster("-N2", "--gres=gpu:2", cwd=tmp_path)
+    too_large = submit("--on", "ray", "--name", "sum", "-g", "3", "report.py")
+    assert (too_large.returncode, "nodes have 2 GPUs" in too_large.stderr) == (2, True)
     ranks = all_reduce_on_two_nodes(submit, project, "--on", "ray", "-g", "1", env={"OWN": "variable"})
     assert [(rank["total"], rank["env"]["OWN"]) for rank in ranks] == [(1 + 2, "variable")] * 2
     assert all(rank["env"]["CUDA_VISIBLE_DEVICES"] in ("0", "1") for rank in ranks)
@@ -61,6 +64,14 @@ def test_on_ray_torchrun_all_reduces_and_runs_wait_for_each_other(slurm_lab, sub
     assert slurm_lab.wait_until(Run(project / "runs/child").exit_status, "the child's end") == 1
     assert Run(project / "runs/parent").exit_status() == 5
     assert not (tmp_path / "report.json").exists()
+
+    # A queue's `python` is the submitter's, and not the cluster's.
+    venv.create(tmp_path / "own", symlinks=True)
+    (project / "a.yaml").write_text("a: 1")
+    queue = ["queue", "run", ".", "--gpus-per-run=1", "--settle-seconds=0", "--command=python report.py"]
+    env = {"PATH": f"{tmp_path}/own/bin:/usr/bin:/bin", "REPORT": tmp_path / "report.json"}
+    slurm_lab.output(RAYJOBS, *queue, cwd=project, env=env)
+    assert read_json(tmp_path / "report.json")["prefix"] == str(tmp_path / "own")
 
 
 def test_arbitrary_arguments_reach_the_script(submit, tmp_path):

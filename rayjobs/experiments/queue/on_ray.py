@@ -9,6 +9,7 @@ from rayjobs.cluster.logs import say
 from rayjobs.cluster.session import ray_session
 from rayjobs.cluster.supervised_environment import user_environment
 from rayjobs.errors import UsageError
+from rayjobs.experiments.queue.config import SUBMITTERS_PATH
 from rayjobs.experiments.queue.idle import Idleness, wait_until_idle
 from rayjobs.experiments.queue.runner import Plan, run_queue
 from rayjobs.experiments.ray_workers import RayWorker, node_resources
@@ -16,6 +17,7 @@ from rayjobs.experiments.ray_workers import RayWorker, node_resources
 
 def run_on_ray(plan: Plan, gpus_per_run: float, idleness: Idleness | None, local: bool) -> int:
     env = user_environment()
+    env["PATH"] = ":".join(filter(None, (env.pop(SUBMITTERS_PATH, None), env.get("PATH"))))
     with ray_session(local=local):
         gpus = {node: int(resources.get("GPU", 0)) for node, resources in node_resources().items()}
         slots = sum(runs_per_node(count, gpus_per_run) for count in gpus.values())
