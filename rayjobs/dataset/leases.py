@@ -100,8 +100,15 @@ class Leases:
         for link, text in _claims(self._folder):
             if not self.is_alive(text.partition("/")[0]) and self._take(link, f"{self.holder}/"):
                 link.unlink(missing_ok=True)
+        claimants = {text.partition("/")[0] for _, text in _claims(self._folder)}
+        self._beat()
+        lapsed_ns = self._holder_file(self.holder).stat().st_mtime_ns - self._lease_s * 1e9
         for holder in _holders(self._folder):
-            if not self.is_alive(holder):
+            # Without claims it has nothing to lose, so the clocks may judge: if it lives, it writes anew.
+            has_lapsed = (
+                holder not in claimants and (_last_beat_ns(self._holder_file(holder)) or 0) < lapsed_ns
+            )
+            if has_lapsed or not self.is_alive(holder):
                 self._holder_file(holder).unlink(missing_ok=True)
 
     def is_alive(self, holder: str) -> bool:

@@ -10,20 +10,21 @@ from rayjobs.dataset.results import Meta, check_result, write_result
 from rayjobs.errors import VideoError
 from rayjobs.extract.request import Request
 from rayjobs.extract.tasks import Join, Joined, Source
+from rayjobs.video.reader import read_frames
 
 
 class Stale(Exception):
     """What a task was planned on no longer holds."""
 
 
-def describe(request: Request, source: Source, size: tuple[int, int], last_frame: int) -> Meta:
+def describe(request: Request, source: Source, size: tuple[int, int], total_frames: int) -> Meta:
     sampling, model = request.sampling, request.model
     return Meta(
         source.video_id,
         source.path,
         *size,
         sampling.fps,
-        last_frame,
+        total_frames,
         model.name,
         model.hashes,
         sampling.settings,
@@ -44,8 +45,12 @@ def join(task: Join, request: Request) -> Joined:
         if not task.source.is_unchanged():
             raise Stale("the file changed while it was being read")
 
-    meta = describe(request, task.source, task.size, int(last.frame_index[-1]))
     check_still_ours()
+    total_frames = int(last.frame_index[-1])
+    if request.sampling.frame_stride > 1:  # the video may go on after the last frame that was kept
+        rest = read_frames(task.source.path, request.sampling.fps, start=total_frames, size=(16, 16))
+        total_frames = max((number for number, _ in rest), default=total_frames)
+    meta = describe(request, task.source, task.size, total_frames)
     write_result(request.dataset, meta, map(_read, files), task.format, check_still_ours)
     warning = _delete_source(task, request.dataset) if task.delete_source else None
     task.workspace.remove()

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Barrier
@@ -70,6 +71,8 @@ def test_a_holder_that_was_replaced_knows_it_and_leaves_the_claim_alone(tmp_path
 
 def test_a_sweep_removes_only_what_the_dead_left(tmp_path):
     leave_claims(tmp_path, "dead")
+    (elsewhere := tmp_path / "holders/elsewhere").write_text("{}")
+    os.utime(elsewhere, (time.time() - 100,) * 2)
     with Leases(tmp_path) as sweeper, Leases(tmp_path) as other:
         other.acquire("alive")
         sweeper.sweep()

@@ -59,6 +59,7 @@ def test_results_do_not_depend_on_batches_segments_or_workers(tmp_path, extract,
 
     assert len(events(tmp_path / "whole", "segment")) == 3 < 10 < len(events(tmp_path / "cut", "segment"))
     assert len(results(tmp_path / "whole")) == 3
+    assert api.load(tmp_path / "cut/live").meta.total_frames == 60
     assert results(tmp_path / "cut") == results(tmp_path / "whole")
     assert np.load(tmp_path / "cut/two/npz/poses.npz")["frame_index"].tolist() == [
         *range(1, 101, 3 if mode else 1)
