@@ -97,7 +97,8 @@ def test_tasks_fill_the_gpus_and_each_gets_its_own(suite, run_lane, tmp_path):
         assert (env["USERS_OWN"], facts["cwd"], facts["group"]) == ("a $b", str(suite.notes), facts["pid"])
         assert [name for name in env if "RAY_" in name and name not in os.environ] == []
     argv = told["wide"]["argv"]
-    assert argv[:5] == [sys.executable, "-m", "pytest", str(suite.folder / "test_wide.py"), "-vs"]
+    assert argv[0].startswith(f"{sys.prefix}/bin/python")
+    assert argv[1:5] == ["-m", "pytest", str(suite.folder / "test_wide.py"), "-vs"]
     assert " ".join(argv[6:]) == (
         "--ssim-full-quality --skip-ssim-reference-download --ssim-bootstrap-mode"
         " --ssim-reference-repo org/refs --tb short"

@@ -61,7 +61,8 @@ def assert_nothing_is_left(lab):
     try:
         lab.wait_until(lambda: not leftovers(lab), "the nodes to be clean", timeout_s=60)
     finally:
-        assert leftovers(lab) == []
+        left = leftovers(lab)
+        assert not left, left
 
 
 def dashboard_of(lab, cluster_id):
