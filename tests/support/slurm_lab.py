@@ -75,6 +75,7 @@ class SlurmLab:
         self.home = self.folder / "home"
         self._node_timeout_s = node_timeout_s
         self._hosts = {}
+        self._hurried = set()
 
     def __enter__(self):
         self._write_files()
@@ -166,8 +167,11 @@ class SlurmLab:
         """Slurm holds a requeued job back for two minutes."""
         for line in self.output("squeue", "--noheader", "--states=PENDING", "--format=%A %r").splitlines():
             job_id, reason = line.split(maxsplit=1)
-            if reason == "BeginTime" and self.job(job_id)["Restarts"] != "0":
-                self.run("scontrol", "update", f"job={job_id}", "StartTime=now")
+            restart = job_id, self.job(job_id)["Restarts"] if reason == "BeginTime" else "0"
+            # Not "now": a node takes a start within the second of the requeue for the revoked one.
+            hurry = "scontrol", "update", f"job={job_id}", "StartTime=now+3"
+            if restart[1] != "0" and restart not in self._hurried and self.run(*hurry).returncode == 0:
+                self._hurried.add(restart)
 
     def power_off(self, node):
         """The cable goes first, so that no peer hears of the deaths."""
