@@ -58,6 +58,7 @@ trap 'kill -USR1 $task' USR1
 trap 'kill -TERM $task' TERM INT
 # A signal ends `wait` early.
 while wait $task; status=$?; kill -0 $task 2>/dev/null; do :; done
+trap '' USR1 TERM INT # The task's id may soon be another process's.
 
 # 75: drained before the time limit, with work left.
 if ((status == 75 && ${SLURM_RESTART_COUNT:-0} < 20)); then scontrol requeue "$SLURM_JOB_ID"; fi
