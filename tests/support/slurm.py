@@ -38,5 +38,4 @@ def _forget_earlier_tests(lab):
     """Power cuts, and programs such as torchrun, leave files that the next test must not answer for."""
     published = Path(os.environ["RAYJOBS_HOME"]).glob("clusters/*")
     for path in [*published, *(path for node in NODES for path in lab.temporary_files(node))]:
-        print(f"removing {path}")
         shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
