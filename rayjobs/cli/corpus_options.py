@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from rayjobs.text import counted
+
 Dataset = Annotated[Path, typer.Argument(help="A native or SignVerse dataset's folder.")]
 Local = Annotated[bool, typer.Option("--local", help="Work on this machine, however large the dataset.")]
 Cluster = Annotated[
@@ -32,15 +34,6 @@ def workers(
     status = hand_off(sys.argv[1:], name=name, local=local, cluster=cluster, detach=False)
     if status is not None:
         raise typer.Exit(status)
-    print(f"Reading {videos(len(video_ids))} on Ray.", file=sys.stderr)
+    print(f"Reading {counted(len(video_ids), 'video')} on Ray.", file=sys.stderr)
     with ray_session(local=local, gpus=0):
         yield True
-
-
-def videos(count: int) -> str:
-    return f"{count:,} video{'s' * (count != 1)}"
-
-
-def printable(text: str) -> str:
-    """One line that any terminal takes, whatever a file was named or held."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

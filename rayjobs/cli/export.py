@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from rayjobs.cli import new_app
-from rayjobs.cli.corpus_options import Cluster, Dataset, Local, printable, videos, workers
+from rayjobs.cli.corpus_options import Cluster, Dataset, Local, workers
 from rayjobs.corpus.targets import Target
+from rayjobs.text import counted, printable
 
 app = new_app()
 
@@ -46,6 +47,6 @@ def export(
     remarks = [
         f"{count:,} {what}" for count, what in ((kept, "already there"), (failures, "failed")) if count
     ]
-    print(", ".join([f"{videos(len(due) - failures)} exported", *remarks]), file=sys.stderr)
+    print(", ".join([f"{counted(len(due) - failures, 'video')} exported", *remarks]), file=sys.stderr)
     print(printable(str(job.out)))
     raise typer.Exit(1 if failures else 0)

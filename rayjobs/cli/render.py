@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from rayjobs.cli import new_app
-from rayjobs.cli.corpus_options import printable
 from rayjobs.errors import UsageError
+from rayjobs.text import printable
 
 app = new_app()
 

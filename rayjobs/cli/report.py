@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from rayjobs.cli import new_app
-from rayjobs.cli.corpus_options import Cluster, Dataset, Local, printable, workers
+from rayjobs.cli.corpus_options import Cluster, Dataset, Local, workers
 from rayjobs.errors import UsageError
+from rayjobs.text import printable
 
 app = new_app()
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from rayjobs.cli import new_app
-from rayjobs.cli.corpus_options import Cluster, Dataset, Local, printable, videos, workers
+from rayjobs.cli.corpus_options import Cluster, Dataset, Local, workers
+from rayjobs.text import counted, printable
 
 app = new_app()
 _NAMED_UNFINISHED = 10
@@ -32,14 +33,19 @@ def verify(
         for finding in checks.verify(dataset, finished, on_ray=on_ray):
             print(printable(f"{finding.video_id}: {finding.problem}"), flush=True)
             findings.append(finding)
-    print(f"{videos(len(finished))} checked: {len(finished) - len(findings):,} ok, {len(findings):,} bad")
+    bad = len(findings)
+    print(f"{counted(len(finished), 'video')} checked: {len(finished) - bad:,} ok, {bad:,} bad")
     if unfinished:
         names = ", ".join(unfinished[:_NAMED_UNFINISHED]) + "..." * (len(unfinished) > _NAMED_UNFINISHED)
         print(
-            printable(f"{videos(len(unfinished))} not checked, awaiting extraction: {names}"), file=sys.stderr
+            printable(f"{counted(len(unfinished), 'video')} not checked, awaiting extraction: {names}"),
+            file=sys.stderr,
         )
     if findings and repair:
-        print(f"{videos(checks.repair(dataset, findings))} marked for the next extraction.", file=sys.stderr)
+        print(
+            f"{counted(checks.repair(dataset, findings), 'video')} marked for the next extraction.",
+            file=sys.stderr,
+        )
     elif any(finding.is_damage for finding in findings):
         print("To have the next extraction redo them, add --repair.", file=sys.stderr)
     raise typer.Exit(1 if findings else 0)

@@ -27,7 +27,8 @@ from rayjobs.extract.pool import choose_provider
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import SegmentStream
 from rayjobs.extract.tasks import Source
-from rayjobs.extract.wording import counted, duration
+from rayjobs.extract.wording import duration
+from rayjobs.text import counted
 from rayjobs.video.reader import probe, read_frames
 
 _MOST_PROBED = 2000

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from rayjobs.extract.wording import counted, duration, printable
+from rayjobs.extract.wording import duration
+from rayjobs.text import counted, printable_lines
 
 _RATE_WINDOW_S = 120.0
 
@@ -30,7 +31,7 @@ class Progress:
         self._history: deque[tuple[float, int]] = deque()
 
     def say(self, message: str) -> None:
-        print(printable(message), file=sys.stderr, flush=True)
+        print(printable_lines(message), file=sys.stderr, flush=True)
 
     def update(self, take_snapshot: Callable[[], Snapshot]) -> None:
         now = time.monotonic()
@@ -81,7 +82,7 @@ class _Bar(Progress):
 
     def say(self, message: str) -> None:
         self.display.console.print(
-            printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True
+            printable_lines(message), markup=False, highlight=False, emoji=False, soft_wrap=True
         )
 
     def _pause_s(self, elapsed_s: float) -> float:

@@ -5,7 +5,8 @@ from typing import Any
 
 from rayjobs.dataset.state import State
 from rayjobs.extract.devices import Device
-from rayjobs.extract.wording import counted, duration, printable, trouble_lines, try_line
+from rayjobs.extract.wording import duration, trouble_lines, try_line
+from rayjobs.text import counted, printable_lines
 
 JSON_VERSION = 1
 
@@ -40,4 +41,4 @@ def as_text(dataset: Path, state: State) -> str:
         videos = [(key, [try_line(**one) for one in state.troubles[key].tries]) for key in video_ids]
         lines += trouble_lines(status, cause, videos)
     lines += [f"Quarantined: {Device(host, gpu)}: {cause}" for host, gpu, cause in state.quarantined]
-    return printable("\n".join(lines))
+    return printable_lines("\n".join(lines))

@@ -10,7 +10,8 @@ from pathlib import Path
 from rayjobs.dataset.charges import Try
 from rayjobs.dataset.state import Status
 from rayjobs.extract.devices import Device
-from rayjobs.extract.wording import counted, duration, printable, trouble_lines, try_line
+from rayjobs.extract.wording import duration, trouble_lines, try_line
+from rayjobs.text import counted, printable_lines
 
 WORK_LEFT = 75  # EX_TEMPFAIL: the exit status that asks to be run again
 _STARVED_SHARE = 0.15
@@ -70,7 +71,7 @@ class Summary:
         self.working_s = time.monotonic() - (self._work_began or time.monotonic())
 
     def __str__(self) -> str:
-        return printable("\n".join([self._headline(), *self._speed(), *self._faults()]))
+        return printable_lines("\n".join([self._headline(), *self._speed(), *self._faults()]))
 
     def _headline(self) -> str:
         counts = {

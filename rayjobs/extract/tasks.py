@@ -8,7 +8,7 @@ from pathlib import Path
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.leases import Claim
 from rayjobs.dataset.workspace import Span, Workspace
-from rayjobs.extract.wording import printable
+from rayjobs.text import printable_lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,7 @@ Task = Probe | Segment | Join
 
 def title(task: Task) -> str:
     """As the dashboard shows it."""
-    return printable(f"{task.source.video_id}: {task.label}")
+    return printable_lines(f"{task.source.video_id}: {task.label}")
 
 
 @dataclass(frozen=True)

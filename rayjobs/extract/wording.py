@@ -1,14 +1,10 @@
-"""Counts, times and failures as the progress line, the summary and `status` put them."""
+"""Times and failures as the progress line, the summary and `status` put them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from rayjobs.extract.devices import Device
 
 _NAMED_A_CAUSE = 10
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
@@ -18,11 +14,6 @@ def duration(seconds: float) -> str:
     if minutes < 100:
         return f"{minutes} min"
     return f"{minutes // 60} h {minutes % 60:02d} min" if minutes < 48 * 60 else f"{minutes / 1440:.1f} days"
-
-
-def printable(text: str) -> str:
-    """A file's name may hold control characters, or bytes that are no text at all."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def trouble_lines(status: str, cause: str, videos: Sequence[tuple[str, Iterable[str]]]) -> Iterator[str]:
