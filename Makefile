@@ -1,14 +1,20 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test test-installed lint
 
 demo: $(READY)
 	$(BIN)/rayjobs demo
 
 test: $(READY)
 	$(BIN)/python -m pytest
+
+test-installed: $(READY)
+	tests/installed.sh $(NEWEST_PYTHON) highest
+	tests/installed.sh $(OLDEST_PYTHON) lowest-direct
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -22,8 +22,11 @@ def half_precision(path: Path) -> Path:
         import onnx
         from onnxruntime.transformers.float16 import convert_float_to_float16
 
+        model = onnx.load(path)
+        for number, node in enumerate(model.graph.node):
+            node.name = f"node_{number}"  # ONNX Runtime 1.24 names its casts after them.
         with warnings.catch_warnings(action="ignore"):  # It remarks on every tiny weight that it rounds.
-            model = convert_float_to_float16(onnx.load(path), keep_io_types=True)
+            model = convert_float_to_float16(model, keep_io_types=True)
         # It casts a tensor once for each float32 operator that reads it, each time to the same name.
         distinct = list({tuple(node.output): node for node in model.graph.node}.values())
         model.graph.ClearField("node")

@@ -1,12 +1,14 @@
 """Opening a video file, and refusing in plain words what is not one."""
 
 import errno
+import math
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -29,6 +31,8 @@ _FORMATS = (
 _OPEN_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
 # Decoders count their padding against this; `check_size` holds the exact limit.
 _DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS * 33 // 32)}
+# Tags need not be UTF-8. PyAV 18, the last for Python 3.11, must be told so; 19 refuses the argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__.startswith("18.") else {}
 
 
 @dataclass(frozen=True)
@@ -101,12 +105,8 @@ def _check_file(path: Path) -> bool:
 def _open_container(path: Path) -> InputContainer:
     try:
         # An absolute path cannot be taken for a URL, as `take:2.mp4` would be.
-        return av.open(
-            os.fspath(path.absolute()),
-            options=_DECODER_OPTIONS,
-            container_options=_OPEN_OPTIONS,
-            metadata_errors="replace",
-        )
+        name = os.fspath(path.absolute())
+        return av.open(name, "r", options=_DECODER_OPTIONS, container_options=_OPEN_OPTIONS, **_ANY_TAGS)
     except av.FFmpegError as error:
         if error.errno == errno.ENOMEM:
             raise
@@ -123,10 +123,14 @@ def _video_stream(path: Path, container: InputContainer) -> VideoStream:
     if not decodable:
         raise VideoError(path, "its video codec is not supported")
     # FFmpeg's own choice among several: one marked as the default, then the largest.
-    stream = max(decodable, key=lambda it: (Disposition.default in it.disposition, it.width * it.height))
-    check_size(path, stream.width, stream.height)
+    stream = max(decodable, key=lambda it: (Disposition.default in it.disposition, math.prod(_size(it))))
+    check_size(path, *_size(stream))
     _configure(stream.codec_context)
     return stream
+
+
+def _size(stream: VideoStream) -> tuple[int, int]:
+    return stream.codec_context.width, stream.codec_context.height
 
 
 def _configure(codec: VideoCodecContext) -> VideoCodecContext:

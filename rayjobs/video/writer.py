@@ -53,9 +53,9 @@ def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, c
         os.fspath(path), "w", format="mp4", container_options={"movflags": "faststart"}
     ) as container:
         stream = container.add_stream("libx264", rate, {"crf": str(crf), "preset": "veryfast"})
-        stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
-        # Untagged, a browser guesses the colours from the size.
         codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
+        # Untagged, a browser guesses the colours from the size.
         codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
         for index, image in enumerate(chain([first], others)):

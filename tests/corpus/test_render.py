@@ -28,7 +28,8 @@ def test_skeletons_follow_the_source_through_a_stride(tmp_path, format):
     assert (done.returncode, done.stdout) == (0, f"{folder}/skeletons.mp4\n"), done.stderr
     with av.open(folder / "skeletons.mp4") as container:
         stream = container.streams.video[0]
-        assert (stream.codec.name, stream.pix_fmt, stream.average_rate) == ("h264", "yuv420p", 8)
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt) == ("h264", "yuv420p")
+        assert stream.average_rate == 8
     assert backgrounds(folder / "skeletons.mp4") == [1, 4, 7, 10, 13, 16]
     for people, frame in zip(WALKER, read_every_frame(folder / "skeletons.mp4"), strict=True):
         _, columns = np.nonzero(np.ptp(frame, axis=-1) > 60)

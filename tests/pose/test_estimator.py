@@ -144,7 +144,8 @@ def test_names_sizes_and_order_are_read_from_the_files(tmp_path):
     folder = write_marker_model(tmp_path / "pair", detector_size=(320, 192), pose_size=(192, 256))
     for name in ("detector.onnx", "pose.onnx"):
         model = onnx.load(folder / name)
-        model = onnx.compose.add_prefix(model, "other_", rename_outputs=name == "detector.onnx")
+        is_renamed = name == "detector.onnx"  # A pose network's outputs are told apart by name.
+        model = onnx.compose.add_prefix(model, "other_", rename_edges=is_renamed, rename_outputs=is_renamed)
         model.graph.output.reverse()
         for axis in model.graph.output[0].type.tensor_type.shape.dim:
             axis.dim_param = "unknown"

@@ -46,14 +46,15 @@ def make_video(
     rate = Fraction(fps).limit_denominator(1001)
     with av.open(str(path), "w", format=format, container_options=container_options or {}) as container:
         stream = container.add_stream(codec, rate, {**_QUICK_AND_EXACT.get(codec, {}), **(options or {})})
-        stream.pix_fmt, stream.gop_size, stream.thread_count = pix_fmt, keyframe_every, 1
-        stream.codec_context.time_base = clock = _FINE_CLOCK if times_s else 1 / rate
+        encoder = stream.codec_context
+        encoder.pix_fmt, encoder.gop_size, encoder.thread_count = pix_fmt, keyframe_every, 1
+        encoder.time_base = clock = _FINE_CLOCK if times_s else 1 / rate
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         audio = audio_s and container.add_stream("libopus" if is_webm else "pcm_s16le", 8000, layout="mono")
         for index, image in enumerate(frames):
             if index == 0:
-                stream.height, stream.width = image.shape[:2]
+                encoder.height, encoder.width = image.shape[:2]
                 if audio:
                     _add_silence(container, audio, *audio_s)
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")

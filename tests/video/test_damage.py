@@ -177,7 +177,7 @@ def test_a_playlist_does_not_lead_to_other_files(tmp_path, name, text):
 def grey_stream(path, width, height):
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 24, {"preset": "ultrafast"}, width=width, height=height)
-        stream.pix_fmt, stream.thread_count = "gray", 1
+        stream.codec_context.pix_fmt, stream.codec_context.thread_count = "gray", 1
         frame = av.VideoFrame.from_ndarray(np.zeros((height, width), np.uint8), "gray")
         container.mux(stream.encode(frame) + stream.encode())
     return path

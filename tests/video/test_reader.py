@@ -216,6 +216,20 @@ def test_any_relative_name_opens(tmp_path, monkeypatch, name):
     assert shown(name) == [0, 1]
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_tags_need_not_be_utf_8(tmp_path, name):
+    path = tmp_path / name
+    with av.open(path, "w", container_options={"write_crc32": "0"} if "mkv" in name else {}) as container:
+        stream = container.add_stream("mpeg4", 24, {"b": "2M"}, width=160, height=96)
+        container.metadata["title"] = stream.metadata["title"] = stream.metadata["handler_name"] = "Caf? Zo?"
+        for image in numbered_frames(3):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+        container.mux(stream.encode())
+    assert path.read_bytes().count(b"Caf? Zo?") >= 2
+    path.write_bytes(path.read_bytes().replace(b"Caf? Zo?", "Café Zoë".encode("cp1252")))
+    assert shown(path) == [0, 1, 2]
+
+
 def test_probe_gives_what_the_header_says(tmp_path):
     info = probe(make_numbered_video(tmp_path / "a.mov", 45, 30, width=161, height=97, audio_s=(0, 4)))
     assert (info.width, info.height, info.duration_s, info.fps) == (161, 97, 1.5, 30)

@@ -18,7 +18,8 @@ def test_it_writes_what_a_browser_plays(tmp_path, size, written):
     assert [number_of(image) for image in read_every_frame(path)] == list(range(20))
     assert data.index(b"moov") < data.index(b"mdat")
     with av.open(path) as container:
-        assert (container.streams.video[0].name, container.streams.video[0].pix_fmt) == ("h264", "yuv420p")
+        codec = container.streams.video[0].codec_context
+        assert (codec.name, codec.pix_fmt) == ("h264", "yuv420p")
 
 
 @pytest.mark.parametrize("size", [(1, 1), (64, 48)])

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Test the built wheel outside the checkout, in a new environment.
+# usage: tests/installed.sh PYTHON highest|lowest-direct [PYTEST_ARGUMENT...]
+set -euo pipefail
+python=$1 resolution=$2
+shift 2
+root=$(cd "$(dirname "$0")/.." && pwd)
+uv=("$root/.venv/bin/uv" --quiet --no-python-downloads)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+(cd "$root" && .venv/bin/hatchling build --target wheel --directory "$work")
+"${uv[@]}" venv --python "$python" "$work/env"
+install=("${uv[@]}" pip install --python "$work/env")
+# A wheel's own dependencies don't count as direct, so they are named too.
+"${install[@]}" --resolution "$resolution" --requirements "$root/pyproject.toml" "$work"/*.whl
+"${install[@]}" pytest pytest-timeout hypothesis nvidia-cuda-nvrtc-cu12 'cuda-bindings>=12,<13'
+
+cp -r "$root/tests" "$root/pyproject.toml" "$work"
+cd "$work"
+env/bin/python -c '
+import sys, av, rayjobs
+assert rayjobs.__file__.startswith(sys.prefix), rayjobs.__file__
+print(f"Python {sys.version.split()[0]}, PyAV {av.__version__}")'
+(($#)) || set -- tests/{video,dataset,pose,models,cli} \
+  tests/extract/test_extract.py::test_known_positions_come_back_within_a_pixel
+env/bin/python -m pytest -q "$@"
