@@ -1,10 +1,13 @@
 """Where arrays live: NumPy on the host, or CuPy on the first visible GPU."""
 
 import ctypes
+import gc
 import os
-from collections import deque
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from queue import SimpleQueue
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -21,35 +24,46 @@ Launch: TypeAlias = Callable[..., None]
 THREADS_PER_BLOCK = 256
 # Fused multiply-adds round differently from the same text on a CPU, where the kernels are also tested.
 NVRTC_OPTIONS = ("--fmad=false",)
+_UPLOADS_IN_FLIGHT = 8
 
 
 class DeviceError(RayjobsError):
     """The GPU cannot be used."""
 
     @staticmethod
-    def at_start_up(cause: object) -> "DeviceError":
-        return DeviceError(f"the GPU did not start: {str(cause).strip()}")
+    def at_start_up(cause: object, advice: str = "") -> "DeviceError":
+        opening = "the GPU did not start: "
+        return DeviceError(f"{opening}{' '.join(str(cause).split()).removeprefix(opening)}{advice}")
 
 
 class Device(Protocol):
     kind: str
     """ONNX Runtime's name for this memory."""
 
+    def in_use(self) -> AbstractContextManager[None]:
+        """To be held around work on the device, by any number of threads."""
+
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array: ...
 
     def address(self, array: Array) -> int: ...
 
-    def start_upload(self, images: Sequence[NDArray[np.uint8]]) -> Callable[[], list[Array]]:
-        """Begin to copy images in the background. Call the result to get them, ready for use."""
+    def upload(self, *arrays: NDArray[Any]) -> list[Array]:
+        """Begin to copy arrays in the background. Any thread may call this."""
+
+    def join_uploads(self) -> None:
+        """Have all later work follow the uploads begun so far. The host does not wait."""
 
     def write(self, array: Array, values: NDArray[Any]) -> None: ...
 
-    def download(self, array: Array) -> NDArray[Any]:
-        """A copy on the host, once all the work before it is done."""
+    def download(self, *arrays: Array) -> list[NDArray[Any]]:
+        """Copies on the host, once all the work before them is done. The host waits once."""
 
 
 class Cpu:
     kind = "cpu"
+
+    def in_use(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         return np.zeros(shape, dtype)
@@ -57,26 +71,62 @@ class Cpu:
     def address(self, array: Array) -> int:
         return int(array.ctypes.data)
 
-    def start_upload(self, images: Sequence[NDArray[np.uint8]]) -> Callable[[], list[Array]]:
-        return lambda: list(images)
+    def upload(self, *arrays: NDArray[Any]) -> list[Array]:
+        return [np.ascontiguousarray(array) for array in arrays]
+
+    def join_uploads(self) -> None:
+        pass
 
     def write(self, array: Array, values: NDArray[Any]) -> None:
         array[...] = values
 
-    def download(self, array: Array) -> NDArray[Any]:
-        return np.array(array)
+    def download(self, *arrays: Array) -> list[NDArray[Any]]:
+        return [np.array(array) for array in arrays]
+
+
+class _SharedLock:
+    """Many threads at once, or one alone. That one may also take it as shared."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition(threading.RLock())
+        self._sharers = 0
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        with self._changed:
+            self._sharers += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._sharers -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._sharers)
+            yield
+
+
+GPU_LOCK = _SharedLock()
+"""Held alone while a model loads: any other thread's use of CUDA would break the capture of a graph."""
 
 
 @dataclass
 class _Staging:
-    """Pinned host memory, and the event that marks the end of the last copy out of it."""
+    """What an upload reads, and the event that marks when it has been read."""
 
-    memory: NDArray[np.uint8]
-    copied: Any
+    finished: Any
+    pinned: NDArray[np.uint8]
+    borrowed: object = None
 
 
 class Gpu:
-    """Kernels and networks share `stream`, so they need no other ordering. Uploads have their own."""
+    """The networks and their kernels share `stream`, so they need no other ordering.
+
+    Frames arrive on a second stream, which all decoding threads share.
+    """
 
     kind = "cuda"
 
@@ -88,73 +138,113 @@ class Gpu:
             # First, because a Stream that cannot be made prints a traceback as it is collected.
             properties = cupy.cuda.runtime.getDeviceProperties(0)
             cupy.cuda.runtime.free(0)  # Creates the context.
-            # What an earlier estimator left in CuPy's pool is out of ONNX Runtime's reach.
+            # What an earlier model left must not be freed during a capture, or be kept from ONNX Runtime.
+            gc.collect()
             cupy.get_default_memory_pool().free_all_blocks()
             self.stream = cupy.cuda.Stream(non_blocking=True)
             self._upload_stream = cupy.cuda.Stream(non_blocking=True)
         except (ImportError, RuntimeError) as error:
             raise DeviceError.at_start_up(error) from error
         self.name: str = properties["name"].decode()
+        self.capability: int = 10 * properties["major"] + properties["minor"]
         self._cupy, self._empty_pinned = cupy, cupyx.empty_pinned
-        self._stagings = deque(
-            _Staging(np.empty(0, np.uint8), cupy.cuda.Event(disable_timing=True)) for _ in range(2)
-        )
+        self._stagings: SimpleQueue[_Staging] = SimpleQueue()
+        for _ in range(_UPLOADS_IN_FLIGHT):
+            self._stagings.put(_Staging(self._event(), np.empty(0, np.uint8)))
+
+    def in_use(self) -> AbstractContextManager[None]:
+        return GPU_LOCK.shared()
+
+    def make_current(self) -> None:
+        """Give this thread the GPU's context, for a library that looks for it there."""
+        self._cupy.cuda.runtime.setDevice(0)
+
+    def abandon_capture(self) -> None:
+        """A run that fails while its graph is captured can leave the stream capturing."""
+        with suppress(RuntimeError):  # It was not, or the capture was spoilt. Either way it is over.
+            self.stream.end_capture()
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         with self.stream:
             return self._cupy.zeros(shape, dtype)
 
+    def empty_image(self, width: int, height: int) -> Array:
+        """For a kernel of the upload stream to fill."""
+        with self._upload_stream:
+            return self._cupy.empty((height, width, 3), np.uint8)
+
     def address(self, array: Array) -> int:
         return int(array.data.ptr)
 
-    def start_upload(self, images: Sequence[NDArray[np.uint8]]) -> Callable[[], list[Array]]:
-        staging = self._free_staging(sum(image.nbytes for image in images))
-        arrays, offset = [], 0
-        with self._upload_stream:
-            for image in images:
-                pinned = staging.memory[offset : offset + image.nbytes].reshape(image.shape)
-                pinned[...] = image
-                arrays.append(self._cupy.empty(image.shape, np.uint8))
-                arrays[-1].set(pinned, stream=self._upload_stream)
-                offset += image.nbytes
-        staging.copied.record(self._upload_stream)
+    def upload(self, *arrays: NDArray[Any]) -> list[Array]:
+        uploaded, offset = [], 0
+        with self._staging() as staging, self._upload_stream:
+            if len(staging.pinned) < (size_bytes := sum(array.nbytes for array in arrays)):
+                staging.pinned = self._empty_pinned(size_bytes, np.uint8)
+            for array in arrays:
+                pinned = staging.pinned[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)
+                pinned[...] = array
+                uploaded.append(self._cupy.empty(array.shape, array.dtype))
+                uploaded[-1].set(pinned, stream=self._upload_stream)
+                offset += array.nbytes
+        return uploaded
 
-        def finish() -> list[Array]:
-            self.stream.wait_event(staging.copied)
-            return arrays
+    @contextmanager
+    def borrowing(self, owner: object) -> Iterator[None]:
+        """Let the upload stream read what another library wrote on CUDA's default stream.
 
-        return finish
+        `owner` is kept, and with it that memory, until the kernels launched meanwhile have finished.
+        """
+        with self._staging() as staging:
+            staging.borrowed = owner
+            self._upload_stream.wait_event(self._cupy.cuda.Stream.null.record(self._event()))
+            yield
 
-    def _free_staging(self, size_bytes: int) -> _Staging:
-        self._stagings.rotate()
-        staging = self._stagings[0]
-        staging.copied.synchronize()
-        if len(staging.memory) < size_bytes:
-            staging.memory = self._empty_pinned(size_bytes, np.uint8)
-        return staging
+    @contextmanager
+    def _staging(self) -> Iterator[_Staging]:
+        staging = self._stagings.get()
+        try:
+            if not staging.finished.done:  # Only if the GPU is that many frames behind.
+                staging.finished.synchronize()
+            staging.borrowed = None
+            yield staging
+            self._upload_stream.record(staging.finished)
+        finally:
+            self._stagings.put(staging)
+
+    def join_uploads(self) -> None:
+        self.stream.wait_event(self._upload_stream.record(self._event()))
 
     def write(self, array: Array, values: NDArray[Any]) -> None:
         values = np.ascontiguousarray(values, array.dtype)
         array.set(values, stream=self.stream)
         self.stream.synchronize()  # The copy is asynchronous, and `values` must outlive it.
 
-    def download(self, array: Array) -> NDArray[Any]:
-        with self.stream:
-            values: NDArray[Any] = array.get(stream=self.stream, blocking=True)
-        return values
+    def download(self, *arrays: Array) -> list[NDArray[Any]]:
+        # Into any other memory, each copy would wait by itself.
+        pinned = [self._empty_pinned(array.shape, array.dtype) for array in arrays]
+        for array, target in zip(arrays, pinned, strict=True):
+            array.get(stream=self.stream, out=target, blocking=False)
+        self.stream.record(self._event()).synchronize()
+        return [np.array(values) for values in pinned]
 
-    def compile(self, source: str) -> Launch:
+    def _event(self) -> Any:
+        # A thread that waits for it sleeps, and leaves its core to the decoders.
+        return self._cupy.cuda.Event(block=True, disable_timing=True)
+
+    def compile(self, source: str, for_uploads: bool = False) -> Launch:
         module = self._cupy.RawModule(code=source, options=NVRTC_OPTIONS)
         try:
             module.compile()
         except Exception as error:  # CuPy reports a missing NVRTC in several unrelated types.
             raise DeviceError.at_start_up(error) from error
+        stream = self._upload_stream if for_uploads else self.stream
         kernels: dict[str, Any] = {}
 
         def launch(name: str, thread_count: int, *arguments: object) -> None:
             if name not in kernels:
                 kernels[name] = module.get_function(name)
-            with self.stream:
+            with stream:
                 kernels[name]((-(-thread_count // THREADS_PER_BLOCK),), (THREADS_PER_BLOCK,), arguments)
 
         return launch

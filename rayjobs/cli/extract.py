@@ -49,10 +49,15 @@ def extract(
     tight_detector: Annotated[
         bool | None, typer.Option(help="Detect on the smallest rectangle; holistic then misses far people.")
     ] = None,
-    decoder_scaling: Annotated[bool | None, typer.Option(help="Scale frames inside the decoder.")] = None,
+    decoder_scaling: Annotated[
+        bool | None, typer.Option(help="Scale frames as the host converts them.")
+    ] = None,
     provider: Annotated[
         Literal["auto", "cuda", "tensorrt", "cpu"], typer.Option(help="auto uses GPUs if there are any.")
     ] = "auto",
+    decoder: Annotated[
+        Literal["host", "nvdec"], typer.Option(help="nvdec decodes on the GPU, for when cores are few.")
+    ] = "host",
     batch_size: Annotated[int, _count("Frames, and people, that a network takes at once.")] = 8,
     segment_frames: Annotated[int | None, _count("A segment's length. [default: fitted to the work]")] = None,
     workers: Annotated[int | None, _count("Actors in all. [default: fitted to the GPUs or cores]")] = None,
@@ -86,6 +91,8 @@ def extract(
 
     if not (math.isfinite(fps) and 0.001 <= fps <= _MAX_FPS):
         raise UsageError(f"--fps must be between 0.001 and {_MAX_FPS}, not {fps:g}")
+    if decoder == "nvdec" and provider == "cpu":
+        raise UsageError("--decoder nvdec decodes on a GPU, so it can't go with --provider cpu")
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out {out}: not a folder")
     given: dict[str, Any] = {
@@ -103,7 +110,7 @@ def extract(
             resolve(model),
             format,
             Sampling(fps, frame_stride, options),
-            Hardware(provider, batch_size, segment_frames, workers, workers_per_gpu),
+            Hardware(provider, batch_size, segment_frames, workers, workers_per_gpu, decoder),
             Patience(max_video_tries, max_gpu_tries, hang_timeout),
             force,
             retry_failed,

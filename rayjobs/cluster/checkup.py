@@ -18,6 +18,7 @@ from rayjobs.cluster.keeper import module_command
 from rayjobs.cluster.registry import Cluster, find_clusters
 from rayjobs.errors import RayjobsError
 from rayjobs.models import catalogue
+from rayjobs.pose.gpu_install import install_problems
 from rayjobs.settings import cache_dir, home_dir
 
 _SLURM_PROGRAMS = ("sbatch", "srun", "squeue", "scontrol", "scancel")
@@ -49,6 +50,7 @@ def check_everything(provider: str) -> Iterator[Finding]:
         verdict, text = _check_folder(folder, on_slurm, cluster)
         yield Finding(verdict, subject, f"{folder} {text}", "" if verdict == "ok" else remedy)
     yield from map(_check_model, catalogue.CATALOGUE)
+    yield from _check_install()
     yield from _check_gpus(provider, on_slurm)
 
 
@@ -111,6 +113,13 @@ def _check_model(name: str) -> Finding:
     if not catalogue.is_cached(name):
         return Finding("note", subject, "is not in the cache, or not whole", f"Run {pull}.")
     return Finding("ok", subject, f"is in {catalogue.folder_of(name)}")
+
+
+def _check_install() -> Iterator[Finding]:
+    """It needs no GPU, so a login node can tell. Without one in sight, nothing is known to be broken."""
+    for problem in install_problems():
+        fails = problem.stops_us and resources.visible_gpus()
+        yield Finding("FAIL" if fails else "note", "GPU libraries", problem.cause, problem.remedy)
 
 
 def _check_gpus(provider: str, on_slurm: bool) -> Iterator[Finding]:

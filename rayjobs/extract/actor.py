@@ -5,19 +5,16 @@ import socket
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from typing import NamedTuple
 
 import ray
 
-from rayjobs.dataset.frames import PoseFrames
 from rayjobs.dataset.workspace import Span
 from rayjobs.errors import RayjobsError, UsageError, VideoError
 from rayjobs.extract.devices import Device
 from rayjobs.extract.joining import Stale, join
 from rayjobs.extract.request import Request
-from rayjobs.extract.segment import SegmentStream
+from rayjobs.extract.segment import ModelError, SegmentRunner
 from rayjobs.extract.tasks import (
     Cause,
     Estimated,
@@ -30,18 +27,18 @@ from rayjobs.extract.tasks import (
     Task,
     title,
 )
-from rayjobs.pose.estimator import Estimator
 from rayjobs.pose.faults import Fault, classify
+from rayjobs.pose.loading import LoadedModel, load_model
 from rayjobs.video.reader import probe
 
 PULSE_S = 0.5
 
-Loader = Callable[[Request, str, int, int], Estimator]
+Loader = Callable[[Request, str, int, int], LoadedModel]
 
 
-def load_estimator(request: Request, provider: str, batch_size: int, threads: int) -> Estimator:
-    options = asdict(request.sampling.options)
-    return Estimator(request.model, provider=provider, batch_size=batch_size, threads=threads, **options)
+def load_for(request: Request, provider: str, batch_size: int, threads: int) -> LoadedModel:
+    options, decoder = request.sampling.options, request.hardware.decoder
+    return load_model(request.model, options, provider, batch_size, threads, decoder)
 
 
 class Identity(NamedTuple):
@@ -52,32 +49,30 @@ class Identity(NamedTuple):
 class Pulse(NamedTuple):
     process: str
     frames: int  # estimated by this process
-    warnings: tuple[str, ...] = ()  # each faster way that its estimator has given up
+    messages: tuple[str, ...] = ()  # all that it has had to tell the user
 
 
 class PoseActor:
-    """Ray calls it on several threads. The networks have one thread to themselves, as CUDA graphs need."""
+    """Ray calls it on several threads."""
 
     def __init__(self, request: Request, name: str) -> None:
         self._request = request
         self._name = name
         self._process = secrets.token_hex(8)
-        self._networks = ThreadPoolExecutor(1, "networks")
+        gpus = ray.get_gpu_ids()
+        self._device = Device(socket.gethostname(), str(gpus[0]) if gpus else None)
         self._failure: Failure | None = Failure(Cause.RESTARTED, "the actor was restarted")
-        self._frames = 0
 
     def __repr__(self) -> str:
         return self._name
 
     def identify(self) -> Identity:
-        gpus = ray.get_gpu_ids()
-        return Identity(Device(socket.gethostname(), str(gpus[0]) if gpus else None), self._process)
+        return Identity(self._device, self._process)
 
     def load(self, loader: Loader, provider: str, batch_size: int, threads: int) -> Failure | None:
-        self._preparers = ThreadPoolExecutor(threads, "prepare")
         try:
-            loading = self._networks.submit(loader, self._request, provider, batch_size, threads)
-            self._estimator = loading.result()
+            self._model = loader(self._request, provider, batch_size, threads)
+            self._runner = SegmentRunner(self._model, self._request.sampling, threads)
         except Exception as error:
             return _failure(error, None)
         self._failure = None
@@ -85,8 +80,15 @@ class PoseActor:
 
     def pulse(self) -> Pulse:
         time.sleep(PULSE_S)
-        warnings = () if self._failure else tuple(self._estimator.warnings)
-        return Pulse(self._process, self._frames, warnings)
+        frames = 0 if self._failure else self._runner.frames
+        return Pulse(self._process, frames, self._messages())
+
+    def _messages(self) -> tuple[str, ...]:
+        if self._failure:
+            return ()
+        runtime = self._model.runtime
+        warnings = (f"{self._device}: {warning}" for warning in runtime.warnings)
+        return *warnings, *(f"note: {note}" for note in runtime.notes)
 
     def run(self, task: Task) -> Outcome:
         try:
@@ -106,56 +108,37 @@ class PoseActor:
                 return join(task, self._request)
 
     def _estimate(self, task: Segment) -> Outcome:
-        sampling = self._request.sampling
-        numbers = range(task.start, task.stop, sampling.frame_stride)
-        # The stream starts decoding now, while the networks may still be on the segment before.
-        stream = SegmentStream(
-            self._estimator, self._preparers, sampling, task.source.path, task.size, numbers
-        )
-        with stream:
-            frames = self._networks.submit(self._collect, stream, task).result()
-        if isinstance(frames, Failure):
-            return frames
+        numbers = range(task.start, task.stop, self._request.sampling.frame_stride)
+        try:
+            frames, seconds = self._runner.estimate(task.source.path, numbers, tag=task)
+        except ModelError as failed:
+            self._failure = self._failure or _model_failure(failed.error, failed.tags)
+            return self._failure
         started = time.perf_counter()
         span = Span(task.start, task.stop if len(frames) == len(numbers) else None)
         frames.save(task.workspace.segment_file(span))
-        stream.seconds["write"] += time.perf_counter() - started
-        return Estimated(span, len(frames), stream.seconds)
-
-    def _collect(self, stream: SegmentStream, task: Segment) -> PoseFrames | Failure:
-        if self._failure:  # the segment before broke the device, and this one is not to blame
-            return self._failure
-        pairs = []
-        try:
-            for pair in stream:
-                pairs.append(pair)
-                self._frames += 1
-        except VideoError:
-            raise
-        except Exception as error:
-            self._failure = _model_failure(error, task)
-            return self._failure
-        return PoseFrames.from_frames(pairs)
+        seconds["write"] += time.perf_counter() - started
+        return Estimated(span, len(frames), seconds, self._messages())
 
 
 def _failure(error: Exception, task: Task | None) -> Failure:
     match error:
         case VideoError():
             is_systems = isinstance(error.__context__, OSError)
-            return Failure(Cause.INPUT if is_systems else Cause.VIDEO, error.cause, task)
+            return Failure(Cause.INPUT if is_systems else Cause.VIDEO, error.cause)
         case Stale():
-            return Failure(Cause.STALE, str(error), task)
+            return Failure(Cause.STALE, str(error))
         case FileNotFoundError() if task:  # whoever took the video over has cleared its work away
-            return Failure(Cause.STALE, f"{error.filename} is gone", task)
+            return Failure(Cause.STALE, f"{error.filename} is gone")
         case OSError() if task:
-            return Failure(Cause.OUTPUT, error.strerror or str(error), task)
+            return Failure(Cause.OUTPUT, error.strerror or str(error))
         case UsageError():
-            return Failure(Cause.USAGE, str(error), task)
-    return _model_failure(error, task)
+            return Failure(Cause.USAGE, str(error))
+    return _model_failure(error, [task])
 
 
-def _model_failure(error: Exception, task: Task | None) -> Failure:
+def _model_failure(error: Exception, tasks: list[object]) -> Failure:
     traceback.print_exception(error)
     cause = Cause.MEMORY if classify(error) is Fault.OUT_OF_MEMORY else Cause.ACTOR
     text = str(error) if isinstance(error, RayjobsError) else f"{type(error).__name__}: {error}"
-    return Failure(cause, " ".join(text.split()), task)
+    return Failure(cause, " ".join(text.split()), tuple(tasks))

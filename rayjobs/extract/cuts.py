@@ -9,8 +9,10 @@ MIN_SEGMENT_FRAMES = 24
 # Long enough that seeking is a small share, short enough that little is lost with a segment.
 _MAX_SEGMENT_FRAMES = {"gpu": 1440, "cpu": 480}
 # A segment decodes from the keyframe before it, and encoders put those up to this far apart.
-_KEYFRAME_GAP_FRAMES = 240
+KEYFRAME_GAP_FRAMES = 240
 _WORTH_A_SEEK_S = 2.0
+# A fast actor would spend much of such a segment on seeking, so it gets this long, up to a limit.
+_FAST_SEGMENT_S, _MAX_FAST_SEGMENT_FRAMES = 8.0, 9600
 
 
 class Pace:
@@ -24,8 +26,11 @@ class Pace:
         share = frames_left / max(1, workers)
         self._first_share = self._first_share or share
         worth_a_seek = actor_frames_per_s * _WORTH_A_SEEK_S if actor_frames_per_s else self._first_share
-        shortest = max(MIN_SEGMENT_FRAMES, min(_KEYFRAME_GAP_FRAMES, worth_a_seek))
-        return round(min(self._longest, max(shortest, share / 2 if workers > 1 else share)))
+        shortest = max(MIN_SEGMENT_FRAMES, min(KEYFRAME_GAP_FRAMES, worth_a_seek))
+        longest = max(
+            self._longest, min((actor_frames_per_s or 0) * _FAST_SEGMENT_S, _MAX_FAST_SEGMENT_FRAMES)
+        )
+        return round(min(longest, max(shortest, share / 2 if workers > 1 else share)))
 
 
 class Cuts:

@@ -7,7 +7,7 @@ from threading import Event
 from rayjobs.extract.actor import Loader
 from rayjobs.extract.backlog import Backlog
 from rayjobs.extract.cuts import Pace
-from rayjobs.extract.devices import Health
+from rayjobs.extract.devices import MAX_DECODING_THREADS, Health
 from rayjobs.extract.ledger import Ledger
 from rayjobs.extract.pool import Pool
 from rayjobs.extract.progress import Progress, Snapshot
@@ -15,7 +15,7 @@ from rayjobs.extract.request import Request
 from rayjobs.extract.schedule import Assignment
 from rayjobs.extract.tasks import Probe
 from rayjobs.extract.verdicts import Verdicts
-from rayjobs.extract.worker import CHORES_AT_ONCE, SEGMENTS_AT_ONCE, Phase, Worker
+from rayjobs.extract.worker import CHORES_AT_ONCE, Phase, Worker
 
 _TICK_S = 0.25
 _GATHER_S = 10.0  # for the other actors and the first probes, so the start is even and longest first
@@ -98,7 +98,8 @@ class Driver:
         fixed, count = self._request.hardware.segment_frames, len(self._pool.active)
         busy_s, stride = self._summary.seconds["busy"], self._request.sampling.frame_stride
         rate = self._summary.frames * stride / busy_s if busy_s else None
-        for depth in range(SEGMENTS_AT_ONCE):
+        for depth in range(MAX_DECODING_THREADS + 1):
+            workers = [worker for worker in workers if worker.wants_segment]
             for worker in (one for one in workers if len(one.segments) == depth):
                 frames_left = self._frames_left()
                 length = fixed or self._pace.length(frames_left, count, rate)

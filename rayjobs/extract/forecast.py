@@ -4,14 +4,14 @@ import math
 import random
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import ray
 from ray.exceptions import RayError
 
@@ -21,11 +21,11 @@ from rayjobs.dataset.frames import PoseFrames
 from rayjobs.dataset.manifest import Entry
 from rayjobs.dataset.results import write_result
 from rayjobs.errors import RayjobsError, VideoError
-from rayjobs.extract.actor import load_estimator
+from rayjobs.extract.actor import load_for
 from rayjobs.extract.joining import describe
 from rayjobs.extract.pool import choose_provider
 from rayjobs.extract.request import Request
-from rayjobs.extract.segment import SegmentStream
+from rayjobs.extract.segment import ModelError, SegmentRunner
 from rayjobs.extract.tasks import Source
 from rayjobs.extract.wording import duration
 from rayjobs.text import counted
@@ -33,7 +33,7 @@ from rayjobs.video.reader import probe, read_frames
 
 _MOST_PROBED = 2000
 _SAMPLED_VIDEOS = 5
-_SAMPLED_FRAMES = 240
+_SAMPLED_FRAMES = {"cpu": 240, "gpu": 1440}
 _SAMPLE_S = 4.0  # a video; the frames under way are then let go
 
 
@@ -43,8 +43,7 @@ class _Probed(NamedTuple):
     frames: int  # before the stride
 
 
-@dataclass(frozen=True)
-class _Sample:
+class _Sample(NamedTuple):
     frames: int = 0
     people: int = 0
     seconds: float = 0.0
@@ -107,30 +106,28 @@ def _sample_on_ray(request: Request, provider: str, probed: list[_Probed]) -> _S
 def _time_sample(request: Request, provider: str, videos: list[_Probed]) -> _Sample:
     gpus_here = max(1, ray.cluster_resources().get("GPU", 0) / len(ray.nodes()))  # type: ignore[no-untyped-call]
     threads = 1 if provider == "cpu" else max(1, int(allowed_cpus() / gpus_here))
-    estimator = load_estimator(request, provider, request.hardware.batch_size, threads)
-    numbers = range(1, 1 + _SAMPLED_FRAMES * request.sampling.frame_stride, request.sampling.frame_stride)
-    total = _Sample()
-    with ThreadPoolExecutor(threads) as preparers:
-        for source, size, _ in videos:
-            pairs, started = [], time.perf_counter()
-            try:
-                with SegmentStream(
-                    estimator, preparers, request.sampling, source.path, size, numbers
-                ) as stream:
-                    for pair in stream:
-                        pairs.append(pair)
-                        if time.perf_counter() - started > _SAMPLE_S:
-                            stream.stop_early()
-            except VideoError:
-                continue
-            seconds, frames = time.perf_counter() - started, PoseFrames.from_frames(pairs)
-            total = _Sample(
-                total.frames + len(frames),
-                total.people + len(frames.people),
-                total.seconds + seconds,
-                total.stored_bytes + _stored_bytes(request, source, size, frames),
-            )
-    return total
+    sampling = request.sampling
+    runner = SegmentRunner(
+        load_for(request, provider, request.hardware.batch_size, threads), sampling, threads
+    )
+    length = _SAMPLED_FRAMES["cpu" if provider == "cpu" else "gpu"] * sampling.frame_stride
+
+    def sample(video: _Probed) -> _Sample:
+        try:
+            numbers = range(1, 1 + length, sampling.frame_stride)
+            frames, seconds = runner.estimate(video.source.path, numbers, limit_s=_SAMPLE_S)
+        except VideoError:
+            return _Sample()
+        except ModelError as failed:
+            raise failed.error from None
+        # A sample that ran out of time may have holes, which no result has.
+        frames = replace(frames, frame_index=np.array(numbers[: len(frames)], np.int32))
+        stored_bytes = _stored_bytes(request, video.source, video.size, frames)
+        return _Sample(len(frames), len(frames.people), seconds["busy"], stored_bytes)
+
+    # All at once, as an actor would have them.
+    with closing(runner), ThreadPoolExecutor(len(videos)) as callers:
+        return _Sample(*map(sum, zip(*callers.map(sample, videos), strict=True)))
 
 
 def _stored_bytes(request: Request, source: Source, size: tuple[int, int], frames: PoseFrames) -> int:

@@ -38,6 +38,7 @@ class Hardware:
     segment_frames: int | None = None
     workers: int | None = None
     workers_per_gpu: int = 1
+    decoder: str = "host"
 
 
 @dataclass(frozen=True)

@@ -26,17 +26,17 @@ def extract(
     watcher: StatusWatcher = lambda *_: None,
     loader: "Loader | None" = None,
 ) -> Summary:
-    """Settle every entry. `session` connects to Ray, and `loader` makes each actor's estimator."""
+    """Settle every entry. `session` connects to Ray, and `loader` makes each actor's model."""
     with open_ledger(request, entries, watcher) as ledger, open_progress() as progress:
         if ledger.resumes_forcing:
             progress.say("going on with a --force that was interrupted; what it redid is kept")
         backlog = Backlog(ledger.plan(), ledger)
         if backlog.has_work():
             with session():
-                from rayjobs.extract.actor import load_estimator
+                from rayjobs.extract.actor import load_for
                 from rayjobs.extract.driver import Driver
 
-                driver = Driver(request, ledger, backlog, loader or load_estimator, progress)
+                driver = Driver(request, ledger, backlog, loader or load_for, progress)
                 ledger.summary.is_drained = not driver.run(drain or Event())
                 ledger.summary.end_work()
         if not ledger.summary.is_drained:

@@ -36,6 +36,7 @@ class Mishap:
     device: Device
     reason: str
     unproven: int
+    actor: str = ""
 
 
 @dataclass(eq=False)

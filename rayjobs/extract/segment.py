@@ -1,111 +1,215 @@
-"""One segment's frames through the model, decoded ahead on threads so that the networks never wait."""
+"""An actor's segments through its model: decoded in pieces on several threads, and batched across them."""
 
-import queue
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from concurrent.futures import Executor, Future
-from contextlib import closing, suppress
-from typing import Self
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
+from rayjobs.dataset.frames import PoseFrames
+from rayjobs.errors import VideoError
+from rayjobs.extract.devices import MAX_DECODING_THREADS
 from rayjobs.extract.request import Sampling
 from rayjobs.people import People
-from rayjobs.pose.estimator import Estimator, Prepared
-from rayjobs.video.reader import Image, read_frames
+from rayjobs.pose.loading import LoadedModel
+from rayjobs.pose.pipeline import Interval, intervals
+from rayjobs.video.reader import Video
 
-_MAX_FRAMES_AHEAD = 32
-_MAX_BYTES_AHEAD = 2**27
+QUEUE_WINDOWS = 2
+QUEUE_BYTES = 256 * 2**20
+# Each piece opens the file again, and repeats a detection and a few frames of the one before.
+_SHORTEST_PIECE_FRAMES, _SHORTEST_PIECE_DETECTIONS = 96, 24
 
-_Ahead = tuple[int, Future[Prepared]] | BaseException | None
+
+class ModelError(Exception):
+    """The model or its device failed, and can't be used again. `tags` name the segments that it was on."""
+
+    def __init__(self, error: Exception, tags: list[object]) -> None:
+        self.error, self.tags = error, tags
 
 
-class SegmentStream:
-    """The people of frames start <= k < stop. Decoding begins on entry, before anyone iterates."""
+@dataclass(eq=False)
+class _Segment:
+    tag: object
+    limit_s: float
+    started: float = field(default_factory=time.perf_counter)
+    first_served: float | None = None
+    pieces_left: int = 0
+    results: list[tuple[int, People]] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    error: VideoError | None = None
+    is_over: bool = False
 
-    def __init__(
-        self,
-        estimator: Estimator,
-        preparers: Executor,
-        sampling: Sampling,
-        path: str,
-        size: tuple[int, int],
-        frames: range,
-    ) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
-        self._estimator, self._preparers, self._size, self._stop = estimator, preparers, size, frames.stop
-        # Boxes are interpolated up to the next detection, which is the next segment's first frame.
-        overlap = 1 if sampling.options.detect_every > 1 else 0
-        self._frames = read_frames(
-            path,
-            sampling.fps,
-            start=frames.start,
-            stop=frames.stop + overlap,
-            stride=sampling.frame_stride,
-            size=estimator.decode_size(*size),
-        )
-        room = min(_MAX_FRAMES_AHEAD, max(2, _MAX_BYTES_AHEAD // (3 * size[0] * size[1])))
-        self._ahead: queue.Queue[_Ahead] = queue.Queue(room)
-        self._abandoned = threading.Event()
-        self._decoder = threading.Thread(target=self._decode, name="decode", daemon=True)
-        self._seconds_lock = threading.Lock()
 
-    def __enter__(self) -> Self:
-        self._decoder.start()
-        return self
+class _Queued(NamedTuple):
+    segment: _Segment
+    interval: Interval
+    stop: int  # of its piece
+    ends_piece: bool = False
 
-    def __exit__(self, *_: object) -> None:
-        self._abandoned.set()
-        with suppress(queue.Empty):
-            while True:
-                self._ahead.get_nowait()
-        self._decoder.join()
 
-    def __iter__(self) -> Iterator[tuple[int, People]]:
-        started, before = time.perf_counter(), dict(self._estimator.seconds)
-        yield from (pair for pair in self._estimator.stream(self._prepared()) if pair[0] < self._stop)
-        self._count("busy", time.perf_counter() - started)
-        for stage, total in self._estimator.seconds.items():
-            self._count(stage, total - before.get(stage, 0.0))
+class SegmentRunner:
+    """A piece's people depend on no other piece, so the networks take whatever was decoded first.
 
-    def stop_early(self) -> None:
-        """End after the frames that the model has already taken."""
-        self._abandoned.set()
+    Decoding threads therefore never wait for their turn, and the queue need not hold whole pieces.
+    """
 
-    def _prepared(self) -> Iterator[tuple[int, Prepared]]:
-        while not self._abandoned.is_set():
-            started = time.perf_counter()
-            item = self._ahead.get()
-            if item is None:
-                return
-            if isinstance(item, BaseException):
-                raise item
-            prepared = item[1].result()
-            self._count("wait", time.perf_counter() - started)
-            yield item[0], prepared
+    def __init__(self, model: LoadedModel, sampling: Sampling, threads: int) -> None:
+        self.frames = 0
+        """Estimated so far."""
+        self._model, self._sampling = model, sampling
+        self._threads = min(threads, MAX_DECODING_THREADS)
+        self._decoders = ThreadPoolExecutor(self._threads, "decode")
+        self._queue: deque[_Queued] = deque()
+        self._queued_bytes = 0
+        self._error: ModelError | None = None
+        self._is_closed = False
+        lock = threading.Lock()
+        self._has_room, self._has_work, self._has_ended = (threading.Condition(lock) for _ in range(3))
+        self._networks = threading.Thread(target=self._run_networks, name="networks", daemon=True)
+        self._networks.start()
 
-    def _decode(self) -> None:
-        end: _Ahead = None
+    def estimate(
+        self, path: str | Path, numbers: range, tag: object = None, limit_s: float = float("inf")
+    ) -> tuple[PoseFrames, dict[str, float]]:
+        """The people of those frames, and the seconds of each stage. Call it on several threads at once.
+
+        After `limit_s` of the networks' time, it gives what it has. Raises VideoError or ModelError.
+        """
+        segment, sampling = _Segment(tag, limit_s), self._sampling
+        with self._timing_decoder(segment):
+            video = Video(Path(path), sampling.fps)
+            shortest = max(_SHORTEST_PIECE_FRAMES, _SHORTEST_PIECE_DETECTIONS * sampling.alignment)
+            pieces = video.split(numbers, self._threads, shortest, sampling.alignment)
+        segment.pieces_left = len(pieces)
+        for piece in pieces:
+            self._decoders.submit(self._decode, segment, video, piece)
+        with self._has_ended:
+            self._has_ended.wait_for(lambda: self._is_unwanted(segment))
+            if not segment.is_over or segment.error:
+                raise segment.error or self._error or RuntimeError("the runner was closed")
+            seconds = segment.seconds.copy()
+        seconds["elapsed"] = time.perf_counter() - (segment.first_served or segment.started)
+        return PoseFrames.from_frames(sorted(segment.results, key=lambda pair: pair[0])), seconds
+
+    def close(self) -> None:
+        with self._has_work:
+            self._is_closed = True
+            self._wake_all()
+        self._decoders.shutdown(cancel_futures=True)
+        self._networks.join()
+
+    def _decode(self, segment: _Segment, video: Video, piece: range) -> None:
+        every = self._sampling.options.detect_every
+        # Boxes are interpolated up to the next detection, which is the next piece's first frame.
+        frames = self._model.reader.read(video, range(piece.start, piece.stop + (every > 1), piece.step))
         try:
-            with closing(self._frames):
-                previous = None
-                for index, image in self._frames:
-                    if image is not previous:  # a repeated frame is prepared and estimated once
-                        previous, prepared = image, self._preparers.submit(self._prepare, image)
-                    self._ahead.put((index, prepared))
-                    if self._abandoned.is_set():
-                        return
-        except BaseException as error:
-            end = error
-        self._count("decode", time.thread_time())
-        self._ahead.put(end)
+            with closing(frames), self._timing_decoder(segment):
+                source = intervals(frames, every)
+                while not self._is_unwanted(segment) and (interval := next(source, None)):
+                    self._put(_Queued(segment, interval, piece.stop))
+            self._put(_Queued(segment, Interval([], None, []), piece.stop, ends_piece=True))
+        except VideoError as error:
+            with self._has_ended:
+                self._end(segment, error)
+        except Exception as error:
+            self._fail(error, [segment])
 
-    def _prepare(self, image: Image) -> Prepared:
+    def _put(self, item: _Queued) -> None:
+        with self._has_room:
+            self._has_room.wait_for(lambda: not self._is_full() or self._is_unwanted(item.segment))
+            if not self._is_unwanted(item.segment):
+                self._queue.append(item)
+                self._queued_bytes += item.interval.size_bytes
+                if self._window_length():
+                    self._has_work.notify()
+
+    def _is_full(self) -> bool:
+        length = QUEUE_WINDOWS * self._model.runtime.batch_size  # A window is a batch of intervals.
+        return self._queued_bytes >= QUEUE_BYTES or len(self._queue) >= length
+
+    def _window_length(self) -> int:
+        """Zero while more is sure to come, and worth the wait."""
+        window, fills_batches = self._model.pipeline.take_window(item.interval for item in self._queue)
+        is_due = fills_batches or self._is_full() or any(item.ends_piece for item in self._queue)
+        return len(window) if is_due else 0
+
+    def _run_networks(self) -> None:
+        pipeline, free_since = self._model.pipeline, 0.0
+        while window := self._take():
+            before, started = dict(pipeline.seconds), time.perf_counter()
+            window = [item for item in window if not item.segment.is_over]
+            try:
+                pipeline.process([item.interval for item in window])
+                results = [[pair for pair in one.interval.results() if pair[0] < one.stop] for one in window]
+            except Exception as error:
+                self._fail(error, [item.segment for item in window if item.interval.frames])
+                return
+            since = max(free_since, min((item.segment.started for item in window), default=started))
+            free_since = time.perf_counter()
+            spent = {stage: total - before[stage] for stage, total in pipeline.seconds.items()}
+            spent |= {"wait": started - since, "busy": free_since - since}
+            self._deliver(window, results, since, spent)
+            del window  # Its images must not be held while the next are decoded.
+
+    def _take(self) -> list[_Queued]:
+        with self._has_work:
+            self._has_work.wait_for(lambda: self._is_closed or self._error or self._window_length())
+            if self._is_closed or self._error:
+                return []
+            window = [self._queue.popleft() for _ in range(self._window_length())]
+            self._queued_bytes -= sum(item.interval.size_bytes for item in window)
+            self._has_room.notify_all()
+            return window
+
+    def _deliver(
+        self,
+        window: list[_Queued],
+        results: list[list[tuple[int, People]]],
+        since: float,
+        spent: dict[str, float],
+    ) -> None:
+        """Each segment gets its people, and its share of the window's time."""
+        shares = Counter(item.segment for item in window)
+        with self._has_ended:
+            for item, pairs in zip(window, results, strict=True):
+                item.segment.results += pairs
+                item.segment.pieces_left -= item.ends_piece
+                self.frames += len(pairs)
+            for segment, share in shares.items():
+                segment.first_served = segment.first_served or max(since, segment.started)
+                for stage, seconds in spent.items():
+                    segment.seconds[stage] += seconds * share / len(window)
+                if not segment.pieces_left or segment.seconds["busy"] > segment.limit_s:
+                    self._end(segment)
+
+    def _end(self, segment: _Segment, error: VideoError | None = None) -> None:
+        if not segment.is_over:
+            segment.is_over, segment.error = True, error
+            # No end of a piece may follow its last intervals, so they could stay in the queue.
+            self._queue = deque(item for item in self._queue if item.segment is not segment)
+            self._queued_bytes = sum(item.interval.size_bytes for item in self._queue)
+            self._wake_all()
+
+    def _fail(self, error: Exception, segments: list[_Segment]) -> None:
+        with self._has_ended:
+            self._error = self._error or ModelError(error, [segment.tag for segment in segments])
+            self._wake_all()
+
+    def _is_unwanted(self, segment: _Segment) -> bool:
+        return segment.is_over or self._is_closed or self._error is not None
+
+    def _wake_all(self) -> None:
+        for condition in (self._has_room, self._has_work, self._has_ended):
+            condition.notify_all()
+
+    @contextmanager
+    def _timing_decoder(self, segment: _Segment) -> Iterator[None]:
         started = time.thread_time()
-        prepared = self._estimator.prepare(image, self._size)
-        self._count("decode", time.thread_time() - started)
-        return prepared
-
-    def _count(self, stage: str, seconds: float) -> None:
-        with self._seconds_lock:
-            self.seconds[stage] += seconds
+        yield
+        with self._has_ended:
+            segment.seconds["decode"] += time.thread_time() - started

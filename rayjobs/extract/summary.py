@@ -97,10 +97,7 @@ class Summary:
         waited = self.seconds["wait"] / max(self.seconds["busy"], 1e-9)
         yield f"Time over all actors: {', '.join(stages)}; the networks waited {waited:.0%} for the decoder"
         if self.on_gpu and waited > _STARVED_SHARE:
-            yield (
-                "The decoder held the GPUs back. An actor decodes on one core, so raise --workers-per-gpu "
-                "and ask Slurm for more CPUs a GPU; --decoder-scaling, part of --fast, also helps."
-            )
+            yield ("Decoding held the GPUs back. Ask Slurm for more CPUs a GPU, or try --decoder nvdec.")
 
     def _faults(self) -> Iterator[str]:
         for (status, cause), videos in sorted(self.troubles.items(), key=lambda item: -len(item[1])):

@@ -88,7 +88,9 @@ class Probed:
 class Estimated:
     span: Span
     frames: int
-    seconds: dict[str, float]  # "busy" in all; and "decode", "wait", "detect", "pose" and "write"
+    seconds: dict[str, float]
+    """Its "busy" share of the "elapsed" time; and "decode", "wait", "detect", "pose" and "write"."""
+    messages: tuple[str, ...] = ()  # the run may end before the next pulse
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Cause(Enum):
 class Failure:
     cause: Cause
     message: str
-    task: Task | None = None  # the one at fault
+    tasks: tuple[object, ...] = ()  # those that the actor was on, if the fault is its own
 
 
 Outcome = Probed | Estimated | Joined | Failure

@@ -51,7 +51,12 @@ class Verdicts:
         self._settle_if_idle(video)
 
     def interrupted(
-        self, innocent: Sequence[Assignment], suspects: Sequence[Assignment], device: Device, reason: str
+        self,
+        innocent: Sequence[Assignment],
+        suspects: Sequence[Assignment],
+        actor: str,
+        device: Device,
+        reason: str,
     ) -> None:
         charged = to_charge(suspects)
         if suspects:
@@ -62,7 +67,7 @@ class Verdicts:
             self.schedule.end(assignment)
         if charged:
             self._charge(charged, device, reason)
-        mishap = Mishap(device, reason, len(suspects))
+        mishap = Mishap(device, reason, len(suspects), actor)
         for assignment in suspects:
             self.schedule.repeat(assignment, after=mishap)
         for assignment in reversed(innocent):
@@ -88,13 +93,13 @@ class Verdicts:
                 self._health.worked(device)
                 self._summary.add_segment(device, frames, seconds)
                 self._metrics.estimated(device, frames, seconds["wait"])
-                where, busy_s = device._asdict(), round(seconds["busy"], 3)
+                where, elapsed_s = device._asdict(), round(seconds["elapsed"], 3)
                 self._ledger.journal.append(
                     "segment",
                     video=video.source.video_id,
                     start=span.start,
                     frames=frames,
-                    seconds=busy_s,
+                    seconds=elapsed_s,
                     **where,
                 )
                 self._join_if_whole(video)
@@ -150,7 +155,7 @@ class Verdicts:
             video.tries = standing
             self._ledger.record_tries(video)
         for mishap in proven_by(assignment, device):
-            if self._health.failed_on_good_work(mishap.device, mishap.reason):
+            if self._health.failed_on_good_work(mishap.actor, mishap.device, mishap.reason):
                 self.quarantined(mishap.device, mishap.reason)
         if not video.suspected:
             video.crashed_on.clear()

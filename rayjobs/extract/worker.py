@@ -1,7 +1,7 @@
 """The driver's side of one actor: placing it, loading it, watching it, and finding out why it died."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from typing import Any, Protocol
@@ -13,13 +13,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rayjobs.cluster.resources import allowed_cpus
 from rayjobs.errors import UsageError
 from rayjobs.extract.actor import Identity, Loader, PoseActor, Pulse
-from rayjobs.extract.devices import Device, Health, Node, Share
+from rayjobs.extract.cuts import KEYFRAME_GAP_FRAMES
+from rayjobs.extract.devices import MAX_DECODING_THREADS, Device, Health, Node, Share
 from rayjobs.extract.replies import Replies
 from rayjobs.extract.request import Request
 from rayjobs.extract.schedule import Assignment
-from rayjobs.extract.tasks import Cause, Failure, Join, Outcome, Segment, title
+from rayjobs.extract.tasks import Cause, Estimated, Failure, Join, Outcome, Segment, title
 
-SEGMENTS_AT_ONCE = 2  # one in the networks, one decoding ahead
+MIN_SEGMENTS_AT_ONCE = 2  # the next is decoding while one ends
 CHORES_AT_ONCE = 2
 NODE_ANSWER_S = 120.0  # Ray can take a node for alive while its file system hangs
 _PLACING_S = 30.0
@@ -32,7 +33,12 @@ class Listener(Protocol):
     def finished(self, assignment: Assignment, outcome: Outcome, device: Device) -> None: ...
 
     def interrupted(
-        self, innocent: Sequence[Assignment], suspects: Sequence[Assignment], device: Device, reason: str
+        self,
+        innocent: Sequence[Assignment],
+        suspects: Sequence[Assignment],
+        actor: str,
+        device: Device,
+        reason: str,
     ) -> None: ...
 
     def quarantined(self, device: Device, cause: str) -> None: ...
@@ -50,6 +56,7 @@ class Setting:
     health: Health
     replies: Replies
     listener: Listener
+    said: set[str] = field(default_factory=set)
 
 
 class Phase(Enum):
@@ -57,7 +64,7 @@ class Phase(Enum):
     LOADING = auto()
     READY = auto()
     INQUEST = auto()  # it died; did its node?
-    PARKED = auto()  # holds a quarantined GPU, so that Ray puts no other actor there
+    PARKED = auto()  # holds its share of a GPU that it may not use, so that Ray puts no other actor there
     GONE = auto()
 
 
@@ -69,7 +76,7 @@ def ask_node(node_id: str) -> Any:
 
 class Worker:
     def __init__(self, name: str, node: Node, share: Share, setting: Setting) -> None:
-        self.node = node
+        self.name, self.node = name, node
         self.device = Device(node.host, None)
         self.phase = Phase.PLACING
         self.running: list[Assignment] = []
@@ -81,12 +88,13 @@ class Worker:
         self._life = 0  # replies from an earlier life are ignored
         self._last_pulse = Pulse("", 0)
         self._stalled_s = 0.0
+        self._decoders = min(share.threads, MAX_DECODING_THREADS)
         options = {
             "name": name,
             "num_cpus": share.cpus,
             "num_gpus": share.gpus,
             "max_restarts": -1,
-            "max_concurrency": SEGMENTS_AT_ONCE + CHORES_AT_ONCE + 2,
+            "max_concurrency": max(MIN_SEGMENTS_AT_ONCE, self._decoders + 1) + CHORES_AT_ONCE + 2,
             "scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, soft=False),
         }
         self._actor: Any = ray.remote(PoseActor).options(**options).remote(setting.request, name)
@@ -95,6 +103,12 @@ class Worker:
     @property
     def segments(self) -> list[Assignment]:
         return [one for one in self.running if isinstance(one.task, Segment)]
+
+    @property
+    def wants_segment(self) -> bool:
+        """Until each decoding thread has a piece, and one is waiting. A short video is only one piece."""
+        pieces = [max(1, one.expected_frames // KEYFRAME_GAP_FRAMES) for one in self.segments]
+        return len(pieces) < MIN_SEGMENTS_AT_ONCE or sum(pieces) <= self._decoders
 
     @property
     def is_holding_trial(self) -> bool:
@@ -133,6 +147,7 @@ class Worker:
 
     def dismiss(self) -> None:
         self._enter(Phase.GONE)
+        self._setting.health.remove(self.name)
         ray.kill(self._actor)
 
     def lose(self) -> None:
@@ -166,7 +181,7 @@ class Worker:
             self._identify(was_killed=True)
         else:
             self.device, self._process, self.is_placed = identity.device, identity.process, True
-            self._setting.health.actors_on[self.device] = self._share.per_device
+            self._setting.health.place(self.name, self.device)
             self._load()
 
     def _on_never_started(self, error: RayError, node_reply: int | RayError) -> None:
@@ -177,7 +192,7 @@ class Worker:
 
     def _load(self) -> None:
         setting = self._setting
-        if self.device in setting.health.quarantined:
+        if not setting.health.may_run(self.name, self.device):
             self._enter(Phase.PARKED)
             return
         self._enter(Phase.LOADING)
@@ -194,14 +209,21 @@ class Worker:
                 self._failed_to_start(reply.message)
             self._restart([], reply.message)
         else:
-            self._setting.health.started(self.device)
+            self._setting.health.started(self.name, self.device)
             self._enter(Phase.READY)
             self._last_pulse = Pulse(self._process, 0)
             self._take_pulse()
 
     def _failed_to_start(self, cause: str) -> None:
-        if self._setting.health.failed_to_start(self.device, cause):
+        health = self._setting.health
+        is_last_try = health.failed_to_start(self.name, self.device)
+        if is_last_try and not self._retire(cause) and health.quarantine(self.device, cause):
             self._setting.listener.quarantined(self.device, cause)
+
+    def _retire(self, cause: str) -> bool:
+        if is_retired := self._setting.health.retire(self.name, self.device):
+            self._setting.listener.say(f"{self.device} continues with one actor fewer: {cause}")
+        return is_retired
 
     def _mend(self, failure: Failure) -> bool:
         """True if a restart will cure the failure, so that nothing is to blame."""
@@ -213,7 +235,7 @@ class Worker:
                 f"{self.device} ran out of memory; its batch is now {self._batch_size}"
             )
             return True
-        return False
+        return failure.cause is Cause.MEMORY and self._retire(failure.message)
 
     def _take_pulse(self) -> None:
         # A pulse is always under way, so its name is the process's title in the dashboard.
@@ -225,19 +247,26 @@ class Worker:
             self._hold_inquest(_death(pulse))
             return
         last, self._last_pulse = self._last_pulse, pulse
-        for warning in pulse.warnings[len(last.warnings) :]:
-            self._setting.listener.say(f"{self.device}: {warning}")
+        self._say_once(pulse.messages)
         self.unreported_frames += pulse.frames - last.frames
         if pulse.frames > last.frames:
             self._stalled_s = 0.0
         self._take_pulse()
+
+    def _say_once(self, messages: Sequence[str]) -> None:
+        for message in messages:
+            if message not in self._setting.said:
+                self._setting.said.add(message)
+                self._setting.listener.say(message)
 
     def _on_outcome(self, assignment: Assignment, outcome: Outcome | RayError) -> None:
         if isinstance(outcome, RayError):
             self._hold_inquest(_death(outcome))
         elif not isinstance(outcome, Failure) or outcome.cause in _LEAVE_THE_ACTOR_SOUND:
             self.running.remove(assignment)
-            self.unreported_frames -= getattr(outcome, "frames", 0)
+            if isinstance(outcome, Estimated):
+                self.unreported_frames -= outcome.frames
+                self._say_once(outcome.messages)
             # Chores that keep finishing must not hide a segment that hangs.
             if isinstance(assignment.task, Segment) or not self.segments:
                 self._stalled_s = 0.0
@@ -245,7 +274,7 @@ class Worker:
         elif outcome.cause is Cause.RESTARTED or self._mend(outcome):
             self._restart([], outcome.message)
         else:
-            self._restart([one for one in self.running if one.task == outcome.task], outcome.message)
+            self._restart([one for one in self.running if one.task in outcome.tasks], outcome.message)
 
     def _restart(self, suspects: list[Assignment], reason: str) -> None:
         self._kill()
@@ -270,7 +299,7 @@ class Worker:
         innocent = [one for one in self.running if one not in suspects]
         self.running, self.unreported_frames = [], 0
         if innocent or suspects:
-            self._setting.listener.interrupted(innocent, suspects, self.device, reason)
+            self._setting.listener.interrupted(innocent, suspects, self.name, self.device, reason)
 
 
 def _death(reply: object) -> str:

@@ -1,15 +1,11 @@
-"""The faster ways to run a network on a GPU, each taken only if it gives the plain way's answers."""
+"""The faster ways to run a network on a GPU, each kept only while it gives the plain way's answers."""
 
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from rayjobs.device import Device, DeviceError, Gpu
-from rayjobs.people import Floats
-from rayjobs.pose.binding import Binding
+from rayjobs.device import DeviceError, Gpu
+from rayjobs.pose.binding import Binding, Buffers
 from rayjobs.pose.faults import Fault, classify
+from rayjobs.pose.findings import NOT_FINITE, Decode
 from rayjobs.pose.model_cache import engine_folder, half_precision
 from rayjobs.pose.runtime import Runtime
 from rayjobs.pose.sessions import (
@@ -21,76 +17,93 @@ from rayjobs.pose.sessions import (
     tensorrt_version,
 )
 
-# Of an output's root mean square. Weights in fp16 move a trained network by about 0.01, a wrong path by 1.
-TOLERANCE = 0.05
-# An output that is all near zero, such as the chance of a person in a picture of none, is mostly rounding.
-_SMALLEST_SCALE = 0.01
+CHECKED_BATCHES = 2
+"""In which something is found. One could not show a graph that replays its first answer."""
+_RUNS_UNTIL_CAPTURED = 3
 
 
-class Trial(NamedTuple):
-    input: Floats
-    outputs: list[Floats]
+class CheckedBinding:
+    """A network in its fastest mode. A plain fp32 session repeats each batch until enough have agreed."""
 
+    def __init__(
+        self,
+        runtime: Runtime,
+        gpu: Gpu,
+        path: Path,
+        plain: Session,
+        buffers: Buffers,
+        half: bool,
+        decode: Decode,
+    ) -> None:
+        self.buffers = buffers
+        self._runtime, self._gpu, self._path, self._decode = runtime, gpu, path, decode
+        self._plain: Session | None = plain
+        self._input = plain.get_inputs()[0].name
+        declared, shape = plain.get_inputs()[0].shape, buffers.input.shape
+        self._axes = {axis: n for axis, n in zip(declared, shape, strict=True) if isinstance(axis, str)}
+        self._profile = None if tuple(declared) == shape else f"{self._input}:{'x'.join(map(str, shape))}"
+        self._modes = iter(Mode(runtime.provider == "tensorrt", half, graph=True).steps_down())
+        self._problems: list[str] = []
+        self._bind_next_mode()
 
-def fastest_agreeing(
-    runtime: Runtime, path: Path, fastest: Mode, bind: Callable[[Mode], Binding], trials: Sequence[Trial]
-) -> Binding:
-    """Step down from `fastest` until a mode repeats the trials. Two trials catch a graph's stale replay."""
-    problems: list[str] = []
-    for mode in fastest.steps_down():
-        try:
-            binding = bind(mode)
-            if all(_repeats(runtime.device, binding, trial) for trial in trials):
-                if problems:
-                    runtime.warn(f"{path.name}: {problems[0]}; using {mode}")
-                return binding
-            del binding
-            problems.append(f"{mode} gave other answers than the plain path")
-        except Exception as error:
-            if classify(error) is not Fault.OTHER:
-                raise
-            problems.append(f"{mode} failed ({' '.join(str(error).split())})")
-    raise DeviceError.at_start_up(f"{path.name}: with its buffers bound, {problems[-1]}")
+    def run(self) -> None:
+        self._binding.run()
+        while self._plain is not None and (difference := self._check(self._plain)):
+            self.step_down(difference)
+            self._binding.run()
+        if self._problems:
+            self._runtime.warn(f"{self._path.name}: {self._problems[0]}; using {self._mode}")
+            self._problems.clear()
 
+    def step_down(self, problem: str) -> None:
+        """Give up the present mode for the next plainer one, which is checked anew."""
+        self._problems.append(f"{self._mode} {problem}")
+        del self._binding
+        self._plain = self._plain or open_session(self._path, [cuda_provider(self._gpu.stream.ptr)])
+        self._bind_next_mode()
 
-def _repeats(device: Device, binding: Binding, trial: Trial) -> bool:
-    device.write(binding.input, trial.input)
-    binding.run()
-    return all(
-        _magnitude(device.download(found) - expected)
-        <= TOLERANCE * max(_magnitude(expected), _SMALLEST_SCALE)
-        for found, expected in zip(binding.outputs, trial.outputs, strict=True)
-    )
+    def _check(self, plain: Session) -> str | None:
+        batch, *outputs = self._gpu.download(self.buffers.input, *self.buffers.outputs)
+        found, expected = self._decode(outputs), self._decode(plain.run(None, {self._input: batch}))
+        if not expected.is_finite:
+            raise self._error(f"plain fp32 {NOT_FINITE}")
+        if difference := found.difference(expected):
+            return difference
+        self._checks_left -= not expected.is_empty
+        if not self._checks_left:
+            self._plain = None
+        return None
 
+    def _bind_next_mode(self) -> None:
+        self._checks_left = CHECKED_BATCHES
+        for mode in self._modes:
+            if mode.graph and not self._runtime.may_capture:
+                continue
+            try:
+                self._binding, self._mode = self._bind(mode), mode
+                return
+            except Exception as error:
+                if classify(error) is not Fault.OTHER:
+                    raise
+                self._gpu.abandon_capture()
+                self._problems.append(f"{mode} failed ({' '.join(str(error).split())})")
+        raise self._error(self._problems[-1])
 
-def _magnitude(values: Floats) -> float:
-    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+    def _error(self, problem: str) -> DeviceError:
+        blame = "so the fault is in the GPU or the network's file, not in the precision"
+        return DeviceError(f"{self._path.name}: {problem}, {blame}")
 
-
-class Accelerator:
-    """Opens one network on a GPU in any mode, with the shapes of `trial`."""
-
-    def __init__(self, gpu: Gpu, path: Path, declared_input: Any, trial: Trial) -> None:
-        self._gpu = gpu
-        self._path = path
-        self._shape = trial.input.shape
-        self._output_shapes = [values.shape for values in trial.outputs]
-        declared = list(declared_input.shape)
-        self._axes = {axis: n for axis, n in zip(declared, self._shape, strict=True) if isinstance(axis, str)}
-        is_fixed = tuple(declared) == self._shape
-        self._profile = None if is_fixed else f"{declared_input.name}:{'x'.join(map(str, self._shape))}"
-
-    def bind(self, mode: Mode) -> Binding:
-        stream = self._gpu.stream.ptr
+    def _bind(self, mode: Mode) -> Binding:
+        stream, path = self._gpu.stream.ptr, half_precision(self._path) if mode.half else self._path
         if not mode.tensorrt:
-            path = half_precision(self._path) if mode.half else self._path
-            return self._bind(open_session(path, [cuda_provider(stream, mode.graph)], axes=self._axes))
-        built_for = (self._gpu.name, tensorrt_version(), self._shape, mode.half)
-        with engine_folder(self._path, built_for) as folder:
-            providers = [tensorrt_provider(stream, mode, folder, self._profile), cuda_provider(stream)]
-            binding = self._bind(open_session(self._path, providers))
-            binding.run()  # Some engines are only built by their first run.
-        return binding
+            return self._warm(open_session(path, [cuda_provider(stream, mode.graph)], axes=self._axes), mode)
+        with engine_folder(path, (self._gpu.name, tensorrt_version(), self.buffers.input.shape)) as folder:
+            providers = [tensorrt_provider(stream, mode.graph, folder, self._profile), cuda_provider(stream)]
+            return self._warm(open_session(path, providers, axes=self._axes), mode)
 
-    def _bind(self, session: Session) -> Binding:
-        return Binding(self._gpu, session, self._shape, self._output_shapes)
+    def _warm(self, session: Session, mode: Mode) -> Binding:
+        """Some engines are only built by their first run, and a graph is captured by a later one."""
+        binding = Binding(self._gpu, session, self.buffers)
+        for _ in range(_RUNS_UNTIL_CAPTURED if mode.graph else 1):
+            binding.run()
+        return binding

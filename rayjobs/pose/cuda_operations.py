@@ -1,4 +1,4 @@
-"""The per-pixel operations as CUDA kernels. Only boxes and peaks come back to the host."""
+"""The per-pixel operations as CUDA kernels."""
 
 from importlib.resources import files
 
@@ -6,14 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.device import Array, Device, Launch
-from rayjobs.people import Floats
-from rayjobs.pose.operations import MAX_BOX_OVERLAP, MAX_PEOPLE, MIN_BOX_SCORE, Levels, Rectangle, Size
+from rayjobs.pose.operations import (
+    CROP_PER_BOX,
+    MAX_BOX_OVERLAP,
+    MAX_PEOPLE,
+    MIN_BOX_SCORE,
+    Levels,
+    Rectangle,
+    Size,
+    size_of,
+)
 
-_FLOATS_PER_CANDIDATE = 6
+_FLOATS_PER_CANDIDATE, _WORDS_PER_TALLY = 6, 2
 
 
-def kernel_source() -> str:
-    return files(__package__).joinpath("kernels.cu").read_text(encoding="ascii")
+def kernel_source(name: str = "kernels.cu") -> str:
+    return files(__package__).joinpath(name).read_text(encoding="ascii")
 
 
 class CudaOperations:
@@ -22,7 +30,7 @@ class CudaOperations:
         self._launch = launch
 
     def letterbox(self, image: Array, place: Rectangle, fill: int, levels: Levels, out: Array) -> None:
-        self._sample("letterbox", image, [*_ints(*place), *_floats(fill)], levels, out)
+        self._sample("letterbox", image, [*ints(*place, fill)], levels, out)
 
     def crop(
         self,
@@ -32,38 +40,38 @@ class CudaOperations:
         out: Array,
         repeat_edge: bool = False,
     ) -> None:
-        self._sample("crop", image, [*_floats(*matrix.ravel()), *_ints(repeat_edge)], levels, out)
+        self._sample("crop", image, [*map(np.float64, matrix.ravel()), *ints(repeat_edge)], levels, out)
+
+    def crop_people(
+        self, image: Array, boxes: Array, index: int, first: int, levels: Levels, out: Array
+    ) -> None:
+        where = [boxes, *ints(MAX_PEOPLE, index, first), *floats(CROP_PER_BOX)]
+        self._sample("crop_people", image, where, levels, out)
 
     def _sample(self, kernel: str, image: Array, where: list[object], levels: Levels, out: Array) -> None:
-        (height, width, _), (_, out_height, out_width) = image.shape, out.shape
-        source = [image, *_ints(width, height)]
-        target = [*_floats(*levels.scale, *levels.offset), out, *_ints(out_width, out_height)]
-        self._launch(kernel, out_width * out_height, *source, *where, *target)
+        *rows, _, height, width = out.shape
+        target = [*floats(*levels.scale, *levels.offset), out, *ints(width, height, *rows)]
+        self._launch(kernel, width * height, image, *ints(*size_of(image)), *where, *target)
 
-    def find_boxes(self, cells: Array, size: Size, ratio: float) -> Floats:
-        candidates = self._device.zeros((len(cells), _FLOATS_PER_CANDIDATE))
-        count = self._device.zeros((1,), np.int32)
-        kept = self._device.zeros((MAX_PEOPLE, 5))
-        layout = [*_ints(*cells.shape, *size), *_floats(ratio, MIN_BOX_SCORE)]
-        self._launch("decode_boxes", len(cells), cells, *layout, candidates, count)
-        self._launch(
-            "suppress_overlaps", 1, candidates, count, *_floats(MAX_BOX_OVERLAP), kept, *_ints(len(kept))
-        )
-        boxes: Floats = self._device.download(kept)
-        return boxes[boxes[:, 4] > 0]
+    def find_boxes(self, cells: Array, size: Size, ratio: float, out: Array) -> None:
+        images, count, _ = cells.shape
+        candidates = self._device.zeros((images, count, _FLOATS_PER_CANDIDATE))
+        tallies = self._device.zeros((images, _WORDS_PER_TALLY), np.int32)
+        layout = [*ints(*cells.shape, *size), *floats(ratio, MIN_BOX_SCORE)]
+        self._launch("decode_boxes", images * count, cells, *layout, candidates, tallies)
+        choice = [*ints(images, count), *floats(MAX_BOX_OVERLAP), out, *ints(MAX_PEOPLE)]
+        self._launch("suppress_overlaps", images, candidates, tallies, *choice)
 
-    def find_peaks(self, simcc_x: Array, simcc_y: Array) -> Floats:
+    def find_peaks(self, simcc_x: Array, simcc_y: Array, out: Array) -> None:
         people, points, x_bins = simcc_x.shape
-        peaks = self._device.zeros((people, points, 3))
-        bins = [simcc_x, *_ints(x_bins), simcc_y, *_ints(simcc_y.shape[2])]
-        self._launch("find_peaks", people * points, *bins, peaks, *_ints(people * points))
-        return self._device.download(peaks)
+        bins = [simcc_x, *ints(x_bins), simcc_y, *ints(simcc_y.shape[2])]
+        self._launch("find_peaks", people * points, *bins, out, *ints(people * points))
 
 
 # CuPy would pass Python's numbers as 64 bits, and checks nothing against a kernel's signature.
-def _ints(*values: int) -> list[np.int32]:
-    return [np.int32(value) for value in values]
+def ints(*values: int) -> list[np.int32]:
+    return [*map(np.int32, values)]
 
 
-def _floats(*values: float) -> list[np.float32]:
-    return [np.float32(value) for value in values]
+def floats(*values: float) -> list[np.float32]:
+    return [*map(np.float32, values)]

@@ -1,6 +1,8 @@
 """DWPose: a YOLOX detector, and a SimCC pose network on each person's crop."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,24 +12,25 @@ from rayjobs.device import Array
 from rayjobs.models.catalogue import Model
 from rayjobs.people import Floats, People
 from rayjobs.pose.family import Detections
+from rayjobs.pose.findings import Findings
 from rayjobs.pose.network import Network
-from rayjobs.pose.operations import Levels, Size
+from rayjobs.pose.operations import Levels, Size, crop_areas, crop_matrix
 from rayjobs.pose.options import PoseOptions
 from rayjobs.pose.runtime import Runtime
-from rayjobs.pose.yolox import Yolox
+from rayjobs.pose.yolox import Boxes, Yolox
 from rayjobs.skeleton import CONFIDENT, POINT_COUNT
 
 _MEAN, _DEVIATION = np.array([123.675, 116.28, 103.53]), np.array([58.395, 57.12, 57.375])
 _LEVELS = Levels(tuple((1 / _DEVIATION).tolist()), tuple((-_MEAN / _DEVIATION).tolist()))
 _USUAL_CROP_SIZE = (288, 384)
-_CROP_PER_BOX = 1.25
 _SIDE_MULTIPLE = 64
 _MAX_ASPECT = 6
 _EDGE_SHARE = 0.04
 """A keypoint this close to a side of its crop, as a share of the crop, has reached it."""
-
-Crop = tuple[Array, NDArray[np.float64]]
-"""An image, and the left, top, width and height of a person's crop in it."""
+_NO_PEAKS = np.zeros((0, POINT_COUNT, 3), np.float32)
+_TOLERANCE_PX = 0.5
+_LEVEL_WITH_PEAK = 0.99
+"""A bin this near to its row's maximum could be the peak after other rounding."""
 
 
 class DWPose:
@@ -36,9 +39,10 @@ class DWPose:
         self._resolution = options.detect_resolution
         self._detector = Yolox(runtime, model.files["detector"], model.hashes["detector"], options)
         self._load_pose(model.files["pose"], half=options.precision == "fp16-all")
+        self._recent_people_per_image = deque([1.0], maxlen=2)
 
     def _load_pose(self, path: Path, half: bool) -> None:
-        self._pose = Network(self._runtime, path, _LEVELS, _USUAL_CROP_SIZE, half=half)
+        self._pose = Network(self._runtime, path, _USUAL_CROP_SIZE, self._findings, half=half)
         names = list(self._pose.outputs)
         axes = ["simcc_x", "simcc_y"] if {"simcc_x", "simcc_y"} <= set(names) else names
         shapes = [self._pose.outputs[name] for name in axes]
@@ -55,41 +59,77 @@ class DWPose:
         width, height = (max(round(side * scale / _SIDE_MULTIPLE), 1) * _SIDE_MULTIPLE for side in source)
         return width, height
 
-    def detect(self, images: Sequence[Array]) -> list[Detections]:
+    def detect(self, images: Sequence[Array]) -> Sequence[Detections]:
         return self._detector.detect(images)
 
     def estimate(self, images: Sequence[Array], detections: Sequence[Detections]) -> list[People]:
+        first = self._peaks_of_uncounted(images, detections) if isinstance(detections, Boxes) else _NO_PEAKS
         boxes = np.concatenate(detections)
-        areas = self._crop_areas(boxes)
+        areas = crop_areas(boxes, self._pose.size)
         owners = [image for image, found in zip(images, detections, strict=True) for _ in found]
-        peaks = self._pose.run(list(zip(owners, areas, strict=True)), self._fill, self._read)
-        keypoints, scores = self._to_keypoints(np.array(peaks, np.float32).reshape(-1, POINT_COUNT, 3), areas)
+        peaks = np.concatenate([first[: len(boxes)], self._peaks(owners[len(first) :], areas[len(first) :])])
+        self._pose.require_finite(peaks)
+        self._recent_people_per_image.append(len(boxes) / len(images))
+        keypoints, scores = self._to_keypoints(peaks, areas)
         ends = np.cumsum([len(found) for found in detections])
         rows = (slice(end - len(found), end) for found, end in zip(detections, ends, strict=True))
         return [People(keypoints[row], scores[row], boxes[row, :4], boxes[row, 4]) for row in rows]
 
     def outgrew(self, detections: Detections, people: People, size: Size) -> bool:
-        areas = self._crop_areas(detections)[:, None]
+        areas = crop_areas(detections, self._pose.size)[:, None]
         from_centre = np.abs((people.keypoints - areas[..., :2]) / areas[..., 2:] - 0.5)
         at_edge = (from_centre > 0.5 - _EDGE_SHARE).any(axis=2)
         # No new box can show more of a limb that has left the picture.
         in_picture = ((people.keypoints >= 0) & (people.keypoints < size)).all(axis=2)
         return bool((at_edge & in_picture & (people.scores > CONFIDENT)).any())
 
-    def _crop_areas(self, boxes: Detections) -> NDArray[np.float64]:
-        """(P, 4): left, top, width and height of each padded box, widened to the network's aspect."""
-        centres = (boxes[:, :2] + boxes[:, 2:4]) * 0.5
-        padded = (boxes[:, 2:4] - boxes[:, :2]) * _CROP_PER_BOX
-        sizes = (padded / self._pose.size).max(axis=1, keepdims=True) * self._pose.size
-        return np.hstack([centres - sizes / 2, sizes])
+    def _peaks_of_uncounted(self, images: Sequence[Array], boxes: Boxes) -> Floats:
+        """On a GPU, as many whole batches as recent frames needed, before the host has seen the boxes.
 
-    def _fill(self, crop: Crop, row: Array) -> None:
-        image, (left, top, width, _) = crop
-        step = width / self._pose.size[0]
-        self._runtime.operations.crop(image, np.array([[step, 0, left], [0, step, top]]), _LEVELS, row)
+        A batch too many costs more than another wait does, so the guess is the lower one.
+        """
+        expected = round(min(self._recent_people_per_image) * len(images)) if self._runtime.on_gpu else 0
+        if not expected:
+            return _NO_PEAKS
 
-    def _read(self, crops: Sequence[Crop], outputs: list[Array]) -> Iterator[Floats]:
-        return iter(self._runtime.operations.find_peaks(*(outputs[axis] for axis in self._axes)))
+        def fill(batch: range, inputs: Array) -> None:
+            for index, image in enumerate(images):
+                self._runtime.operations.crop_people(image, boxes.array, index, batch.start, _LEVELS, inputs)
+
+        return boxes.download_with(self._run(math.ceil(expected / self._pose.rows) * self._pose.rows, fill))[
+            0
+        ]
+
+    def _peaks(self, images: Sequence[Array], areas: NDArray[np.float64]) -> Floats:
+        """Of one crop in each image."""
+
+        def fill(batch: range, inputs: Array) -> None:
+            for row, index in enumerate(batch):
+                matrix = crop_matrix(areas[index], self._pose.size)
+                self._runtime.operations.crop(images[index], matrix, _LEVELS, inputs[row])
+
+        return self._runtime.device.download(self._run(len(images), fill))[0] if images else _NO_PEAKS
+
+    def _run(self, count: int, fill: Callable[[range, Array], None]) -> Array:
+        peaks = self._runtime.device.zeros((count, POINT_COUNT, 3))
+
+        def read(batch: range, outputs: list[Array]) -> None:
+            simcc_x, simcc_y = (outputs[axis] for axis in self._axes)
+            self._runtime.operations.find_peaks(simcc_x, simcc_y, peaks[batch.start : batch.stop])
+
+        self._pose.run(range(count), fill, read)
+        return peaks
+
+    def _findings(self, outputs: list[Floats]) -> Findings:
+        heights, positions, spreads = [], [], []
+        for axis, side_px in zip(self._axes, self._pose.size, strict=True):
+            rows, bins = outputs[axis], np.arange(outputs[axis].shape[-1])
+            heights.append(rows.max(axis=-1))
+            peak, is_level = rows.argmax(axis=-1), rows >= _LEVEL_WITH_PEAK * heights[-1][..., None]
+            positions.append(peak * side_px / len(bins))
+            spreads.append((np.abs(bins - peak[..., None]) * is_level).max(axis=-1) * side_px / len(bins))
+        scores = np.where(np.isfinite(heights).all(axis=0), np.minimum(*heights), np.nan)
+        return Findings(scores, np.stack(positions, axis=-1), _TOLERANCE_PX + np.maximum(*spreads))
 
     def _to_keypoints(self, peaks: Floats, areas: NDArray[np.float64]) -> tuple[Floats, Floats]:
         given = peaks[..., 2] > 0

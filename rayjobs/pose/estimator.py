@@ -11,13 +11,10 @@ import numpy as np
 from rayjobs.errors import UsageError
 from rayjobs.models.catalogue import Model, resolve
 from rayjobs.people import People
-from rayjobs.pose.dwpose import DWPose
-from rayjobs.pose.family import Family
+from rayjobs.pose.loading import load_model
 from rayjobs.pose.operations import Image, Size, size_of
 from rayjobs.pose.options import PROVIDERS, PoseOptions, require_between, require_one_of
-from rayjobs.pose.pipeline import Pipeline, Prepared
-from rayjobs.pose.runtime import Runtime
-from rayjobs.pose.scaling import enlarge, shrink
+from rayjobs.pose.pipeline import Prepared
 
 __all__ = ["Estimator", "Prepared"]
 
@@ -45,12 +42,11 @@ class Estimator:
             require_between("threads", threads, 1, 4096)
             cv2.setNumThreads(1)  # Its own pool would come on top of the threads that were allowed.
         self.model = model if isinstance(model, Model) else resolve(model)
-        runtime = Runtime.start(str(provider), batch_size, threads or _usable_cores())
-        self._family = _load_family(self.model, runtime, self.options)
-        self._pipeline = Pipeline(self._family, runtime.device, batch_size, self.options.detect_every)
-        self.provider = runtime.provider
+        loaded = load_model(self.model, self.options, str(provider), batch_size, threads or _usable_cores())
+        self._reader, self._pipeline = loaded.reader, loaded.pipeline
+        self.provider = loaded.runtime.provider
         self.batch_size = batch_size
-        self.warnings = runtime.warnings
+        self.warnings = loaded.runtime.warnings
         """Each faster way that was asked for and given up, in words. They are also logged."""
         self.seconds = self._pipeline.seconds
         """Running totals for "detect" and "pose"."""
@@ -68,15 +64,11 @@ class Estimator:
 
     def decode_size(self, width: int, height: int) -> Size | None:
         """The size to ask of the decoder, or None for the source's own."""
-        return self._family.working_size((width, height)) if self.options.decoder_scaling else None
+        return self._reader.decode_size((width, height))
 
     def prepare(self, image: Image, source_size: Size) -> Prepared:
-        """A frame's work on the CPU. Any thread may call this."""
-        size = self._family.working_size(source_size)
-        if size_of(image) != size:
-            scale = enlarge if min(source_size) < self.options.detect_resolution else shrink
-            image = scale(image, size)
-        return Prepared(np.ascontiguousarray(image), source_size)
+        """Scale a frame, and begin to upload it. Any thread may call this."""
+        return self._reader.prepare(image, source_size)
 
     def stream(self, frames: Iterable[tuple[int, Prepared]]) -> Iterator[tuple[int, People]]:
         """Each frame's people under its number, lazily and in order. Repeat a Prepared to repeat a frame.
@@ -93,14 +85,6 @@ class Estimator:
             raise UsageError(f"a frame must be (height, width, 3) uint8 RGB, not {frame.shape} {frame.dtype}")
         # Frames are read ahead, and a camera's loop may fill the same array again.
         return self.prepare(frame.copy(), size_of(frame))
-
-
-def _load_family(model: Model, runtime: Runtime, options: PoseOptions) -> Family:
-    if model.family == "holistic":
-        from rayjobs.pose.holistic import Holistic
-
-        return Holistic(model, runtime, options)
-    return DWPose(model, runtime, options)
 
 
 def _usable_cores() -> int:

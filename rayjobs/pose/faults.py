@@ -27,12 +27,14 @@ _OUT_OF_MEMORY = (
     r"Available memory of \d+ is smaller than requested bytes",
     r"Failed to allocate memory for requested buffer",
     r"CUDA failure 2\b|out of memory|MemoryError|bad_alloc|cudaErrorMemoryAllocation",
-    r"CU(BLAS|DNN)_STATUS_\w*ALLOC(ATION)?_FAILED",
+    r"CU(BLAS|DNN)_STATUS_\w*ALLOC(ATION)?_FAILED|CUBLAS failure 3\b|the resource allocation failed",
 )
 _START_UP = (
     r"the GPU did not start",
-    r"CUDA failure (3|34|35|46|100|101|80[234])\b",
+    r"CUDA failure (3|34|35|46|100|101|209|222|80[234])\b|CUBLAS failure 1\b",
     r"cuda_?error_?(insufficient_?driver|no_?device|devices_?unavailable|initialization)",
+    r"cuda_?error_?(no_?kernel_?image|no_?binary_?for_?gpu|unsupported_?ptx|system_?driver_?mismatch)",
+    r"SUBLIBRARY_(LOADING_FAILED|VERSION_MISMATCH)|CU(BLAS|DNN)_STATUS_\w*(ARCH_MISMATCH|NOT_INITIALIZED)",
     r"Failed to create (CUDA|Tensorrt)ExecutionProvider",
     r"lib(cudnn|cublas|cudart|cufft|curand|nvrtc|nvinfer)\w*\.so",
 )

@@ -7,9 +7,11 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from rayjobs.device import DeviceError, Gpu
+from rayjobs.people import Floats
+from rayjobs.pose.findings import Findings
 from rayjobs.pose.network import Network
 from rayjobs.pose.operations import Levels, Rectangle
-from rayjobs.pose.runtime import Runtime
+from rayjobs.pose.runtime import starting
 
 _SIDE = 32
 _GREY_LEVEL = 100
@@ -20,23 +22,31 @@ def probe_gpu(provider: str = "cuda") -> tuple[str, list[str]]:
 
     Returns the GPU's name, and a warning for each faster way that it had to give up. Raises DeviceError.
     """
-    runtime = Runtime.start(provider, batch_size=2, threads=1)
-    gpu = runtime.device
-    if not isinstance(gpu, Gpu):
-        raise DeviceError.at_start_up("none is visible")
-    with tempfile.TemporaryDirectory(prefix="rayjobs-probe-") as folder:
-        path = Path(folder, "probe.onnx")
-        path.write_bytes(_averaging_network())
-        network = Network(runtime, path, Levels(), (_SIDE, _SIDE))
-    place = Rectangle(0, 0, _SIDE, _SIDE)
-    (means,) = network.run(
-        gpu.start_upload([np.full((50, 50, 3), _GREY_LEVEL, np.uint8)])(),
-        lambda image, row: runtime.operations.letterbox(image, place, 0, Levels(), row),
-        lambda _, outputs: gpu.download(outputs[0]),
-    )
-    if not np.allclose(means, _GREY_LEVEL, rtol=0.01):
-        raise DeviceError.at_start_up(f"{gpu.name} gave {means.mean():g} as the mean of {_GREY_LEVEL}s")
+    with starting(provider, batch_size=2, threads=1) as runtime:
+        gpu = runtime.device
+        if not isinstance(gpu, Gpu):
+            raise DeviceError.at_start_up("none is visible")
+        with tempfile.TemporaryDirectory(prefix="rayjobs-probe-") as folder:
+            path = Path(folder, "probe.onnx")
+            path.write_bytes(_averaging_network())
+            network = Network(runtime, path, (_SIDE, _SIDE), _findings)
+            (image,), place = (
+                gpu.upload(np.full((50, 50, 3), _GREY_LEVEL, np.uint8)),
+                Rectangle(0, 0, _SIDE, _SIDE),
+            )
+            gpu.join_uploads()
+            ((means,),) = network.run(
+                range(1),
+                lambda _, inputs: runtime.operations.letterbox(image, place, 0, Levels(), inputs[0]),
+                lambda _, outputs: gpu.download(*outputs),
+            )
+        if not np.allclose(means, _GREY_LEVEL, rtol=0.01):
+            raise DeviceError(f"{gpu.name} gave {means.mean():g} as the mean of {_GREY_LEVEL}s")
     return gpu.name, runtime.warnings
+
+
+def _findings(outputs: list[Floats]) -> Findings:
+    return Findings(outputs[0] / _GREY_LEVEL, outputs[0][..., None], tolerance_px=1)
 
 
 def _averaging_network() -> bytes:

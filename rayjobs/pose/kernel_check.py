@@ -1,6 +1,7 @@
 """Holding a device's kernels to OpenCV on fixed inputs, and doing without them if they differ."""
 
 from collections.abc import Callable
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 from rayjobs.device import Array, Cpu, Device
 from rayjobs.people import Floats
 from rayjobs.pose.opencv_operations import OpenCvOperations
-from rayjobs.pose.operations import Image, Levels, Operations, Rectangle, Size, cell_count
+from rayjobs.pose.operations import MAX_PEOPLE, Image, Levels, Operations, Rectangle, Size, cell_count
+
+_TOLERANCES = {"letterbox": 1, "crop": 1, "crop of people": 1, "box decoding": 0.01, "keypoint decoding": 0}
 
 
 def fixed_picture(size: Size, seed: int = 0) -> Image:
@@ -20,34 +23,32 @@ def fixed_picture(size: Size, seed: int = 0) -> Image:
 
 def differing_operations(device: Device, operations: Operations) -> list[str]:
     """The operations that are more than one grey level, or a hundredth of a pixel, from OpenCV's."""
-    expected, found = _answers(Cpu(), OpenCvOperations()), _answers(device, operations)
-    tolerances = {"letterbox": 1, "crop": 1, "box decoding": 0.01, "keypoint decoding": 0}
+    answers = zip(_answers(device, operations), _answers(Cpu(), OpenCvOperations()), strict=True)
     return [
         name
-        for name, tolerance in tolerances.items()
-        if found[name].shape != expected[name].shape
-        or not np.allclose(found[name], expected[name], rtol=0, atol=tolerance)
+        for (name, tolerance), (found, expected) in zip(_TOLERANCES.items(), answers, strict=True)
+        if not np.allclose(found, expected, rtol=0, atol=tolerance)
     ]
 
 
-def _answers(device: Device, operations: Operations) -> dict[str, Floats]:
+def _answers(device: Device, operations: Operations) -> list[Floats]:
     random = np.random.default_rng(0)
-
-    def noise(*shape: int) -> Array:
-        array = device.zeros(shape)
-        device.write(array, random.random(shape, np.float32))
-        return array
-
-    (image,) = device.start_upload([fixed_picture((200, 120))])()
-    boxed, cropped = device.zeros((3, 96, 96)), device.zeros((3, 96, 64))
+    known = np.zeros((2, MAX_PEOPLE, 5), np.float32)
+    known[:, :2] = [(20.3, 15.1, 90.7, 110.2, 0.9), (70.6, 40.9, 160.1, 80.4, 0.5)]
+    noise = (
+        random.random(shape, np.float32) for shape in ((2, cell_count((96, 64)), 85), *[(2, 133, 48)] * 2)
+    )
+    cells, simcc_x, simcc_y, people, image = device.upload(*noise, known, fixed_picture((200, 120)))
+    device.join_uploads()
+    shapes = (3, 96, 96), (3, 96, 64), (2, 3, 48, 32), known.shape, (2, 133, 3)
+    boxed, cropped, crops, boxes, peaks = map(device.zeros, shapes)
     operations.letterbox(image, Rectangle(0, 19, 96, 57), 114, Levels(), boxed)
     operations.crop(image, np.array([[1.2, -0.5, 80], [0.5, 1.2, -9]]), Levels(), cropped, repeat_edge=True)
-    return {
-        "letterbox": device.download(boxed),
-        "crop": device.download(cropped),
-        "box decoding": operations.find_boxes(noise(cell_count((96, 64)), 85), (96, 64), 0.7),
-        "keypoint decoding": operations.find_peaks(noise(2, 133, 48), noise(2, 133, 64)),
-    }
+    for index in range(len(known)):
+        operations.crop_people(image, people, index, 1, Levels(), crops)
+    operations.find_boxes(cells, (96, 64), 0.7, boxes)
+    operations.find_peaks(simcc_x, simcc_y, peaks)
+    return device.download(boxed, cropped, crops, boxes, peaks)
 
 
 class ThroughHost:
@@ -58,8 +59,7 @@ class ThroughHost:
         self._opencv = OpenCvOperations()
 
     def letterbox(self, image: Array, place: Rectangle, fill: int, levels: Levels, out: Array) -> None:
-        pixels = self._device.download(image)
-        self._fill(out, lambda planes: self._opencv.letterbox(pixels, place, fill, levels, planes))
+        self._run(lambda image, out: self._opencv.letterbox(image, place, fill, levels, out), image, out)
 
     def crop(
         self,
@@ -69,16 +69,22 @@ class ThroughHost:
         out: Array,
         repeat_edge: bool = False,
     ) -> None:
-        pixels = self._device.download(image)
-        self._fill(out, lambda planes: self._opencv.crop(pixels, matrix, levels, planes, repeat_edge))
+        self._run(lambda image, out: self._opencv.crop(image, matrix, levels, out, repeat_edge), image, out)
 
-    def _fill(self, out: Array, draw: Callable[[Floats], None]) -> None:
-        planes = np.empty(out.shape, np.float32)
-        draw(planes)
-        self._device.write(out, planes)
+    def crop_people(
+        self, image: Array, boxes: Array, index: int, first: int, levels: Levels, out: Array
+    ) -> None:
+        crop = self._opencv.crop_people
+        self._run(lambda image, boxes, out: crop(image, boxes, index, first, levels, out), image, boxes, out)
 
-    def find_boxes(self, cells: Array, size: Size, ratio: float) -> Floats:
-        return self._opencv.find_boxes(self._device.download(cells), size, ratio)
+    def find_boxes(self, cells: Array, size: Size, ratio: float, out: Array) -> None:
+        self._run(lambda cells, out: self._opencv.find_boxes(cells, size, ratio, out), cells, out)
 
-    def find_peaks(self, simcc_x: Array, simcc_y: Array) -> Floats:
-        return self._opencv.find_peaks(self._device.download(simcc_x), self._device.download(simcc_y))
+    def find_peaks(self, simcc_x: Array, simcc_y: Array, out: Array) -> None:
+        self._run(self._opencv.find_peaks, simcc_x, simcc_y, out)
+
+    def _run(self, operation: Callable[..., Any], *arrays: Array) -> None:
+        """The last array is the operation's `out`."""
+        copies = self._device.download(*arrays)
+        operation(*copies)
+        self._device.write(arrays[-1], copies[-1])

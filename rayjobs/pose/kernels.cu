@@ -5,36 +5,52 @@
 
 __device__ inline int thread_number() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-__device__ inline float grey_level(
+__device__ inline int grey_level(
     const unsigned char* image, int width, int height, int x, int y, int channel, bool repeat_edge) {
   if (x < 0 || x >= width || y < 0 || y >= height) {
-    if (!repeat_edge) return 0.0f;
+    if (!repeat_edge) return 0;
     x = x < 0 ? 0 : (x >= width ? width - 1 : x);
     y = y < 0 ? 0 : (y >= height ? height - 1 : y);
   }
   return image[(y * width + x) * 3 + channel];
 }
 
-// Rounded to a whole grey level, since OpenCV's result passes through uint8.
-__device__ inline float bilinear(
-    const unsigned char* image, int width, int height, float x, float y, int channel, bool repeat_edge) {
+struct Levels { float scale[3], offset[3]; };
+
+// One pixel of a crop, from its place in the image. Rounded to a whole grey level, as OpenCV's result is.
+__device__ inline void sample(
+    const unsigned char* image, int width, int height, double x, double y, bool repeat_edge,
+    const Levels& levels, float* out, int plane_length) {
   // Everything further out looks the same, and this keeps the conversion to int defined.
-  x = fminf(fmaxf(x, -1.0f), (float)width);
-  y = fminf(fmaxf(y, -1.0f), (float)height);
-  const int left = (int)floorf(x), top = (int)floorf(y);
-  float rows[2];
-  for (int row = 0; row < 2; ++row) {
-    const float first = grey_level(image, width, height, left, top + row, channel, repeat_edge);
-    const float second = grey_level(image, width, height, left + 1, top + row, channel, repeat_edge);
-    rows[row] = first + (second - first) * (x - left);
+  x = fmin(fmax(x, -1.0), (double)width);
+  y = fmin(fmax(y, -1.0), (double)height);
+  const int left = (int)floor(x), top = (int)floor(y);
+  const float across = (float)(x - left), down = (float)(y - top);
+  for (int channel = 0; channel < 3; ++channel) {
+    float rows[2];
+    for (int row = 0; row < 2; ++row) {
+      const float first = grey_level(image, width, height, left, top + row, channel, repeat_edge);
+      const float second = grey_level(image, width, height, left + 1, top + row, channel, repeat_edge);
+      rows[row] = fmaf(across, second - first, first);
+    }
+    const float level = rintf(fmaf(down, rows[1] - rows[0], rows[0]));
+    out[channel * plane_length] = level * levels.scale[channel] + levels.offset[channel];
   }
-  return rintf(rows[0] + (rows[1] - rows[0]) * (y - top));
 }
 
-// One thread for each pixel of `out`.
+// The first of the two pixels that OpenCV's bilinear resize takes along an axis, and their weights in 1/2048.
+struct Pair { int first, weights[2]; };
+
+__device__ inline Pair resized_from(int index, int source, int target) {
+  const float place = (float)((index + 0.5) * (1 / ((double)target / source)) - 0.5);
+  const float share = place - floorf(place);
+  return {(int)floorf(place), {(int)rintf((1 - share) * 2048), (int)rintf(share * 2048)}};
+}
+
+// One thread for each pixel of `out`. The integer steps are OpenCV's, so that the detector sees the same.
 extern "C" __global__ void letterbox(
     const unsigned char* image, int width, int height,
-    int left, int top, int placed_width, int placed_height, float fill,
+    int left, int top, int placed_width, int placed_height, int fill,
     float red_scale, float green_scale, float blue_scale,
     float red_offset, float green_offset, float blue_offset,
     float* out, int out_width, int out_height) {
@@ -42,48 +58,81 @@ extern "C" __global__ void letterbox(
   if (pixel >= pixels) return;
   const int column = pixel % out_width - left, row = pixel / out_width - top;
   const bool inside = column >= 0 && column < placed_width && row >= 0 && row < placed_height;
-  const float x = (column + 0.5f) * width / placed_width - 0.5f;
-  const float y = (row + 0.5f) * height / placed_height - 0.5f;
-  const float scale[] = {red_scale, green_scale, blue_scale};
-  const float offset[] = {red_offset, green_offset, blue_offset};
+  const Pair x = resized_from(column, width, placed_width), y = resized_from(row, height, placed_height);
+  const Levels levels = {{red_scale, green_scale, blue_scale}, {red_offset, green_offset, blue_offset}};
   for (int channel = 0; channel < 3; ++channel) {
-    const float level = inside ? bilinear(image, width, height, x, y, channel, true) : fill;
-    out[channel * pixels + pixel] = level * scale[channel] + offset[channel];
+    int quarters = 0;
+    for (int down = 0; inside && down < 2; ++down) {
+      int line = 0;
+      for (int across = 0; across < 2; ++across) {
+        const int level = grey_level(image, width, height, x.first + across, y.first + down, channel, true);
+        line += level * x.weights[across];
+      }
+      quarters += ((line >> 4) * y.weights[down]) >> 16;
+    }
+    const int level = inside ? (quarters + 2) >> 2 : fill;
+    out[channel * pixels + pixel] = level * levels.scale[channel] + levels.offset[channel];
   }
 }
 
 // One thread for each pixel of `out`.
 extern "C" __global__ void crop(
     const unsigned char* image, int width, int height,
-    float x_per_column, float x_per_row, float x_start,
-    float y_per_column, float y_per_row, float y_start, int repeat_edge,
+    double x_per_column, double x_per_row, double x_start,
+    double y_per_column, double y_per_row, double y_start, int repeat_edge,
     float red_scale, float green_scale, float blue_scale,
     float red_offset, float green_offset, float blue_offset,
     float* out, int out_width, int out_height) {
   const int pixel = thread_number(), pixels = out_width * out_height;
   if (pixel >= pixels) return;
   const int column = pixel % out_width, row = pixel / out_width;
-  const float x = x_per_column * column + (x_per_row * row + x_start);
-  const float y = y_per_column * column + (y_per_row * row + y_start);
-  const float scale[] = {red_scale, green_scale, blue_scale};
-  const float offset[] = {red_offset, green_offset, blue_offset};
-  for (int channel = 0; channel < 3; ++channel) {
-    const float level = bilinear(image, width, height, x, y, channel, repeat_edge != 0);
-    out[channel * pixels + pixel] = level * scale[channel] + offset[channel];
-  }
+  const double x = x_per_column * column + (x_per_row * row + x_start);
+  const double y = y_per_column * column + (y_per_row * row + y_start);
+  const Levels levels = {{red_scale, green_scale, blue_scale}, {red_offset, green_offset, blue_offset}};
+  sample(image, width, height, x, y, repeat_edge != 0, levels, out + pixel, pixels);
 }
 
 struct Box { float x0, y0, x1, y1, score; };
 struct Candidate { Box box; float cell; };
 
-// One thread for each of YOLOX's cells. Those that score well append themselves, in no fixed order.
+// One thread for each pixel of a crop. It draws that pixel for each of this image's people in the batch.
+extern "C" __global__ void crop_people(
+    const unsigned char* image, int width, int height,
+    const Box* boxes, int max_people, int image_index, int first_person, float margin,
+    float red_scale, float green_scale, float blue_scale,
+    float red_offset, float green_offset, float blue_offset,
+    float* out, int out_width, int out_height, int out_rows) {
+  const int pixel = thread_number(), pixels = out_width * out_height;
+  if (pixel >= pixels) return;
+  const Levels levels = {{red_scale, green_scale, blue_scale}, {red_offset, green_offset, blue_offset}};
+  int row = -first_person;
+  for (int index = 0; index <= image_index; ++index) {
+    const Box* box = boxes + index * max_people;
+    for (const Box* end = box + max_people; box < end && box->score > 0 && row < out_rows; ++box, ++row) {
+      if (index < image_index || row < 0) continue;
+      const double scale = fmax((double)((box->x1 - box->x0) * margin) / out_width,
+                                (double)((box->y1 - box->y0) * margin) / out_height);
+      const double crop_width = scale * out_width, step = crop_width / out_width;
+      const double x = step * (pixel % out_width) + ((box->x0 + box->x1) * 0.5f - crop_width / 2);
+      const double y = step * (pixel / out_width) + ((box->y0 + box->y1) * 0.5f - scale * out_height / 2);
+      sample(image, width, height, x, y, false, levels, out + (long long)row * 3 * pixels + pixel, pixels);
+    }
+  }
+}
+
+// For one image. `fault` is a value of the network's that is not finite, or 0.
+struct Tally { int candidates; float fault; };
+
+// One thread for each of YOLOX's cells in each image. Those that score well append themselves, in any order.
 extern "C" __global__ void decode_boxes(
-    const float* cells, int cell_count, int cell_length, int width, int height, float ratio,
-    float min_score, Candidate* candidates, int* candidate_count) {
-  const int cell = thread_number();
-  if (cell >= cell_count) return;
-  const float* values = cells + cell * cell_length;
+    const float* cells, int image_count, int cell_count, int cell_length, int width, int height,
+    float ratio, float min_score, Candidate* candidates, Tally* tallies) {
+  const int image = thread_number() / cell_count, cell = thread_number() % cell_count;
+  if (image >= image_count) return;
+  const float* values = cells + (long long)thread_number() * cell_length;
   const float score = values[4] * values[5];
+  const float used = score > min_score ? values[0] + values[1] + values[2] + values[3] + score : score;
+  if (!isfinite(used)) tallies[image].fault = used;
   if (!(score > min_score)) return;
   int stride = 8, place = cell;
   while (place >= (width / stride) * (height / stride)) {
@@ -97,7 +146,7 @@ extern "C" __global__ void decode_boxes(
                    (x + half_width) / ratio, (y + half_height) / ratio, score};
   if (!isfinite(box.x0 + box.y0 + box.x1 + box.y1 + score)) return;
   const Candidate candidate = {box, (float)cell};
-  candidates[atomicAdd(candidate_count, 1)] = candidate;
+  candidates[image * cell_count + atomicAdd(&tallies[image].candidates, 1)] = candidate;
 }
 
 __device__ inline float area(const Box& box) { return (box.x1 - box.x0 + 1) * (box.y1 - box.y0 + 1); }
@@ -113,11 +162,19 @@ __device__ inline bool is_better(const Candidate& a, const Candidate& b) {
   return a.box.score > b.box.score || (a.box.score == b.box.score && a.cell < b.cell);
 }
 
-// One thread: a person has about ten candidates, and each choice depends on the one before.
+// One thread for each image: a person has about ten candidates, and each choice depends on the one before.
 extern "C" __global__ void suppress_overlaps(
-    Candidate* candidates, const int* candidate_count, float max_overlap, Box* kept, int max_kept) {
-  if (thread_number() != 0) return;
-  int remaining = *candidate_count;
+    Candidate* candidates, const Tally* tallies, int image_count, int cell_count, float max_overlap,
+    Box* kept, int max_kept) {
+  const int image = thread_number();
+  if (image >= image_count) return;
+  candidates += image * cell_count;
+  kept += image * max_kept;
+  if (!isfinite(tallies[image].fault)) {
+    kept[0].score = 0 * tallies[image].fault;  // NaN
+    return;
+  }
+  int remaining = tallies[image].candidates;
   for (int person = 0; person < max_kept && remaining > 0; ++person) {
     int best = 0;
     for (int i = 1; i < remaining; ++i) {
@@ -133,11 +190,12 @@ extern "C" __global__ void suppress_overlaps(
   }
 }
 
+// A NaN counts as the maximum, so that it reaches the host.
 __device__ inline int first_maximum(const float* values, int count) {
   int best = 0;
   float highest = values[0];
   for (int i = 1; i < count; ++i) {
-    if (values[i] > highest) {
+    if (values[i] > highest || isnan(values[i])) {
       highest = values[i];
       best = i;
     }
@@ -155,5 +213,6 @@ extern "C" __global__ void find_peaks(
   const int x = first_maximum(along_x, x_bins), y = first_maximum(along_y, y_bins);
   peaks[point * 3] = x;
   peaks[point * 3 + 1] = y;
-  peaks[point * 3 + 2] = fminf(along_x[x], along_y[y]);
+  const float both = along_x[x] + along_y[y];
+  peaks[point * 3 + 2] = isfinite(both) ? fminf(along_x[x], along_y[y]) : 0 * both;
 }

@@ -4,7 +4,6 @@ import filecmp
 import hashlib
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,25 +11,18 @@ from pathlib import Path
 from rayjobs.files import atomic_writer
 from rayjobs.settings import cache_dir
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 
 
 def half_precision(path: Path) -> Path:
-    """The network with fp16 weights and arithmetic, and the same float32 inputs and outputs."""
+    """The network with its backbone in fp16, and the same float32 inputs and outputs."""
     halved = _folder(path, "fp16") / path.name
     if not halved.exists():
         import onnx
-        from onnxruntime.transformers.float16 import convert_float_to_float16
 
-        model = onnx.load(path)
-        for number, node in enumerate(model.graph.node):
-            node.name = f"node_{number}"  # ONNX Runtime 1.24 names its casts after them.
-        with warnings.catch_warnings(action="ignore"):  # It remarks on every tiny weight that it rounds.
-            model = convert_float_to_float16(model, keep_io_types=True)
-        # It casts a tensor once for each float32 operator that reads it, each time to the same name.
-        distinct = list({tuple(node.output): node for node in model.graph.node}.values())
-        model.graph.ClearField("node")
-        model.graph.node.extend(distinct)
+        from rayjobs.pose.half_precision import with_half_backbone
+
+        model = with_half_backbone(onnx.load(path))
         halved.parent.mkdir(parents=True, exist_ok=True)
         with atomic_writer(halved) as file:
             file.write(model.SerializeToString())

@@ -1,6 +1,6 @@
 """One ONNX network at one input shape: loaded, checked and warmed once, then run in batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from queue import SimpleQueue
@@ -11,96 +11,108 @@ import numpy as np
 from rayjobs.device import Array, DeviceError, Gpu
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.people import Floats
-from rayjobs.pose.acceleration import Accelerator, Trial, fastest_agreeing
-from rayjobs.pose.binding import Binding, Shape
+from rayjobs.pose.acceleration import CheckedBinding
+from rayjobs.pose.binding import Binding, Buffers, Shape
 from rayjobs.pose.faults import Fault, classify
-from rayjobs.pose.kernel_check import fixed_picture
-from rayjobs.pose.operations import Levels, Size
+from rayjobs.pose.findings import NOT_FINITE, Decode
+from rayjobs.pose.operations import Size
 from rayjobs.pose.runtime import Runtime
-from rayjobs.pose.sessions import CPU, Mode, Session, cuda_provider, open_session
+from rayjobs.pose.sessions import CPU, Session, cuda_provider, open_session
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class NotFinite(Exception):
+    """A network gave NaN or infinity. Have it step down, and do the work again."""
+
+    def __init__(self, network: "Network") -> None:
+        self.network = network
 
 
 class Network:
     """A network from one (N, 3, height, width) float32 input to float32 outputs that begin with N.
 
-    `levels` is how it wants its pixels. `size` counts only where the file leaves the size open, and so
-    does `rows`, the GPU's padded batch. `half` asks for fp16.
+    `size` counts only where the file leaves the size open, and so does `rows`, the GPU's padded batch.
+    `half` asks for fp16. On a GPU, `decode` serves to hold the faster ways to the plain one.
     """
 
     def __init__(
         self,
         runtime: Runtime,
         path: Path,
-        levels: Levels,
         size: Size,
+        decode: Decode,
         *,
         half: bool = False,
         rows: int | None = None,
     ) -> None:
         self.path = path
-        self.levels = levels
         self._runtime = runtime
-        self._bindings: SimpleQueue[Binding] = SimpleQueue()
+        self._bindings: SimpleQueue[Binding | CheckedBinding] = SimpleQueue()
+        self._checked: CheckedBinding | None = None
         with self._explaining_errors():
-            runtime.pool.submit(self._load, (rows or runtime.rows, 3, size[1], size[0]), half).result()
+            runtime.pool.submit(
+                self._load, (rows or runtime.rows, 3, size[1], size[0]), half, decode
+            ).result()
 
     def run(
-        self,
-        items: Sequence[Item],
-        fill: Callable[[Item, Array], None],
-        read: Callable[[Sequence[Item], list[Array]], Iterable[Result]],
+        self, items: range, fill: Callable[[range, Array], None], read: Callable[[range, list[Array]], Result]
     ) -> list[Result]:
-        """One result for each item. Both functions may be called on several threads at once.
+        """What `read` gives for each batch. Both functions may be called on several threads at once.
 
-        `fill(item, row)` writes an item's (3, height, width) input. `read(batch, outputs)` turns a batch's
-        outputs, which are on the device and soon overwritten, into results on the host.
+        `fill(batch, inputs)` writes a (3, height, width) row for each item. `read(batch, outputs)` gets
+        their outputs, which are on the device and soon overwritten.
         """
 
-        def run_batch(batch: Sequence[Item]) -> list[Result]:
+        def run_batch(batch: range) -> Result:
             binding = self._bindings.get()
             try:
-                for row, item in enumerate(batch):
-                    fill(item, binding.input[row])
+                fill(batch, binding.buffers.input[: len(batch)])
                 binding.run()
-                return list(read(batch, [output[: len(batch)] for output in binding.outputs]))
+                return read(batch, [output[: len(batch)] for output in binding.buffers.outputs])
             finally:
                 self._bindings.put(binding)
 
-        batches = [items[start : start + self._rows] for start in range(0, len(items), self._rows)]
-        return [result for results in self._runtime.pool.map(run_batch, batches) for result in results]
+        batches = (items[start : start + self.rows] for start in range(0, len(items), self.rows))
+        return list(self._runtime.pool.map(run_batch, batches))
+
+    def require_finite(self, *decoded: Floats) -> None:
+        """Otherwise a NaN would pass for a score too low to count."""
+        if not all(np.isfinite(values).all() for values in decoded):
+            raise NotFinite(self)
+
+    def step_down(self) -> None:
+        """After NotFinite. Raises if there is no plainer way left."""
+        if self._checked is None:
+            raise RayjobsError(f"{self.path}: it {NOT_FINITE} in fp32 on the CPU, so the network is at fault")
+        self._runtime.pool.submit(self._checked.step_down, NOT_FINITE).result()
 
     def unfit(self, expected: str) -> UsageError:
         """The error for a file that holds some other network."""
         found = ", ".join(f"{name} {_spell(shape)}" for name, shape in self.outputs.items())
         return UsageError(f"{self.path}: expected {expected}, but this network gives {found}")
 
-    def _load(self, wanted: Shape, half: bool) -> None:
+    def _load(self, wanted: Shape, half: bool, decode: Decode) -> None:
         runtime, device = self._runtime, self._runtime.device
         session = self._open_plain()
         shape = self._input_shape(session, wanted)
-        trial = self._try(session, shape, seed=0)
-        self._rows, self.size = shape[0], (shape[3], shape[2])
+        # A first run warms the session and shows its shapes.
+        answers = session.run(None, {session.get_inputs()[0].name: np.zeros(shape, np.float32)})
+        self.rows, self.size = shape[0], (shape[3], shape[2])
         self.outputs: dict[str, Shape] = {
             tensor.name: values.shape[1:]
-            for tensor, values in zip(session.get_outputs(), trial.outputs, strict=True)
+            for tensor, values in zip(session.get_outputs(), answers, strict=True)
         }
         """The shape of each output for one item, in the file's order."""
-        if any(values.dtype != np.float32 or values.shape[:1] != shape[:1] for values in trial.outputs):
+        if any(values.dtype != np.float32 or values.shape[:1] != shape[:1] for values in answers):
             raise self.unfit("float32 outputs with a row for each input")
-        if isinstance(device, Gpu):
-            trials = [trial, self._try(session, shape, seed=1)]
-            accelerator = Accelerator(device, self.path, session.get_inputs()[0], trial)
-            del session  # Its memory is free for the faster one.
-            fastest = Mode(tensorrt=runtime.provider == "tensorrt", half=half, graph=True)
-            self._bindings.put(fastest_agreeing(runtime, self.path, fastest, accelerator.bind, trials))
-            return
-        if half:
+        if half and not runtime.on_gpu:
             runtime.warn("fp16 is for GPUs; using fp32 on the CPU")
         for _ in range(runtime.workers):
-            self._bindings.put(Binding(device, session, shape, [values.shape for values in trial.outputs]))
+            buffers = Buffers.on(device, shape, [values.shape for values in answers])
+            if isinstance(device, Gpu):
+                self._checked = CheckedBinding(runtime, device, self.path, session, buffers, half, decode)
+            self._bindings.put(self._checked or Binding(device, session, buffers))
 
     def _open_plain(self) -> Session:
         runtime = self._runtime
@@ -123,15 +135,6 @@ class Network:
             f"{self.path}: expected one float32 input of Nx3xHxW, but this network takes {found}"
         )
 
-    def _try(self, session: Session, shape: Shape, seed: int) -> Trial:
-        """The plain session's answer to fixed pictures. It also warms the session and shows its shapes."""
-        pictures = np.stack([fixed_picture((shape[3], shape[2]), seed + row) for row in range(shape[0])])
-        levelled = pictures * np.array(self.levels.scale, np.float32) + np.array(
-            self.levels.offset, np.float32
-        )
-        batch: Floats = np.ascontiguousarray(levelled.transpose(0, 3, 1, 2))
-        return Trial(batch, session.run(None, {session.get_inputs()[0].name: batch}))
-
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
         try:
@@ -142,7 +145,7 @@ class Network:
             cause = " ".join(str(error).replace(str(self.path), "the file").split())
             is_fault = classify(error) is not Fault.OTHER
             if self._runtime.on_gpu and (is_fault or _blames_gpu(cause)):
-                raise DeviceError.at_start_up(cause) from error
+                raise DeviceError(cause) from error
             if is_fault:
                 raise RayjobsError(f"{self.path}: {cause}") from error
             raise UsageError(f"{self.path}: not a usable ONNX model: {cause}") from error

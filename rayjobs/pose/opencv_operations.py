@@ -1,7 +1,5 @@
 """The per-pixel operations on the CPU."""
 
-from functools import cache
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +9,14 @@ from rayjobs.pose.operations import (
     MAX_BOX_OVERLAP,
     MAX_PEOPLE,
     MIN_BOX_SCORE,
-    YOLOX_STRIDES,
     Image,
     Levels,
     Rectangle,
     Size,
+    cell_corners,
+    cell_grid,
+    crop_areas,
+    crop_matrix,
 )
 
 
@@ -44,22 +45,35 @@ class OpenCvOperations:
         )
         _to_planes(warped, levels, out)
 
-    def find_boxes(self, cells: Floats, size: Size, ratio: float) -> Floats:
-        scores = cells[:, 4] * cells[:, 5]
-        chosen = np.flatnonzero(scores > MIN_BOX_SCORE)
-        chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
-        grid = _grid(size)[chosen]
-        with np.errstate(over="ignore", invalid="ignore"):
-            centres = (cells[chosen, :2] + grid[:, :2]) * grid[:, 2:]
-            halves = np.exp(cells[chosen, 2:4]) * grid[:, 2:] / 2
-            boxes = np.hstack([(centres - halves) / ratio, (centres + halves) / ratio, scores[chosen, None]])
-        return _suppress_overlaps(boxes[np.isfinite(boxes).all(axis=1)])
+    def crop_people(
+        self, image: Image, boxes: Floats, index: int, first: int, levels: Levels, out: Floats
+    ) -> None:
+        size, is_person = (out.shape[3], out.shape[2]), boxes[..., 4] > 0
+        areas = crop_areas(boxes[index, is_person[index]], size)
+        for row, area in enumerate(areas, start=is_person[:index].sum() - first):
+            if 0 <= row < len(out):
+                self.crop(image, crop_matrix(area, size), levels, out[row])
 
-    def find_peaks(self, simcc_x: Floats, simcc_y: Floats) -> Floats:
-        peaks = np.empty((*simcc_x.shape[:2], 3), np.float32)
-        peaks[..., 0], peaks[..., 1] = simcc_x.argmax(axis=2), simcc_y.argmax(axis=2)
-        peaks[..., 2] = np.minimum(simcc_x.max(axis=2), simcc_y.max(axis=2))
-        return peaks
+    def find_boxes(self, cells: Floats, size: Size, ratio: float, out: Floats) -> None:
+        for own, kept in zip(cells, out, strict=True):
+            with np.errstate(invalid="ignore"):
+                scores = own[:, 4] * own[:, 5]
+            chosen = np.flatnonzero(scores > MIN_BOX_SCORE)
+            chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
+            if not (np.isfinite(scores).all() and np.isfinite(own[chosen, :4]).all()):
+                kept[0, 4] = np.nan
+                continue
+            corners = cell_corners(own[chosen], cell_grid(size)[chosen])
+            boxes = np.hstack([corners / ratio, scores[chosen, None]])
+            best = _suppress_overlaps(boxes[np.isfinite(boxes).all(axis=1)])
+            kept[: len(best)] = best
+
+    def find_peaks(self, simcc_x: Floats, simcc_y: Floats, out: Floats) -> None:
+        heights = []
+        for axis, rows in enumerate((simcc_x, simcc_y)):
+            out[..., axis] = bins = rows.argmax(axis=2)
+            heights.append(np.take_along_axis(rows, bins[..., None], axis=2)[..., 0])
+        out[..., 2] = np.where(np.isfinite(heights).all(axis=0), np.minimum(*heights), np.nan)
 
 
 def _to_planes(image: cv2.typing.MatLike, levels: Levels, out: Floats) -> None:
@@ -69,17 +83,6 @@ def _to_planes(image: cv2.typing.MatLike, levels: Levels, out: Floats) -> None:
             plane *= scale
         if offset != 0:
             plane += offset
-
-
-@cache
-def _grid(size: Size) -> Floats:
-    """Each cell's column, row and stride."""
-    width, height = size
-    grids = []
-    for stride in YOLOX_STRIDES:
-        rows, columns = np.indices((height // stride, width // stride)).reshape(2, -1)
-        grids.append(np.column_stack([columns, rows, np.full_like(rows, stride)]))
-    return np.concatenate(grids).astype(np.float32)
 
 
 def _suppress_overlaps(boxes: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The per-pixel work around the networks. It has two bodies, OpenCV and CUDA, which tests hold equal."""
 
+from functools import cache
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ MIN_BOX_SCORE = 0.3
 MAX_BOX_OVERLAP = 0.45
 MAX_PEOPLE = 256
 """In one frame. The GPU needs a fixed size for its answer."""
+CROP_PER_BOX = 1.25
 
 
 class Levels(NamedTuple):
@@ -41,7 +43,10 @@ class Rectangle(NamedTuple):
 
 
 class Operations(Protocol):
-    """`image` is an uploaded Image, and `out` one (3, height, width) float32 row of a network's input."""
+    """`image` is an uploaded Image. Results go to `out`, on the device, so nothing here waits for it.
+
+    For `letterbox` and `crop`, that is one (3, height, width) float32 row of a network's input.
+    """
 
     def letterbox(self, image: Array, place: Rectangle, fill: int, levels: Levels, out: Array) -> None:
         """Resize `image` bilinearly into `place`, and give the rest of `out` the grey level `fill`."""
@@ -59,14 +64,59 @@ class Operations(Protocol):
         Outside the image is black, or with `repeat_edge` the nearest pixel.
         """
 
-    def find_boxes(self, cells: Array, size: Size, ratio: float) -> Floats:
-        """YOLOX's (cells, 5 + classes) for one input of `size` -> (P, 5) on the host, best first.
+    def crop_people(
+        self, image: Array, boxes: Array, index: int, first: int, levels: Levels, out: Array
+    ) -> None:
+        """Crop the people of `boxes[index]` into those rows of a batch that are theirs.
 
-        A row is x0, y0, x1, y1, divided by `ratio`, and the score.
+        `boxes` is as `find_boxes` leaves it. People are numbered through all of it, and `out[0]` is for
+        number `first`.
         """
 
-    def find_peaks(self, simcc_x: Array, simcc_y: Array) -> Floats:
-        """(N, points, bins) twice -> (N, points, 3) on the host: x's bin, y's bin, the lower of the peaks."""
+    def find_boxes(self, cells: Array, size: Size, ratio: float, out: Array) -> None:
+        """YOLOX's (N, cells, 5 + classes) for inputs of `size` -> (N, MAX_PEOPLE, 5), which starts as zeros.
+
+        A row is x0, y0, x1, y1, divided by `ratio`, and the score; the best come first. Where a score, or
+        the box of a good one, is not finite, an image's first score is NaN.
+        """
+
+    def find_peaks(self, simcc_x: Array, simcc_y: Array, out: Array) -> None:
+        """(N, points, bins) twice -> (N, points, 3): x's bin, y's bin, and the lower of the two peaks.
+
+        That score is NaN where a row holds a NaN, or its peak is infinite.
+        """
+
+
+def crop_areas(boxes: Floats, size: Size) -> NDArray[np.float64]:
+    """(P, 4): left, top, width and height of each padded box, widened to the aspect of `size`."""
+    centres = (boxes[:, :2] + boxes[:, 2:4]) * 0.5
+    padded = (boxes[:, 2:4] - boxes[:, :2]) * CROP_PER_BOX
+    sizes = (padded / size).max(axis=1, keepdims=True) * size
+    return np.hstack([centres - sizes / 2, sizes])
+
+
+def crop_matrix(area: NDArray[np.float64], size: Size) -> NDArray[np.float64]:
+    left, top, width, _ = area
+    return np.array([[width / size[0], 0, left], [0, width / size[0], top]])
+
+
+@cache
+def cell_grid(size: Size) -> Floats:
+    """Each of YOLOX's cells: its column, row and stride."""
+    width, height = size
+    grids = []
+    for stride in YOLOX_STRIDES:
+        rows, columns = np.indices((height // stride, width // stride)).reshape(2, -1)
+        grids.append(np.column_stack([columns, rows, np.full_like(rows, stride)]))
+    return np.concatenate(grids).astype(np.float32)
+
+
+def cell_corners(cells: Floats, grid: Floats) -> Floats:
+    """(..., 4): the box that each cell reports, in the pixels of the detector's input."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        centres = (cells[..., :2] + grid[:, :2]) * grid[:, 2:]
+        halves = np.exp(cells[..., 2:4]) * grid[:, 2:] / 2
+        return np.concatenate([centres - halves, centres + halves], axis=-1)
 
 
 def cell_count(size: Size) -> int:

@@ -1,10 +1,9 @@
 """Frames in, people out: the control flow that every model and every device shares."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ from rayjobs.device import Array, Device
 from rayjobs.people import People
 from rayjobs.pose.family import Detections, Family
 from rayjobs.pose.interpolation import pair_up
-from rayjobs.pose.operations import Image, Size, size_of
+from rayjobs.pose.network import NotFinite
+from rayjobs.pose.operations import Size, size_of
 
 _ENOUGH_BYTES = 96 * 2**20
 """A window whose pictures take this much is not made longer just to fill the detector's batch."""
@@ -23,33 +23,59 @@ _MAX_FRAMES_PER_PICTURE = 4
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """A frame's working image."""
+    """A frame's working image, on the device or on its way there."""
 
-    image: Image
+    image: Array
     source_size: Size
 
 
 @dataclass(eq=False)
-class _Picture:
+class Picture:
     """One frame, or a run of repeats of it."""
 
     prepared: Prepared
-    is_key: bool = False
-    image: Array = None
     detections: Detections = field(init=False)
     people: People = field(init=False)
 
+    @property
+    def image(self) -> Array:
+        return self.prepared.image
 
-class _Window(NamedTuple):
-    """Frames up to a key frame. What happens to each depends only on the key frames on either side."""
 
-    frames: list[tuple[int, _Picture]]
-    previous: _Picture | None
-    new: list[_Picture]
-    finish_upload: Callable[[], list[Array]]
+class Interval(NamedTuple):
+    """The frames after one that is detected, up to and with the next. Their people depend on no others."""
+
+    frames: list[tuple[int, Picture]]
+    previous: Picture | None
+    new: list[Picture]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(picture.image.nbytes for picture in self.new)
+
+    def results(self) -> Iterator[tuple[int, People]]:
+        """Once a pipeline has processed it."""
+        return ((number, _in_source_pixels(picture)) for number, picture in self.frames)
+
+
+def intervals(source: Iterable[tuple[int, Prepared]], detect_every: int) -> Iterator[Interval]:
+    """Items 0, N, 2N... and the last each end one."""
+    interval, picture = Interval([], None, []), None
+    for position, (number, prepared) in enumerate(source):
+        if picture is None or picture.prepared is not prepared:
+            picture = Picture(prepared)
+            interval.new.append(picture)
+        interval.frames.append((number, picture))
+        if position % detect_every == 0:
+            yield interval
+            interval = Interval([], picture, [])
+    if interval.frames:
+        yield interval
 
 
 class Pipeline:
+    """Works on a window at a time: intervals of any videos, those of one stream in their order."""
+
     def __init__(self, family: Family, device: Device, batch_size: int, detect_every: int) -> None:
         self.seconds = {"detect": 0.0, "pose": 0.0}
         self._family = family
@@ -58,98 +84,86 @@ class Pipeline:
         self._batch_size = batch_size
 
     def stream(self, frames: Iterable[tuple[int, Prepared]]) -> Iterator[tuple[int, People]]:
-        # One window is read ahead, so that it is uploaded while the networks run on the one before.
-        windows = self._windows(frames)
-        window = next(windows, None)
-        while window:
-            following = next(windows, None)
-            self._process(window)
-            for number, picture in window.frames:
-                yield number, _in_source_pixels(picture)
-            window = following
+        source = intervals(frames, self._detect_every)
+        while window := self.take_window(source)[0]:
+            self.process(window)
+            for interval in window:
+                yield from interval.results()
 
-    def _windows(self, source: Iterable[tuple[int, Prepared]]) -> Iterator[_Window]:
-        frames: list[tuple[int, _Picture]] = []
-        new: list[_Picture] = []
-        previous = picture = None
-        for position, (number, prepared) in enumerate(source):
-            if picture is None or picture.prepared is not prepared:
-                picture = _Picture(prepared)
-                new.append(picture)
-            frames.append((number, picture))
-            if position % self._detect_every == 0:
-                picture.is_key = True
-                if self._is_full(len(frames), new):
-                    yield self._window(frames, previous, new)
-                    frames, previous, new = [], picture, []
-        if frames:
-            frames[-1][1].is_key = True
-            yield self._window(frames, previous, new)
+    def take_window(self, source: Iterable[Interval]) -> tuple[list[Interval], bool]:
+        """The first intervals, and whether they are enough to fill the networks' batches."""
+        window, detected, pictures, frames, size_bytes = [], 0, 0, 0, 0
+        for interval in source:
+            window.append(interval)
+            detected, pictures = detected + bool(interval.new), pictures + len(interval.new)
+            frames, size_bytes = frames + len(interval.frames), size_bytes + interval.size_bytes
+            repeats = frames // (_MAX_FRAMES_PER_PICTURE * self._detect_every)
+            if max(detected, repeats, pictures if size_bytes >= _ENOUGH_BYTES else 0) >= self._batch_size:
+                return window, True
+        return window, False
 
-    def _is_full(self, frame_count: int, new: list[_Picture]) -> bool:
-        if max(len(new), frame_count // _MAX_FRAMES_PER_PICTURE) >= self._batch_size * self._detect_every:
-            return True
-        size_bytes = sum(picture.prepared.image.nbytes for picture in new)
-        return len(new) >= self._batch_size and size_bytes >= _ENOUGH_BYTES
+    def process(self, window: Sequence[Interval]) -> None:
+        window = [interval for interval in window if interval.new]
+        with self._device.in_use():
+            self._device.join_uploads()
+            while window:
+                try:
+                    self._process(window)
+                    return
+                except NotFinite as error:
+                    error.network.step_down()
 
-    def _window(
-        self, frames: list[tuple[int, _Picture]], previous: _Picture | None, new: list[_Picture]
-    ) -> _Window:
-        with self._timing("detect"):
-            finish_upload = self._device.start_upload([picture.prepared.image for picture in new])
-        return _Window(frames, previous, new, finish_upload)
-
-    def _process(self, window: _Window) -> None:
-        for picture, image in zip(window.new, window.finish_upload(), strict=True):
-            picture.image = image
-        self._detect([picture for picture in window.new if picture.is_key])
-        interpolated = self._fill_gaps([window.previous, *window.new] if window.previous else window.new)
-        self._estimate(window.new)
+    def _process(self, window: Sequence[Interval]) -> None:
+        pictures = [picture for interval in window for picture in interval.new]
+        if self._detect_every == 1:  # Nothing here looks at the boxes, so they can stay on the device.
+            self._estimate(pictures, self._find(pictures))
+            return
+        self._detect([interval.new[-1] for interval in window])
+        interpolated = self._fill_gaps([[one.previous, *one.new] for one in window if one.previous])
+        self._estimate(pictures, [picture.detections for picture in pictures])
         outgrown = [
             picture
             for picture in interpolated
             if self._family.outgrew(picture.detections, picture.people, size_of(picture.image))
         ]
         self._detect(outgrown)
-        self._estimate(outgrown)
+        self._estimate(outgrown, [picture.detections for picture in outgrown])
 
-    def _fill_gaps(self, pictures: list[_Picture]) -> list[_Picture]:
-        """Interpolate between detections that agree; elsewhere detect the middle and look at both halves.
+    def _fill_gaps(self, gaps: list[list[Picture]]) -> list[Picture]:
+        """Interpolate between detected ends that agree; elsewhere detect the middle and look at both halves.
 
         Returns the pictures that were interpolated.
         """
         interpolated = []
-        gaps = list(pairwise(index for index, picture in enumerate(pictures) if picture.is_key))
-        while gaps := [(start, end) for start, end in gaps if end - start > 1]:
+        while gaps := [gap for gap in gaps if len(gap) > 2]:
             halves, middles = [], []
-            for start, end in gaps:
-                first, last = pictures[start], pictures[end]
-                one_size = len({picture.image.shape for picture in pictures[start : end + 1]}) == 1
-                ends = pair_up(first.detections, last.detections, end - start) if one_size else None
+            for gap in gaps:
+                steps, one_size = len(gap) - 1, len({picture.image.shape for picture in gap}) == 1
+                ends = pair_up(gap[0].detections, gap[-1].detections, steps) if one_size else None
                 if ends is None:
-                    middle = (start + end) // 2
-                    middles.append(pictures[middle])
-                    halves += [(start, middle), (middle, end)]
+                    middles.append(gap[steps // 2])
+                    halves += [gap[: steps // 2 + 1], gap[steps // 2 :]]
                     continue
-                for step, picture in enumerate(pictures[start + 1 : end], start=1):
-                    picture.detections = ends.interpolate(step / (end - start))
+                for step, picture in enumerate(gap[1:-1], start=1):
+                    picture.detections = ends.interpolate(step / steps)
                     interpolated.append(picture)
             self._detect(middles)
             gaps = halves
         return interpolated
 
-    def _detect(self, pictures: Sequence[_Picture]) -> None:
+    def _find(self, pictures: Sequence[Picture]) -> Sequence[Detections]:
+        with self._timing("detect"):
+            return self._family.detect([picture.image for picture in pictures])
+
+    def _detect(self, pictures: Sequence[Picture]) -> None:
         if pictures:
-            with self._timing("detect"):
-                found = self._family.detect([picture.image for picture in pictures])
-            for picture, detections in zip(pictures, found, strict=True):
+            for picture, detections in zip(pictures, self._find(pictures), strict=True):
                 picture.detections = detections
 
-    def _estimate(self, pictures: Sequence[_Picture]) -> None:
+    def _estimate(self, pictures: Sequence[Picture], detections: Sequence[Detections]) -> None:
         if pictures:
-            images = [picture.image for picture in pictures]
             with self._timing("pose"):
-                found = self._family.estimate(images, [picture.detections for picture in pictures])
+                found = self._family.estimate([picture.image for picture in pictures], detections)
             for picture, people in zip(pictures, found, strict=True):
                 picture.people = people
 
@@ -160,7 +174,7 @@ class Pipeline:
         self.seconds[stage] += time.perf_counter() - started
 
 
-def _in_source_pixels(picture: _Picture) -> People:
+def _in_source_pixels(picture: Picture) -> People:
     (source_width, source_height), (width, height) = picture.prepared.source_size, size_of(picture.image)
     scale = np.array([source_width / width, source_height / height] * 2, np.float32)
     people = picture.people

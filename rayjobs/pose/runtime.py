@@ -1,12 +1,17 @@
 """What a model family runs on: a device, its operations, and the threads that drive its networks."""
 
 import logging
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rayjobs.device import Cpu, Device, Gpu, has_gpu
+from rayjobs.device import GPU_LOCK, Cpu, Device, DeviceError, Gpu, has_gpu
+from rayjobs.errors import RayjobsError
+from rayjobs.pose.cuda_frames import CudaFrames
 from rayjobs.pose.cuda_operations import CudaOperations, kernel_source
+from rayjobs.pose.gpu_install import install_problems
 from rayjobs.pose.kernel_check import ThroughHost, differing_operations
 from rayjobs.pose.opencv_operations import OpenCvOperations
 from rayjobs.pose.operations import Operations
@@ -32,31 +37,62 @@ class Runtime:
         self.threads_per_session = 1 if self.on_gpu else threads - self.workers + 1
         self.pool = ThreadPoolExecutor(self.workers, thread_name_prefix="network")
         self.operations: Operations = OpenCvOperations()
+        self.frame_kernels: CudaFrames | None = None
         self.cpu_sessions: dict[Path, Any] = {}
+        self.may_capture = False
+        """Only while no other thread can use the GPU. A network that loads later runs without a graph."""
         self.warnings: list[str] = []
+        """Each faster way that this device has given up."""
+        self.notes: list[str] = []
+        """The same, where the cause lies with the run's videos or options."""
 
-    @staticmethod
-    def start(provider: str, batch_size: int, threads: int) -> "Runtime":
-        if provider == "auto":
-            provider = "cuda" if has_gpu() else "cpu"
-        if provider == "cpu":
-            return Runtime(provider, Cpu(), batch_size, threads)
-        gpu = Gpu()
-        load_gpu_libraries(tensorrt=provider == "tensorrt")
-        runtime = Runtime(provider, gpu, batch_size, threads)
-        runtime.use_kernels(CudaOperations(gpu, gpu.compile(kernel_source())))
-        return runtime
-
-    def use_kernels(self, kernels: Operations) -> None:
-        """Take the kernels if they give OpenCV's answers on this device."""
-        self.operations = kernels
-        if differing := differing_operations(self.device, kernels):
+    def use_kernels(self, gpu: Gpu) -> None:
+        """Take the kernels that give the host's answers on this device."""
+        self.operations = CudaOperations(gpu, gpu.compile(kernel_source()))
+        if differing := differing_operations(gpu, self.operations):
             self.warn(
                 f"the GPU's {' and '.join(differing)} differs from OpenCV's; using OpenCV, which is slower"
             )
-            self.operations = ThroughHost(self.device)
+            self.operations = ThroughHost(gpu)
+        self.frame_kernels = CudaFrames(gpu)
+        if not self.frame_kernels.agrees_with_host():
+            self.warn("the GPU's working images differ from the host's; using the host, which is slower")
+            self.frame_kernels = None
 
     def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
-            logger.warning(message)
+        _log_once(message, self.warnings)
+
+    def note(self, message: str) -> None:
+        _log_once(message, self.notes)
+
+
+@contextmanager
+def starting(provider: str, batch_size: int, threads: int) -> Iterator[Runtime]:
+    """Networks are loaded inside this. Meanwhile no other thread of ours uses the GPU."""
+    if provider == "auto":
+        provider = "cuda" if has_gpu() else "cpu"
+    if provider == "cpu":
+        yield Runtime(provider, Cpu(), batch_size, threads)
+        return
+    gpu = None
+    try:
+        with GPU_LOCK.alone():
+            gpu = Gpu()
+            load_gpu_libraries(tensorrt=provider == "tensorrt")
+            runtime = Runtime(provider, gpu, batch_size, threads)
+            runtime.use_kernels(gpu)
+            runtime.may_capture = True
+            yield runtime
+            runtime.may_capture = False
+    except Exception as error:  # Neither ONNX Runtime's errors nor CuPy's share a base class.
+        if isinstance(error, RayjobsError | OSError) and not isinstance(error, DeviceError):
+            raise
+        problems = (one for one in install_problems(gpu.capability if gpu else None) if one.stops_us)
+        advice = "".join(f" (Likely cause: {one.cause}. {one.remedy})" for one in problems)
+        raise DeviceError.at_start_up(error, advice) from error
+
+
+def _log_once(message: str, logged: list[str]) -> None:
+    if message not in logged:
+        logged.append(message)
+        logger.warning(message)

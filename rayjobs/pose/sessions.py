@@ -60,12 +60,12 @@ def open_session(
         options.add_free_dimension_override_by_name(name, length)
     wanted = providers[0][0]
     if wanted not in onnxruntime.get_available_providers():
-        raise DeviceError.at_start_up(f"this ONNX Runtime has no {wanted}; install onnxruntime-gpu alone")
+        raise DeviceError.at_start_up(f"this ONNX Runtime has no {wanted}")
     session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
     # A provider whose libraries are missing is dropped without an error, even with the fallback off.
     if session.get_providers()[0] != wanted:
         raise DeviceError.at_start_up(
-            f"ONNX Runtime could not load {wanted}, which needs CUDA 12 and cuDNN 9: install rayjobs[gpu]"
+            f"ONNX Runtime could not load {wanted}, which needs CUDA and cuDNN 9: install rayjobs[gpu]"
         )
     return session
 
@@ -81,13 +81,14 @@ def cuda_provider(stream: int, graph: bool = False) -> Provider:
     }
 
 
-def tensorrt_provider(stream: int, mode: Mode, cache: Path, profile: str | None) -> Provider:
+def tensorrt_provider(stream: int, graph: bool, cache: Path, profile: str | None) -> Provider:
     """`profile` is the one shape of an input with symbolic axes, such as `input:8x3x384x288`."""
     shapes = {f"trt_profile_{bound}_shapes": profile for bound in ("min", "opt", "max") if profile}
     return "TensorrtExecutionProvider", {
         "user_compute_stream": str(stream),
-        "trt_fp16_enable": str(mode.half),
-        "trt_cuda_graph_enable": str(mode.graph),
+        # Off, TensorRT keeps the file's own types. On, it could run a head in fp16 too.
+        "trt_fp16_enable": "False",
+        "trt_cuda_graph_enable": str(graph),
         "trt_engine_cache_enable": "True",
         "trt_engine_cache_path": str(cache),
         "trt_timing_cache_enable": "True",

@@ -1,16 +1,30 @@
 """YOLOX as a detector of people, on its own square or on the smallest rectangle that holds the frame."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
-from rayjobs.device import Array
+import numpy as np
+
+from rayjobs.device import Array, Device
 from rayjobs.models.detector_shape import FixedShape, free_shape
-from rayjobs.pose.family import Detections
+from rayjobs.people import Floats
+from rayjobs.pose.findings import Findings
 from rayjobs.pose.network import Network
-from rayjobs.pose.operations import YOLOX_STRIDES, Levels, Rectangle, Size, cell_count, size_of
+from rayjobs.pose.operations import (
+    MAX_PEOPLE,
+    YOLOX_STRIDES,
+    Levels,
+    Rectangle,
+    Size,
+    cell_corners,
+    cell_count,
+    cell_grid,
+    size_of,
+)
 from rayjobs.pose.options import PoseOptions
 from rayjobs.pose.runtime import Runtime
 
@@ -20,6 +34,33 @@ _SIDE_MULTIPLE = max(YOLOX_STRIDES)
 _COMMONEST_FRAME = (896, 512)
 # Each shape costs a GPU a session, so it gets a few: for 16:9, 4:3 and anything squarer, either way up.
 _GPU_SIDE_SHARES = (0.6, 0.75, 1.0)
+_TOLERANCE_PER_SIDE, _LEAST_TOLERANCE_PX = 0.02, 0.5
+
+
+class Boxes(Sequence[Any]):
+    """Each image's detections. They stay on the device until the host looks at one."""
+
+    def __init__(self, device: Device, networks: Sequence[Network]) -> None:
+        self.array = device.zeros((len(networks), MAX_PEOPLE, 5))
+        self._device, self._networks = device, networks
+        self._downloaded: list[Floats] | None = None
+
+    def __len__(self) -> int:
+        return len(self._networks)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if self._downloaded is None:
+            self.download_with()
+        assert self._downloaded is not None
+        return self._downloaded[index]
+
+    def download_with(self, *others: Array) -> list[Floats]:
+        """Gives the others, which come in the same wait."""
+        rows, *downloaded = self._device.download(self.array, *others)
+        for network, own in zip(self._networks, rows, strict=True):
+            network.require_finite(own[0])
+        self._downloaded = [own[own[:, 4] > 0] for own in rows]
+        return downloaded
 
 
 class Yolox:
@@ -31,13 +72,15 @@ class Yolox:
         self._rows = runtime.rows if options.detect_every == 1 else max(runtime.rows // 2, 1)
         self._networks: dict[Size, Network] = {}
         self._is_tight = False
-        if options.tight_detector:
+        is_freed = False
+        # The export takes one frame at a time. A CPU would gain nothing by more, and keeps the file as it is.
+        if options.tight_detector or self._rows > 1:
             try:
                 self._path, self._full_size = free_shape(path, sha256, _USUAL_SIZE)
-                self._is_tight = True
+                is_freed, self._is_tight = True, options.tight_detector
             except FixedShape as reason:
                 runtime.warn(f"{path.name}: {reason}; the detector keeps its own input shape")
-        if not self._is_tight:
+        if not is_freed:
             network = self._load(_USUAL_SIZE)
             self._full_size = network.size
             self._networks[network.size] = network
@@ -49,11 +92,15 @@ class Yolox:
                 self._network((width, _round_up(height * share)))
                 self._network((_round_up(width * share), height))
 
-    def detect(self, images: Sequence[Array]) -> list[Detections]:
-        found = []
-        for size, alike in groupby(images, lambda image: self._input_size(size_of(image))):
-            found += self._network(size).run(list(alike), self._fill, partial(self._read, size))
-        return found
+    def detect(self, images: Sequence[Array]) -> Boxes:
+        networks = [self._network(self._input_size(size_of(image))) for image in images]
+        boxes, start = Boxes(self._runtime.device, networks), 0
+        for network, alike in groupby(networks):
+            items = range(start, start := start + len(list(alike)))
+            network.run(
+                items, partial(self._fill, images), partial(self._read, images, network.size, boxes.array)
+            )
+        return boxes
 
     def _network(self, size: Size) -> Network:
         if size not in self._networks:
@@ -61,7 +108,10 @@ class Yolox:
         return self._networks[size]
 
     def _load(self, size: Size) -> Network:
-        network = Network(self._runtime, self._path, Levels(), size, half=self._half, rows=self._rows)
+        def decode(outputs: list[Floats]) -> Findings:
+            return _findings(outputs[0], network.size)
+
+        network = Network(self._runtime, self._path, size, decode, half=self._half, rows=self._rows)
         cells, shape = cell_count(network.size), next(iter(network.outputs.values()))
         if shape[:-1] != (cells,) or shape[-1] < 6:
             raise network.unfit(f"a YOLOX detector, with {cells} rows of a box, its score and its classes")
@@ -85,12 +135,26 @@ class Yolox:
             return _round_up(needed)
         return min(side for share in _GPU_SIDE_SHARES if (side := _round_up(full * share)) >= needed)
 
-    def _fill(self, image: Array, row: Array) -> None:
-        self._runtime.operations.letterbox(image, self._place(size_of(image)), _FILL, Levels(), row)
+    def _fill(self, images: Sequence[Array], batch: range, inputs: Array) -> None:
+        for row, index in enumerate(batch):
+            place = self._place(size_of(images[index]))
+            self._runtime.operations.letterbox(images[index], place, _FILL, Levels(), inputs[row])
 
-    def _read(self, size: Size, images: Sequence[Array], outputs: list[Array]) -> Iterator[Detections]:
-        for row, image in enumerate(images):
-            yield self._runtime.operations.find_boxes(outputs[0][row], size, self._ratio(size_of(image)))
+    def _read(
+        self, images: Sequence[Array], size: Size, boxes: Array, batch: range, outputs: list[Array]
+    ) -> None:
+        start, out = 0, boxes[batch.start : batch.stop]
+        for frame, alike in groupby(size_of(images[index]) for index in batch):
+            rows = slice(start, start := start + len(list(alike)))
+            self._runtime.operations.find_boxes(outputs[0][rows], size, self._ratio(frame), out[rows])
+
+
+def _findings(cells: Floats, size: Size) -> Findings:
+    corners = cell_corners(cells, cell_grid(size))
+    with np.errstate(invalid="ignore", over="ignore"):
+        longer_side = (corners[..., 2:] - corners[..., :2]).max(axis=-1)
+        tolerance_px = np.maximum(_TOLERANCE_PER_SIDE * longer_side, _LEAST_TOLERANCE_PX)
+        return Findings(cells[..., 4] * cells[..., 5], corners, tolerance_px)
 
 
 def _round_up(side: float) -> int:

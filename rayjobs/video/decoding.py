@@ -1,12 +1,13 @@
 """A video's own frames with their times, from the start or from a keyframe, checked for damage."""
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.format import Flags
 from av.video.codeccontext import VideoCodecContext
 from av.video.frame import VideoFrame
@@ -41,20 +42,27 @@ def first_frame(source: Source) -> VideoFrame:
         return next(frames).frame
 
 
-def timed_frames(path: Path, from_s: Fraction) -> Generator[Timed, None, None]:
+def timed_frames(
+    path: Path, from_s: Fraction, hwaccel: HWAccel | None = None
+) -> Generator[Timed, None, None]:
     """Every frame from one that starts at or before `from_s`, or from the first."""
     for margin_s in _SEEK_MARGINS_S:
         if from_s <= margin_s:
             break
-        with open_source(path) as source:
+        with open_source(path, hwaccel) as source:
             frames = _Decoder(source, strictest_codec(source)).frames(from_s - margin_s)
             landed = next(frames, None)
             if landed is not None and landed.start_s <= from_s:
                 yield landed
                 yield from frames
                 return
-    with open_source(path) as source:
+    with open_source(path, hwaccel) as source:
         yield from _Decoder(source, strictest_codec(source)).frames()
+
+
+def keyframe_times(source: Source, from_s: Fraction, to_s: Fraction) -> list[Fraction]:
+    """Where decoding can begin cheaply between two times. Nothing is decoded, and damage ends the list."""
+    return _Decoder(source, source.stream.codec_context).keyframe_times(from_s, to_s)
 
 
 class _Decoder:
@@ -63,8 +71,8 @@ class _Decoder:
     def __init__(self, source: Source, codec: VideoCodecContext) -> None:
         self.source, self.codec = source, codec
         container, stream = source.container, source.stream
-        self.time_base = stream.time_base or Fraction(1, av.time_base)
-        self.usual_duration_s = 1 / (stream.guessed_rate or stream.average_rate or Fraction(25))
+        self.time_base = Fraction(stream.time_base or Fraction(1, av.time_base))
+        self.usual_duration_s = 1 / Fraction(stream.guessed_rate or stream.average_rate or 25)
         self.is_untimed = Flags.no_timestamps in Flags(container.format.flags)
         # Transport streams are joined end to end, and their clock may start afresh at each join.
         self.is_joinable = Flags.ts_discont in Flags(container.format.flags)
@@ -94,6 +102,21 @@ class _Decoder:
             yield previous
         if previous is None and near_s is None:
             raise self._error(NO_FRAMES)
+
+    def keyframe_times(self, from_s: Fraction, to_s: Fraction) -> list[Fraction]:
+        times: list[Fraction] = []
+        if self.is_untimed or self.is_joinable:  # These are read from their start to reach any frame.
+            return times
+        container, stream = self.source.container, self.source.stream
+        first, last = (int((time_s + self.origin_s) / self.time_base) for time_s in (from_s, to_s))
+        with suppress(av.FFmpegError, OverflowError):
+            container.seek(first, stream=stream)
+            for packet in container.demux(stream):
+                if packet.pts is not None and packet.pts > last:
+                    break
+                if packet.is_keyframe and packet.pts is not None and packet.pts > first:
+                    times.append(packet.pts * self.time_base - self.origin_s)
+        return times
 
     def _decode(self, near_s: Fraction | None) -> Iterator[VideoFrame]:
         # What comes before the first keyframe lacks its references, which is no fault of the file.

@@ -2,21 +2,24 @@
 
 import math
 import os
+import sys
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.video.frame import VideoFrame
 
 from rayjobs.errors import UsageError
-from rayjobs.video.decoding import Timed, first_frame, timed_frames
-from rayjobs.video.pictures import Converter, Image
+from rayjobs.video.decoding import Timed, first_frame, keyframe_times, timed_frames
+from rayjobs.video.pictures import Converter, Geometry, Image
 from rayjobs.video.source import open_source
 
-__all__ = ["Image", "VideoInfo", "probe", "read_every_frame", "read_frames"]
+__all__ = ["Image", "Video", "VideoInfo", "probe", "read_every_frame", "read_frames"]
 
 _HALF = Fraction(1, 2)
 
@@ -35,7 +38,7 @@ def probe(path: str | os.PathLike[str]) -> VideoInfo:
     """Read the header and one frame."""
     with open_source(Path(path)) as source:
         container, stream = source.container, source.stream
-        width, height = Converter(first_frame(source)).size
+        width, height = Geometry.of(first_frame(source)).upright_size
         duration_s = container.duration / av.time_base if container.duration else None
         if stream.duration and stream.time_base:  # The container's may be that of a longer audio track.
             lead_s = (stream.start_time or 0) * stream.time_base - (container.start_time or 0) / av.time_base
@@ -59,37 +62,75 @@ def read_frames(
     several numbers is the same array each time. `size` is an upright (width, height) to scale to.
     A file that is missing, cut short or damaged raises VideoError, perhaps after some frames.
     """
-    rate = Fraction(fps).limit_denominator(1_001_000) if math.isfinite(fps) else Fraction(0)
-    if rate <= 0:
+    if not (math.isfinite(fps) and _exact(fps) > 0):
         raise UsageError(f"fps must be above 0, not {fps}")
     if min(start, stride, *(size or ())) < 1:
         raise UsageError(f"start, stride and size must be at least 1, not {start}, {stride} and {size}")
-    last = math.inf if stop is None else stop - 1
-    convert = _converter(Path(path), size)
-    with closing(timed_frames(Path(path), (start - 1) / rate)) as frames:
-        for frame, numbers in _numbered(frames, rate):
-            first = max(numbers.start, start)
-            wanted = range(first + (1 - first) % stride, int(min(numbers.stop, last + 1)), stride)
-            if wanted:
-                image = convert(frame)
-                for number in wanted:
-                    yield number, image
-            # One number further than needed, so that no damaged frame falls between two segments.
-            if numbers.stop > last + 1:
-                return
+    video = Video(Path(path), fps)
+    convert = Converter(video.geometry, size)
+    with closing(video.select(start, sys.maxsize if stop is None else stop, stride)) as frames:
+        for frame, numbers in frames:
+            image = convert(frame)
+            for number in numbers:
+                yield number, image
 
 
 def read_every_frame(path: str | os.PathLike[str]) -> Generator[Image, None, None]:
     """Each of the video's own frames once, whatever its rate."""
-    convert = _converter(Path(path))
+    convert = Converter(Video(Path(path)).geometry)
     with closing(timed_frames(Path(path), Fraction(0))) as frames:
         for timed in frames:
             yield convert(timed.frame)
 
 
-def _converter(path: Path, size: tuple[int, int] | None = None) -> Converter:
-    with open_source(path) as source:
-        return Converter(first_frame(source), size)
+class Video:
+    """A file whose first frame has been read. It holds nothing open, and any threads may share it."""
+
+    def __init__(self, path: Path, fps: float | Fraction = 24) -> None:
+        self.path = path
+        self._rate = _exact(fps)
+        with open_source(path) as source:
+            first, codec = first_frame(source), source.stream.codec_context
+            self.geometry = Geometry.of(first)
+            self.codec = " ".join(
+                filter(None, (codec.codec.canonical_name, codec.profile, first.format.name))
+            )
+            """Such as "h264 High yuv420p"."""
+
+    def select(
+        self, start: int, stop: int, stride: int = 1, hwaccel: HWAccel | None = None
+    ) -> Generator[tuple[VideoFrame, range], None, None]:
+        """Each decoded frame that `read_frames` would convert, with the numbers that it fills."""
+        with closing(timed_frames(self.path, (start - 1) / self._rate, hwaccel)) as frames:
+            for frame, numbers in _numbered(frames, self._rate):
+                first = max(numbers.start, start)
+                if wanted := range(first + (1 - first) % stride, min(numbers.stop, stop), stride):
+                    yield frame, wanted
+                # One number further than needed, so that no damaged frame falls between two segments.
+                if numbers.stop > stop:
+                    return
+
+    def split(self, numbers: range, count: int, shortest: int, alignment: int) -> list[range]:
+        """Up to `count` even pieces of at least `shortest` numbers, for as many threads to decode.
+
+        Each but the first begins just after a keyframe, a multiple of `alignment` from the start.
+        """
+        start, stop = numbers.start, numbers.stop
+        if count < 2 or stop - start < 2 * shortest:
+            return [numbers]
+        with open_source(self.path) as source:
+            times = keyframe_times(source, (start - 1) / self._rate, (stop - 1) / self._rate)
+        steps = (math.ceil((time_s * self._rate + 1 - start) / alignment) for time_s in times)
+        places, cuts = [start + step * alignment for step in steps], [start]
+        for pieces_left in range(count, 1, -1):
+            even = cuts[-1] + (stop - cuts[-1]) / pieces_left
+            if allowed := [place for place in places if cuts[-1] + shortest <= place <= stop - shortest]:
+                cuts.append(min((abs(place - even), place) for place in allowed)[1])
+        return [range(first, last, numbers.step) for first, last in pairwise([*cuts, stop])]
+
+
+def _exact(fps: float | Fraction) -> Fraction:
+    return Fraction(fps).limit_denominator(1_001_000)
 
 
 def _numbered(frames: Iterator[Timed], rate: Fraction) -> Iterator[tuple[VideoFrame, range]]:

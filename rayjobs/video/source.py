@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.codeccontext import VideoCodecContext
@@ -45,11 +46,11 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path) -> Iterator[Source]:
+def open_source(path: Path, hwaccel: HWAccel | None = None) -> Iterator[Source]:
     """Open a video. While it is open, errors of FFmpeg and of the file system become VideoError."""
     try:
         states_its_length = _check_file(path)
-        with _open_container(path) as container:
+        with _open_container(path, hwaccel) as container:
             stream = _video_stream(path, container)
             index = stream.index_entries
             if len(index) and index[-1].pos + index[-1].size > path.stat().st_size:
@@ -71,6 +72,7 @@ def strictest_codec(source: Source) -> VideoCodecContext:
     # The libvpx in PyAV's wheels knows only the 8-bit profiles.
     if (
         codec.name == "vp9"
+        and not codec.is_hwaccel
         and codec.profile in ("Profile 0", "Profile 1")
         and "libvpx-vp9" in av.codecs_available
     ):
@@ -102,15 +104,21 @@ def _check_file(path: Path) -> bool:
     return expected_bytes is not None
 
 
-def _open_container(path: Path) -> InputContainer:
+def _open_container(path: Path, hwaccel: HWAccel | None) -> InputContainer:
     try:
         # An absolute path cannot be taken for a URL, as `take:2.mp4` would be.
-        name = os.fspath(path.absolute())
-        return av.open(name, "r", options=_DECODER_OPTIONS, container_options=_OPEN_OPTIONS, **_ANY_TAGS)
+        container: InputContainer = av.open(
+            os.fspath(path.absolute()),
+            options=_DECODER_OPTIONS,
+            container_options=_OPEN_OPTIONS,
+            hwaccel=hwaccel,
+            **_ANY_TAGS,
+        )
     except av.FFmpegError as error:
         if error.errno == errno.ENOMEM:
             raise
         raise VideoError(path, NOT_A_VIDEO) from None
+    return container
 
 
 def _video_stream(path: Path, container: InputContainer) -> VideoStream:

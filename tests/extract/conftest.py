@@ -16,7 +16,7 @@ from tests.support.corpora import QUICK
 def extract(shared_ray, marker_model):
     """The command, on the shared Ray."""
 
-    def run_command(manifest, out, *options, status=0):
+    def run_command(manifest, out, *options, status=0, env=None):
         arguments = (
             "extract",
             manifest,
@@ -29,7 +29,7 @@ def extract(shared_ray, marker_model):
             *QUICK,
             *options,
         )
-        done = rayjobs(*arguments, env=shared_ray.env)
+        done = rayjobs(*arguments, env=env or shared_ray.env)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
@@ -41,10 +41,21 @@ def extract(shared_ray, marker_model):
 def drive(shared_ray, marker_model):
     """The driver, in this process, on logical GPUs."""
 
-    def run_driver(videos, out, loader, workers=1, segment_frames=None, drain=None, watcher=None, **fields):
-        wait_until(lambda: ray.available_resources().get("GPU") == 4, "earlier actors to leave")
+    def run_driver(
+        videos,
+        out,
+        loader,
+        workers=1,
+        segment_frames=None,
+        drain=None,
+        watcher=None,
+        per_gpu=1,
+        free_gpus=4,
+        **fields,
+    ):
+        wait_until(lambda: ray.available_resources().get("GPU") == free_gpus, "earlier actors to leave")
         sampling = Sampling(options=PoseOptions(detect_resolution=128))
-        hardware = Hardware("cuda", segment_frames=segment_frames, workers=workers)
+        hardware = Hardware("cuda", segment_frames=segment_frames, workers=workers, workers_per_gpu=per_gpu)
         request = Request(out, resolve(marker_model), sampling=sampling, hardware=hardware, **fields)
         watching = {"watcher": watcher} if watcher else {}
         return run.extract(

@@ -1,6 +1,7 @@
 """`rayjobs extract`, as users run it."""
 
 import json
+import math
 import os
 import pty
 import shutil
@@ -12,9 +13,12 @@ import numpy as np
 import pytest
 
 import rayjobs as api
+from rayjobs.extract import driver
 from tests.support.commands import rayjobs, start_rayjobs
 from tests.support.corpora import SIZE, events, make_clip, make_corpus, results, status_of, stray_files
+from tests.support.faulty_models import FaultyLoader
 from tests.support.markers import walking_frames, walking_people, write_marker_model
+from tests.support.simulated_gpu import ON_A_SIMULATED_GPU
 from tests.support.videos import cut_short, damage_frame, make_video
 
 
@@ -131,15 +135,22 @@ def test_a_source_that_two_ids_name_is_not_deleted(tmp_path, extract):
     assert len(results(tmp_path / "out")) == 2 and (tmp_path / "alias.mp4").exists()
 
 
-def test_long_videos_start_first(tmp_path, extract):
+def test_long_videos_start_first(tmp_path, drive, monkeypatch):
+    monkeypatch.setattr(driver, "_GATHER_S", math.inf)  # However long the probes take.
     make_video(
         tmp_path / "short-but-large.mp4", np.random.default_rng(0).integers(0, 99, (8, 120, 160, 3), np.uint8)
     )
     make_corpus(tmp_path, medium=20, long=50)
     assert max(tmp_path.iterdir(), key=lambda path: path.stat().st_size).stem == "short-but-large"
-    extract(tmp_path, tmp_path / "out", "--segment-frames", 1000)
-    started = [event["video"] for event in events(tmp_path / "out", "segment")]
-    assert started[-1] == "short-but-large"
+    changes = []
+    drive(
+        tmp_path, tmp_path / "out", FaultyLoader(tmp_path / "log"), watcher=lambda *one: changes.append(one)
+    )
+    assert [video for video, status, _ in changes if status == "running"] == [
+        "long",
+        "medium",
+        "short-but-large",
+    ]
 
 
 def test_a_dataset_refuses_other_settings_and_names_them(tmp_path, extract):
@@ -239,6 +250,7 @@ def test_plan_predicts_without_extracting(tmp_path, extract):
         (("--fps", 0), "--fps"),
         (("--fps", "nan"), "--fps"),
         (("--batch-size", 0), "--batch-size"),
+        (("--decoder", "nvdec", "--provider", "cpu"), "--decoder nvdec"),
         (("--detect-resolution", 5), "resolution"),
         (("--model", "dwpoze"), "did you mean 'dwpose'"),
         (("--out", "manifest.txt"), "not a folder"),
@@ -260,10 +272,33 @@ def test_a_broken_model_stops_the_run_and_charges_no_video(tmp_path, extract, ma
     assert status_of(tmp_path / "out")["pending"] == 1
 
 
+def assert_agrees_with_signverse(dataset, reference_data):
+    for video_id in ("signer", "three_people"):
+        pair = [root / video_id / "npz/poses.npz" for root in (dataset, reference_data / "signverse")]
+        subprocess.run([sys.executable, reference_data.parent / "tools/compare_poses.py", *pair], check=True)
+        assert json.loads(str(np.load(pair[0])["meta"]))["video_id"] == video_id
+
+
 def test_the_stand_in_pair_agrees_with_the_signverse_pipeline(tmp_path, shared_ray, reference_data):
     options = ("--model", reference_data / "standin", "--provider", "cpu", "--workers", 2)
     rayjobs("extract", reference_data / "real", "--out", tmp_path, *options, env=shared_ray.env, check=True)
-    for video_id in ("signer", "three_people"):
-        pair = [root / video_id / "npz/poses.npz" for root in (tmp_path, reference_data / "signverse")]
-        subprocess.run([sys.executable, reference_data.parent / "tools/compare_poses.py", *pair], check=True)
-        assert json.loads(str(np.load(pair[0])["meta"]))["video_id"] == video_id
+    assert_agrees_with_signverse(tmp_path, reference_data)
+
+
+@pytest.mark.parametrize("decoder", ["host", "nvdec"])
+def test_the_gpus_path_agrees_with_the_signverse_pipeline(tmp_path, reference_data, decoder):
+    options = ("--model", reference_data / "standin", "--provider", "cuda", "--decoder", decoder, "--local")
+    variables = ON_A_SIMULATED_GPU | {"RAYJOBS_CACHE": tmp_path / "cache"}
+    done = rayjobs("extract", reference_data / "real", "--out", tmp_path / "out", *options, env=variables)
+    assert done.returncode == 0 and "on 1 GPU" in done.stdout, done.stdout + done.stderr
+    assert "; using" not in done.stderr and "NVDEC" not in done.stderr
+    assert_agrees_with_signverse(tmp_path / "out", reference_data)
+
+
+def test_what_every_actor_notes_is_said_once(tmp_path, extract):
+    manifest = make_corpus(tmp_path, a=9, b=9, c=9)
+    variables = ON_A_SIMULATED_GPU | {"RAYJOBS_CACHE": tmp_path / "cache"}
+    done = extract(
+        manifest, tmp_path / "out", "--provider", "cuda", "--decoder", "nvdec", "--workers", 2, env=variables
+    )
+    assert done.stderr.count("note: NVDEC can't decode some video of h264 High 4:4:4 Predictive yuv444p") == 1

@@ -4,6 +4,8 @@ import shutil
 import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from threading import Event
 
 import pytest
@@ -61,6 +63,56 @@ def test_out_of_memory_halves_the_batch(tmp_path, videos, drive, calm):
     summary = drive(videos, tmp_path / "out", loader, patience=Patience(video_tries=1))
     assert [batch for _, batch in loader.lines("load")] == ["8", "4", "2"]
     assert summary.exit_status == 0 and results(tmp_path / "out") == calm
+
+
+@pytest.mark.parametrize("refusal", [faulty_models.OUT_OF_MEMORY, faulty_models.BUSY])
+def test_a_gpu_with_room_for_one_of_its_actors_is_not_quarantined(
+    tmp_path, videos, drive, calm, capfd, refusal
+):
+    """The actor that got in waits, so that the run lasts until the other has used up its tries."""
+    loader = FaultyLoader(tmp_path / "log", small_gpus=tuple("0123"), refusal=refusal)
+    said = []
+
+    class UntilOneRetires(Event):
+        def is_set(self):
+            said.append(capfd.readouterr().err)
+            if "continues with one actor fewer" in "".join(said):
+                loader.log.with_name("go").touch()
+            return False
+
+    loader.fault, loader.broken_gpus = partial(faulty_models.wait_for, tmp_path / "go"), loader.small_gpus
+    with three_gpus_taken():
+        patience = Patience(gpu_tries=2, video_tries=1)
+        summary = drive(
+            videos,
+            tmp_path / "out",
+            loader,
+            2,
+            drain=UntilOneRetires(),
+            per_gpu=2,
+            free_gpus=1,
+            patience=patience,
+        )
+    assert not summary.quarantined and summary.exit_status == 0 and results(tmp_path / "out") == calm
+    assert f"continues with one actor fewer: RuntimeError: {refusal}" in "".join(said)
+
+
+def test_a_shared_gpu_that_starts_for_no_actor_is_quarantined_after_each_ones_tries(tmp_path, videos, drive):
+    loader = FaultyLoader(tmp_path / "log", dead_gpus=tuple("0123"))
+    with pytest.raises(RayjobsError, match="no GPU is left"):
+        drive(videos, tmp_path / "out", loader, workers=None, per_gpu=2, patience=Patience(gpu_tries=1))
+    assert len(status_of(tmp_path / "out")["quarantined"]) == 4 and len(loader.lines("load")) <= 8
+
+
+@contextmanager
+def three_gpus_taken():
+    wait_until(lambda: ray.available_resources().get("GPU") == 4, "earlier actors to leave")
+    rivals = [Rival.options(num_gpus=1).remote() for _ in range(3)]
+    try:
+        yield
+    finally:
+        for rival in rivals:
+            ray.kill(rival)
 
 
 @pytest.mark.parametrize("fault", ["sticky_error", "kill_9", "hang", "freeze"])

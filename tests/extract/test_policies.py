@@ -57,6 +57,7 @@ def test_segments_shrink_towards_the_end_but_stay_worth_their_seek():
     pace = Pace(on_gpu=True)
     assert [pace.length(left, 8, 50) for left in (10**7, 8000, 10)] == [1440, 500, 100]
     assert pace.length(10, 8, 0.5) == 24
+    assert [pace.length(10**7, 8, rate) for rate in (500, 5000)] == [4000, 9600]
     one_clip = Pace(on_gpu=False)
     assert [one_clip.length(left, 2, None) for left in (400, 200)] == [200, 200]
 
@@ -64,12 +65,12 @@ def test_segments_shrink_towards_the_end_but_stay_worth_their_seek():
 @pytest.mark.parametrize(
     ("hardware", "on_gpu", "share"),
     [
-        (Hardware(), True, Share(2, 8, 0, 1, 1)),
-        (Hardware(workers_per_gpu=3), True, Share(6, 2, 0, 0.3333, 3)),
-        (Hardware(workers=4), True, Share(4, 4, 0, 0.5, 2)),
-        (Hardware(), False, Share(8, 2, 2, 0, 8)),
-        (Hardware(workers=1), False, Share(1, 16, 16, 0, 1)),
-        (Hardware(workers=48), False, Share(48, 1, 0.3333, 0, 48)),
+        (Hardware(), True, Share(2, 8, 0, 1)),
+        (Hardware(workers_per_gpu=3), True, Share(6, 2, 0, 0.3333)),
+        (Hardware(workers=4), True, Share(4, 4, 0, 0.5)),
+        (Hardware(), False, Share(8, 2, 2, 0)),
+        (Hardware(workers=1), False, Share(1, 16, 16, 0)),
+        (Hardware(workers=48), False, Share(48, 1, 0.3333, 0)),
     ],
 )
 def test_actors_and_threads_fit_the_node(hardware, on_gpu, share):
@@ -77,14 +78,36 @@ def test_actors_and_threads_fit_the_node(hardware, on_gpu, share):
     assert share_of(node, [node], hardware, on_gpu) == share
 
 
-def test_only_failures_in_a_row_quarantine_a_gpu():
+def test_only_one_actors_failed_starts_in_a_row_use_up_its_tries():
     health = Health(tries=2)
-    assert not health.failed_to_start(GPU_0, "busy")
-    health.started(GPU_0)
-    assert [health.failed_to_start(GPU_0, "gone") for _ in range(3)] == [False, True, False]
-    health.actors_on[GPU_1] = 2
-    assert [health.failed_to_start(GPU_1, "gone") for _ in range(4)] == [False] * 3 + [True]
-    assert health.quarantined == {GPU_0: "gone", GPU_1: "gone"}
+    assert not health.failed_to_start("a", GPU_0)
+    health.started("a", GPU_0)
+    assert not any(health.failed_to_start(*place) for place in (("a", GPU_0), ("b", GPU_0), ("a", GPU_1)))
+    health.started("b", GPU_0)
+    assert health.failed_to_start("a", GPU_0)
+
+
+def test_an_actor_retires_only_if_another_is_left_on_its_gpu():
+    health = Health(tries=2)
+    for actor, device in zip("abcd", (GPU_0, GPU_0, GPU_0, GPU_1), strict=True):
+        health.place(actor, device)
+    health.remove("c")
+    assert [health.retire("a", GPU_0), health.retire("b", GPU_0), health.retire("d", GPU_1)] == [
+        True,
+        False,
+        False,
+    ]
+    assert [health.may_run(actor, GPU_0) for actor in "ab"] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("crashes", "is_quarantined"), [("abab", False), ("ababa", True), ("aaa", True), ("aa.a", False)]
+)
+def test_actors_that_share_a_gpu_may_crash_together_or_apart(crashes, is_quarantined):
+    health = Health(tries=3)
+    for actor in crashes:
+        health.worked(GPU_0) if actor == "." else health.failed_on_good_work(actor, GPU_0, "crashed")
+    assert (GPU_0 in health.quarantined) == is_quarantined
 
 
 def task_of(name):
@@ -125,4 +148,4 @@ def test_a_gpu_is_blamed_only_when_all_that_died_on_it_succeeds_elsewhere():
 def test_the_summary_says_what_to_change_if_the_gpu_waited(waited_s, advises):
     summary = Summary(Path("out"), 1, on_gpu=True)
     summary.add_segment(GPU_0, 100, defaultdict(float, busy=100, wait=waited_s))
-    assert ("--workers-per-gpu" in str(summary)) == advises
+    assert ("--decoder nvdec" in str(summary)) == advises

@@ -1,12 +1,10 @@
 """The GPU's path without a GPU: see tests/support/simulated_gpu.py for what that can and cannot show."""
 
-import shutil
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict
-from threading import Barrier
 
 import numpy as np
-import onnx
 import pytest
 
 from rayjobs import Estimator
@@ -17,12 +15,26 @@ from rayjobs.pose.model_cache import engine_folder
 from rayjobs.pose.operations import MAX_PEOPLE
 from rayjobs.pose.options import FAST, PoseOptions
 from rayjobs.pose.sessions import cuda_provider, open_session
-from tests.support.markers import assert_same_people, draw_people, walking_frames, walking_people, worst_error
+from tests.support.markers import (
+    Figure,
+    assert_finds_markers,
+    assert_same_people,
+    draw_people,
+    walking_frames,
+    write_marker_model,
+)
+from tests.support.simulated_gpu import is_half
 
 
-def assert_finds_markers(estimator, frame_count=2, count=2, size=(320, 240)):
-    for number, people in enumerate(estimator(walking_frames(frame_count, count, size)), start=1):
-        assert worst_error(people, walking_people(number, count, size)) < 1
+def people_frames(frame_count, count):
+    return walking_frames(frame_count, count) if count else [draw_people([])] * frame_count
+
+
+def warm(estimator, count):
+    """Past its checks, and used to `count` people."""
+    for frame in [*walking_frames(2), *people_frames(2, count)]:
+        estimator(frame)
+    return estimator
 
 
 @pytest.mark.parametrize("options", [PoseOptions(), FAST], ids=["default", "fast"])
@@ -34,19 +46,53 @@ def test_the_whole_pipeline_runs_over_the_kernels(gpu, marker_model, options):
 
 
 def test_frames_go_up_once_and_only_boxes_and_peaks_come_back(gpu, marker_model):
-    estimator = Estimator(marker_model, provider="cuda", batch_size=4)
+    estimator = warm(Estimator(marker_model, provider="cuda", batch_size=4), count=2)
     gpu.uploads.clear()
     gpu.downloads.clear()
     estimator(walking_frames(5, 2))
-    assert gpu.uploads == [((512, 704, 3), np.uint8)] * 5
-    assert set(gpu.downloads) == {(MAX_PEOPLE, 5), (4, 133, 3), (2, 133, 3)}
+    assert list(gpu.uploads) == [((512, 704, 3), np.uint8)] * 5
+    assert list(gpu.downloads) == [(4, MAX_PEOPLE, 5), (8, 133, 3), (1, MAX_PEOPLE, 5), (4, 133, 3)]
+
+
+@pytest.mark.parametrize(("count", "waits"), [(0, 2), (1, 3), (2, 4), (3, 5)])
+def test_a_batch_of_8_waits_for_each_run_of_a_network_and_one_download(gpu, marker_model, count, waits):
+    estimator = warm(Estimator(marker_model, provider="cuda", detect_resolution=128), count)
+    gpu.waits = 0
+    assert [len(people) for people in estimator(people_frames(24, count))] == [count] * 24
+    assert gpu.waits == 3 * waits
+    assert gpu.bound_sessions[0].get_inputs()[0].shape == [8, 3, 256, 256]
+
+
+def test_fast_waits_less_than_twice_in_8_frames(gpu, marker_model):
+    estimator = warm(Estimator(marker_model, provider="cuda", **asdict(FAST) | {"detect_resolution": 128}), 1)
+    estimator(frames := [draw_people([Figure(100 + step / 2, 120, 70, 120)]) for step in range(121)])
+    gpu.waits = 0
+    estimator(frames)
+    assert gpu.waits <= 2 * 120 / 8
+
+
+def test_a_wrong_guess_of_the_number_of_people_changes_no_bit(gpu, marker_model):
+    counts = [1, 1, 1, 1, 3, 3, 3, 0, 3, 2, 0, 0, 0, 0, 0, 0, 2, 3, 1]
+    frames = [people_frames(number, count)[-1] for number, count in enumerate(counts, start=1)]
+    frames[5] = walking_frames(1, 3, (400, 300))[0]
+    estimator = Estimator(marker_model, provider="cuda", batch_size=3)
+    found = estimator(frames)
+    assert [len(people) for people in found] == counts
+    assert_same_people(found, [warm(estimator, 0)(frame) for frame in frames])
+
+
+def test_a_gpu_that_lags_holds_the_uploads_back(gpu, marker_model):
+    estimator = Estimator(marker_model, provider="cuda", batch_size=24, detect_resolution=128)
+    expected = estimator(frames := walking_frames(24))
+    gpu.lags = True
+    assert_same_people(estimator(frames), expected)
 
 
 def test_networks_run_as_graphs_on_the_kernels_stream_from_one_thread(gpu, marker_model):
     estimator = Estimator(marker_model, provider="cuda")
     with ThreadPoolExecutor() as elsewhere:
         elsewhere.submit(assert_finds_markers, estimator).result()
-    bound = [session for session in gpu.sessions if session.threads]
+    bound = gpu.bound_sessions
     assert [session.uses_graph for session in bound] == [True, True]
     assert {session.options["user_compute_stream"] for session in gpu.sessions} == {"1234"}
     assert len(bound[0].threads | bound[1].threads) == 1
@@ -63,102 +109,32 @@ def test_a_few_rectangles_serve_every_shape_of_frame(gpu, marker_model):
     estimator = Estimator(marker_model, provider="cuda", batch_size=2, tight_detector=True)
     for size in ((640, 360), (700, 300), (320, 240), (400, 400), (330, 300), (360, 640)):
         assert_finds_markers(estimator, 1, 1, size)
-    shapes = [session.get_inputs()[0].shape for session in gpu.sessions if session.threads]
+    shapes = [session.get_inputs()[0].shape for session in gpu.bound_sessions]
     assert [shape[2:] for shape in shapes] == [[160, 256], [192, 144], [192, 256], [256, 256], [256, 160]]
+    # By then, decoding threads may be using the GPU.
+    assert [session.uses_graph for session in gpu.bound_sessions] == [True, True, False, False, False]
+    assert estimator.warnings == []
 
 
-def test_a_graph_that_replays_stale_answers_is_given_up(gpu, marker_model, caplog):
-    def runs_only_once(session):
-        has_run, session.has_run = hasattr(session, "has_run"), True
-        return not (session.uses_graph and has_run)
+def test_another_estimator_keeps_off_the_gpu_during_a_capture(gpu, marker_model):
+    first, calls = Estimator(marker_model, provider="cuda", detect_resolution=128), []
 
-    gpu.before_run = runs_only_once
-    estimator = Estimator(marker_model, provider="cuda")
-    assert estimator.warnings == [
-        f"{name}: CUDA graphs gave other answers than the plain path; using plain fp32"
-        for name in ("detector.onnx", "pose.onnx")
-    ]
-    assert caplog.messages == estimator.warnings
-    assert_finds_markers(estimator)
-
-
-def failing_graphs(text):
-    def before_run(session):
-        if session.uses_graph:
-            raise RuntimeError(text)
+    def use_the_first_meanwhile(session):
+        if gpu.capturing_thread == threading.get_ident():
+            calls.append(elsewhere.submit(first, walking_frames(1)[0]))
+            wait(calls[-1:], timeout=0.2)  # Time enough to fail in.
         return True
 
-    return before_run
+    gpu.before_run = use_the_first_meanwhile
+    with ThreadPoolExecutor(1) as elsewhere:
+        second = Estimator(marker_model, provider="cuda", detect_resolution=128)
+    assert [len(call.result()) for call in calls] == [1, 1]
+    assert first.warnings == second.warnings == []
 
 
-def test_a_graph_that_cannot_be_captured_is_given_up(gpu, marker_model):
-    gpu.before_run = failing_graphs("not all nodes are on CUDA")
-    estimator = Estimator(marker_model, provider="cuda")
-    assert (
-        estimator.warnings[0]
-        == "detector.onnx: CUDA graphs failed (not all nodes are on CUDA); using plain fp32"
-    )
-    assert_finds_markers(estimator)
+def test_tensorrt_builds_each_engine_once_and_all_before_the_first_frame(gpu, tmp_path):
+    marker_model = write_marker_model(tmp_path, gain=1)
 
-
-@pytest.mark.parametrize(
-    ("text", "fault"),
-    [("CUDA failure 2: out of memory", Fault.OUT_OF_MEMORY), ("CUDA failure 700", Fault.STICKY)],
-)
-def test_a_fault_of_the_gpu_is_not_stepped_around(gpu, marker_model, text, fault):
-    gpu.before_run = failing_graphs(text)
-    with pytest.raises(DeviceError) as raised:
-        Estimator(marker_model, provider="cuda")
-    assert classify(raised.value) is fault
-
-
-def test_a_gpu_that_never_agrees_with_itself_is_refused(gpu, marker_model):
-    gpu.before_run = lambda session: False
-    with pytest.raises(DeviceError, match="plain fp32 gave other answers"):
-        Estimator(marker_model, provider="cuda")
-
-
-def test_wrong_kernels_are_replaced_by_opencv(gpu, marker_model):
-    gpu.edit_source = lambda source: source.replace("+ x_start", "- x_start")
-    estimator = Estimator(marker_model, provider="cuda")
-    assert estimator.warnings == ["the GPU's crop differs from OpenCV's; using OpenCV, which is slower"]
-    frames = walking_frames(2, 2)
-    assert_same_people(estimator(frames), Estimator(marker_model, provider="cpu")(frames))
-
-
-def is_half(session):
-    return any(
-        tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in onnx.load(session.model).graph.initializer
-    )
-
-
-@pytest.mark.parametrize(("precision", "halved"), [("fp16", [True, False]), ("fp16-all", [True, True])])
-def test_half_precision_is_for_the_detector_unless_asked(gpu, marker_model, precision, halved):
-    estimator = Estimator(marker_model, provider="cuda", precision=precision)
-    assert estimator.warnings == []
-    assert [is_half(session) for session in gpu.sessions if session.threads] == halved
-    assert_finds_markers(estimator)
-
-
-def test_a_network_that_half_precision_spoils_keeps_fp32_and_its_graph(gpu, marker_model, tmp_path):
-    folder = shutil.copytree(marker_model, tmp_path / "pair")
-    model = onnx.load(folder / "detector.onnx")
-    model.graph.node[-1].output[0] = "small"
-    for operator, source, factor, target in (
-        ("Mul", "small", 1e6, "large"),
-        ("Mul", "large", 1e-6, "output"),
-    ):
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(factor), f"to_{target}"))
-        model.graph.node.append(onnx.helper.make_node(operator, [source, f"to_{target}"], [target]))
-    onnx.save(model, folder / "detector.onnx")
-    estimator = Estimator(folder, provider="cuda", precision="fp16")
-    assert estimator.warnings == [
-        "detector.onnx: fp16 + CUDA graphs gave other answers than the plain path; using CUDA graphs"
-    ]
-    assert_finds_markers(estimator)
-
-
-def test_tensorrt_builds_each_engine_once_and_all_before_the_first_frame(gpu, marker_model):
     def engines_built(**settings):
         gpu.sessions.clear()
         estimator = Estimator(
@@ -171,12 +147,15 @@ def test_tensorrt_builds_each_engine_once_and_all_before_the_first_frame(gpu, ma
 
     assert engines_built() == [True] * 6
     assert gpu.sessions[-1].options["trt_profile_opt_shapes"] == "input:2x3x192x144"
+    assert all(isinstance(n, int) for session in gpu.bound_sessions for n in session.get_inputs()[0].shape)
     assert engines_built() == [False] * 6
     assert engines_built(precision="fp16") == [True] * 5 + [False]
+    assert is_half(gpu.bound_sessions[0]), "the file, not TensorRT, says which layers are in fp16"
+    assert {session.options["trt_fp16_enable"] for session in gpu.bound_sessions} == {"False"}
 
 
 def test_actors_never_see_half_an_engine(private_cache, marker_model):
-    network, all_building = marker_model / "pose.onnx", Barrier(4)
+    network, all_building = marker_model / "pose.onnx", threading.Barrier(4)
 
     def build(letter):
         with engine_folder(network, "one GPU") as folder:

@@ -153,3 +153,35 @@ def test_the_gpu_s_path_gives_the_same_person_and_keeps_heat_maps_on_the_device(
     assert on_gpu.warnings == []
     np.testing.assert_allclose(found.keypoints, expected.keypoints, atol=0.02 * diagonal(expected))
     assert max(map(np.prod, gpu.downloads)) < 10_000
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "change", "difference"),
+    [
+        ("detector", 1, 0.3, "scores"),
+        ("body", 1, (2, 0, 0, 0, 0, 0), "positions"),
+        ("hand_crop", 0, 2, "positions"),
+        ("hand", 1, -0.05, "scores"),
+        ("face", 0, 2, "positions"),
+    ],
+)
+def test_the_warm_up_finds_people_on_whom_a_subtle_fault_shows(
+    holistic_model, gpu, name, output, change, difference
+):
+    def spoil(session, outputs):
+        if session.uses_graph and session.model.stem == name:
+            outputs[output] += change
+
+    gpu.after_run = spoil
+    on_gpu = Estimator(holistic_model, provider="cuda", batch_size=1, detect_resolution=128)
+    assert on_gpu.warnings == [
+        f"{name}.onnx: CUDA graphs gave other {difference} than the plain path; using plain fp32"
+    ]
+
+
+def test_nan_from_a_landmark_network_is_not_taken_for_nobody(holistic_model, woman, gpu):
+    on_gpu = Estimator(holistic_model, provider="cuda", batch_size=1, detect_resolution=128)
+    expected = on_gpu(woman)
+    gpu.after_run = lambda session, outputs: session.uses_graph and outputs[-1].fill(np.nan)
+    assert_same_people([on_gpu(woman)], [expected])
+    assert "hand.onnx: CUDA graphs gave NaN or infinity; using plain fp32" in on_gpu.warnings

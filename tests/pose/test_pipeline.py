@@ -135,7 +135,7 @@ def test_large_pictures_shorten_the_read_ahead():
     numbers, large = count(), np.zeros((2160, 3840, 3), np.uint8)
     endless = ((number, Prepared(large, (1, 1))) for number in numbers)
     next(Pipeline(Scripted([[0]]), Cpu(), batch_size=8, detect_every=8).stream(endless))
-    assert next(numbers) == 17
+    assert next(numbers) == 9
 
 
 @given(

@@ -34,7 +34,8 @@ template <class... T> static void run(void (*kernel)(T...), int blocks, int thre
 }
 template <class... T> static const char* types(void (*)(T...)) {
   static const char codes[] = {
-    (std::is_pointer_v<T> ? 'P' : std::is_same_v<T, int> ? 'i' : std::is_same_v<T, float> ? 'f' : '?')..., 0};
+    (std::is_pointer_v<T> ? 'P' : std::is_same_v<T, int> ? 'i' : std::is_same_v<T, float> ? 'f' :
+     std::is_same_v<T, double> ? 'd' : '?')..., 0};
   return codes;
 }
 #define EXPORT(name) \
@@ -59,11 +60,13 @@ def _build(source):
 
 
 def run_kernel(source, name, blocks, threads, arguments):
-    """Arguments are NumPy arrays and scalars, and must have the types that the kernel declares."""
+    """Arguments are NumPy arrays and scalars of the declared types. A uint64 is an address."""
     library = _build(source)
     types = library[f"types_{name}"]
     types.restype = ctypes.c_char_p
-    given = "".join("P" if isinstance(value, np.ndarray) else value.dtype.char for value in arguments)
+    given = "".join(
+        "P" if isinstance(value, np.ndarray | np.uint64) else value.dtype.char for value in arguments
+    )
     assert given == types().decode(), name
     assert all(value.flags.c_contiguous for value in arguments), name
     values = [

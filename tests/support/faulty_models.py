@@ -4,16 +4,19 @@ import os
 import signal
 import sys
 import threading
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import ray.cloudpickle
 
-from rayjobs.extract.actor import load_estimator
+from rayjobs.extract.actor import load_for
 
 STICKY = "CUDA failure 700: an illegal memory access was encountered ; GPU=0 ; hostname=node"
 OUT_OF_MEMORY = "CUDA failure 2: out of memory ; GPU=0 ; hostname=node"
 NO_DRIVER = "CUDA failure 35: CUDA driver version is insufficient for CUDA runtime version"
+BUSY = "CUDA failure 46: CUDA-capable device(s) is/are busy or unavailable"
 POISON_SIZE = (176, 120)
 
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -31,6 +34,11 @@ def hang():
     threading.Event().wait()
 
 
+def wait_for(path):
+    while not path.exists():
+        time.sleep(0.05)
+
+
 def freeze():
     os.kill(os.getpid(), signal.SIGSTOP)
 
@@ -44,6 +52,8 @@ class FaultyLoader:
     times: int = 10**6
     broken_gpus: tuple = ()
     dead_gpus: tuple = ()
+    small_gpus: tuple = ()  # They take one actor, and give any other the `refusal`.
+    refusal: str = OUT_OF_MEMORY
     largest_batch: int = 10**6
 
     def lines(self, kind):
@@ -59,18 +69,26 @@ class FaultyLoader:
         self._note("load", gpu, batch_size)
         if gpu in self.dead_gpus:
             raise RuntimeError(NO_DRIVER)
-        estimator = load_estimator(request, "cpu", batch_size, threads)
-        sound_stream = estimator.stream
+        if gpu in self.small_gpus and not self._take_only_place(gpu):
+            raise RuntimeError(self.refusal)
+        model = load_for(request, "cpu", batch_size, threads)
+        process = model.pipeline.process
 
-        def checked(frames):
-            for number, frame in frames:
+        def checked(window):
+            for picture in (picture for interval in window for picture in interval.new):
                 if batch_size > self.largest_batch:
                     raise RuntimeError(OUT_OF_MEMORY)
-                is_exposed = tuple(frame.source_size) == POISON_SIZE or gpu in self.broken_gpus
+                is_exposed = picture.prepared.source_size == POISON_SIZE or gpu in self.broken_gpus
                 if self.fault and is_exposed and len(self.lines("fault")) < self.times:
                     self._note("fault", gpu)
                     self.fault()
-                yield number, frame
+            process(window)
 
-        estimator.stream = lambda frames: sound_stream(checked(frames))
-        return estimator
+        model.pipeline.process = checked
+        return model
+
+    def _take_only_place(self, gpu):
+        with suppress(FileExistsError):
+            self.log.with_name(f"gpu-{gpu}-is-taken").mkdir()
+            return True
+        return False

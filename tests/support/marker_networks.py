@@ -37,10 +37,17 @@ class Graph:
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
 
 
-def detector(size):
+def _through_convolutions(graph, image, gain):
+    for factor in (gain, 1 / gain) if gain else ():
+        image = graph.Conv(image, np.eye(3)[..., None, None] * factor)
+    return image
+
+
+def detector(size, gain=None):
     """YOLOX's layout: each cell of stride 8 that is all blue reports the box of blue that it lies in."""
     graph = Graph()
-    red, green, blue = (graph.Slice("images", [channel], [channel + 1], [1]) for channel in range(3))
+    image = _through_convolutions(graph, "images", gain)
+    red, green, blue = (graph.Slice(image, [channel], [channel + 1], [1]) for channel in range(3))
     # Grey, such as the letterbox's, has both red and green; a marker has only one.
     cover = graph.Clip(graph.Div(graph.Sub(blue, graph.Min(red, green)), float(BLUE)), 0.0, 1.0)
 
@@ -80,11 +87,12 @@ def _reach(graph, cells, axis, backwards):
     )
 
 
-def pose_network(size):
+def pose_network(size, gain=None):
     """SimCC's layout: a peak at each marker's centre of mass, as high as the marker is bright."""
     graph = Graph()
     mean, deviation = np.reshape([123.675, 116.28], (2, 1, 1)), np.reshape([58.395, 57.12], (2, 1, 1))
-    levels = graph.Add(graph.Mul(graph.Slice("input", [0], [2], [1]), deviation), mean)
+    crop = _through_convolutions(graph, "input", gain)
+    levels = graph.Add(graph.Mul(graph.Slice(crop, [0], [2], [1]), deviation), mean)
     bright = graph.Relu(graph.Sub(levels, 100.0))
     for name, length, across in (("simcc_x", size[0], 2), ("simcc_y", size[1], 3)):
         profile = graph.ReduceSum(bright, [across], keepdims=0)

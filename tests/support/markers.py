@@ -88,13 +88,21 @@ def worst_error(people, figures):
     return float(np.linalg.norm(found - np.reshape(expected, found.shape), axis=-1).max(initial=0))
 
 
-def write_marker_model(folder, detector_size=(256, 256), pose_size=(144, 192)):
-    """Write detector.onnx and pose.onnx, with these input widths and heights, and return the folder."""
+def assert_finds_markers(estimator, frame_count=2, count=2, size=(320, 240)):
+    for number, people in enumerate(estimator(walking_frames(frame_count, count, size)), start=1):
+        assert worst_error(people, walking_people(number, count, size)) < 1
+
+
+def write_marker_model(folder, detector_size=(256, 256), pose_size=(144, 192), gain=None):
+    """Write detector.onnx and pose.onnx, with these input widths and heights, and return the folder.
+
+    With a `gain`, each gets a backbone that multiplies its input by that, and a head that first divides it.
+    """
     from tests.support.marker_networks import detector, pose_network
 
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "detector.onnx").write_bytes(detector(detector_size).SerializeToString())
-    (folder / "pose.onnx").write_bytes(pose_network(pose_size).SerializeToString())
+    (folder / "detector.onnx").write_bytes(detector(detector_size, gain).SerializeToString())
+    (folder / "pose.onnx").write_bytes(pose_network(pose_size, gain).SerializeToString())
     return folder
 
 

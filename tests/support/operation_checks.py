@@ -4,9 +4,10 @@ import cv2
 import numpy as np
 import pytest
 
+from rayjobs.device import Cpu
 from rayjobs.pose.kernel_check import differing_operations
 from rayjobs.pose.opencv_operations import OpenCvOperations
-from rayjobs.pose.operations import MAX_PEOPLE, Levels, Rectangle, cell_count
+from rayjobs.pose.operations import MAX_PEOPLE, Levels, Rectangle, cell_count, crop_areas, crop_matrix
 from tests.support.markers import Figure, draw_people
 
 OPENCV = OpenCvOperations()
@@ -46,13 +47,32 @@ class Body:
         self.device.write(array, values)
         return array
 
+    def upload(self, image):
+        (uploaded,) = self.device.upload(image)
+        self.device.join_uploads()
+        return uploaded
+
     def sample(self, operation, image, size, *arguments, **keywords):
-        out = self.put(np.full((3, size[1], size[0]), np.nan))
-        getattr(self.operations, operation)(*self.device.start_upload([image])(), *arguments, out, **keywords)
-        return self.device.download(out)
+        out, image = self.put(np.full((3, size[1], size[0]), np.nan)), self.upload(image)
+        getattr(self.operations, operation)(image, *arguments, out, **keywords)
+        return self.device.download(out)[0]
+
+    def box_rows(self, batch, size, ratio):
+        out = self.device.zeros((len(batch), MAX_PEOPLE, 5))
+        self.operations.find_boxes(self.put(batch), size, ratio, out)
+        return self.device.download(out)[0]
 
     def find_boxes(self, cells, size, ratio):
-        return self.operations.find_boxes(self.put(cells), size, ratio)
+        (rows,) = self.box_rows(cells[None], size, ratio)
+        return rows[rows[:, 4] != 0]
+
+    def find_peaks(self, simcc_x, simcc_y):
+        out = self.device.zeros((*simcc_x.shape[:2], 3))
+        self.operations.find_peaks(self.put(simcc_x), self.put(simcc_y), out)
+        return self.device.download(out)[0]
+
+
+ON_THE_HOST = Body(Cpu(), OPENCV)
 
 
 class KnownAnswers:
@@ -97,8 +117,54 @@ class KnownAnswers:
 
     def test_a_peak_is_the_first_maximum_and_scores_the_lower_axis(self, body):
         simcc_x, simcc_y = np.array([[[0, 3, 3, 1], [-4, -3, -2, -5]]]), np.array([[[1, 0, 2], [7, 0, 0]]])
-        peaks = body.operations.find_peaks(body.put(simcc_x), body.put(simcc_y))
-        np.testing.assert_array_equal(peaks, [[[1, 2, 2], [2, 0, -2]]])
+        np.testing.assert_array_equal(body.find_peaks(simcc_x, simcc_y), [[[1, 2, 2], [2, 0, -2]]])
+
+    @pytest.mark.parametrize("value", [np.nan, np.inf])
+    @pytest.mark.parametrize(("cell", "column"), [(9, 0), (9, 3), (9, 4), (30, 4), (30, 5)])
+    def test_a_score_or_a_good_box_that_is_not_finite_shows_in_its_image_alone(
+        self, body, cell, column, value
+    ):
+        cells = np.zeros((3, cell_count((64, 32)), 85), np.float32)
+        cells[:, 9, 4:6] = 0.9
+        cells[1, cell, column] = value
+        cells[2, 30, :4] = cells[2, 9, 6] = value  # Nothing reads these.
+        np.testing.assert_allclose(
+            body.box_rows(cells, (64, 32), 1.0)[:, 0, 4], [0.81, np.nan, 0.81], atol=1e-6
+        )
+
+    @pytest.mark.parametrize("value", [np.nan, np.inf])
+    @pytest.mark.parametrize("axis", [0, 1])
+    def test_a_row_that_is_not_finite_scores_nan(self, body, axis, value):
+        simcc = np.ones((2, 1, 4, 3), np.float32)
+        simcc[axis, 0, range(3), range(3)] = value
+        np.testing.assert_array_equal(body.find_peaks(*simcc)[0, :, 2], [np.nan, np.nan, np.nan, 1])
+
+    @pytest.mark.parametrize("first", [0, 2, 4])
+    def test_people_are_cropped_in_order_from_boxes_on_the_device(self, body, first):
+        images = [noise(width, 90) for width in (120, 121, 122, 123)]
+        boxes, owners = np.zeros((4, MAX_PEOPLE, 5), np.float32), [0, 2, 2, 2, 3]
+        found = np.random.default_rng(3).random((5, 5), np.float32) * [60, 40, 40, 50, 1] + [
+            -9,
+            -9,
+            60,
+            40,
+            1,
+        ]
+        boxes[owners, [0, 0, 1, 2, 0]] = found
+        uploaded, on_device, out = (
+            [*map(body.upload, images)],
+            body.put(boxes),
+            body.put(np.full((3, 3, 32, 24), 7)),
+        )
+        for index, image in enumerate(uploaded):
+            body.operations.crop_people(image, on_device, index, first, LEVELS, out)
+        (batch,) = body.device.download(out)
+        areas = crop_areas(boxes[boxes[..., 4] > 0], (24, 32))
+        crops = [
+            body.sample("crop", images[owner], (24, 32), crop_matrix(area, (24, 32)), LEVELS)
+            for owner, area in zip(owners, areas, strict=True)
+        ]
+        np.testing.assert_array_equal(batch, [*crops, *np.full((2, 3, 32, 24), 7)][first : first + 3])
 
 
 class SameAsOpenCv(KnownAnswers):
@@ -141,15 +207,14 @@ class SameAsOpenCv(KnownAnswers):
         cells = np.random.default_rng(1).random((cell_count(size), 85), np.float32)
         cells[:, 2:4] *= 3
         cells[:, 4] **= 10
-        expected = OPENCV.find_boxes(cells, size, 0.71)
+        expected = ON_THE_HOST.find_boxes(cells, size, 0.71)
         assert 5 < len(expected) < (cells[:, 4] * cells[:, 5] > 0.3).sum()
         np.testing.assert_allclose(body.find_boxes(cells, size, 0.71), expected, atol=1e-3)
 
     def test_peaks_are_the_same(self, body):
         random = np.random.default_rng(2)
         simcc = [random.normal(size=(3, 133, bins)).astype(np.float32).round(1) for bins in (576, 768)]
-        found = body.operations.find_peaks(*map(body.put, simcc))
-        np.testing.assert_array_equal(found, OPENCV.find_peaks(*simcc))
+        np.testing.assert_array_equal(body.find_peaks(*simcc), ON_THE_HOST.find_peaks(*simcc))
 
     def test_the_warm_up_check_passes(self, body):
         assert differing_operations(body.device, body.operations) == []

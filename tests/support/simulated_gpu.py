@@ -1,136 +1,82 @@
 """The product's whole GPU path on a machine without one.
 
-CuPy is replaced by host memory behind opaque arrays, with the kernels' own text run on the CPU, and every
-session runs on ONNX Runtime's CPU provider. A copy happens only when something waits for its stream, so a
-missing wait gives wrong pixels here too. None of this shows that CUDA itself accepts the calls.
+CuPy is replaced by simulated_cuda.py, every session runs on ONNX Runtime's CPU provider, and NVDEC is
+the host's decoder behind frames that look like the GPU's. None of this shows that CUDA accepts the calls.
 """
 
 import sys
 import threading
-from collections import deque
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from rayjobs.device import Gpu
-from rayjobs.pose import acceleration, sessions
-from tests.support.cpu_kernels import run_kernel
+from rayjobs.pose import acceleration, binding, sessions
+from rayjobs.video import decoding, reader
+from tests.support.simulated_cuda import SimulatedCuda
+
+ON_A_SIMULATED_GPU = {
+    "CUDA_VISIBLE_DEVICES": "0",
+    "PYTHONPATH": str(Path(__file__).with_name("simulated_site")),
+}
+"""The variables that give one to a command and its actors."""
 
 
-class Stream:
-    ptr = 1234
-    _entered = threading.local()
-
-    def __init__(self, non_blocking):
-        self.copies = deque()
-        self.finished = 0
-
-    def __enter__(self):
-        self._entered.stream = self
-
-    def __exit__(self, *_):
-        del self._entered.stream
-
-    @classmethod
-    def current(cls):
-        """Fails outside a `with`: the default stream is not ordered with the networks'."""
-        return cls._entered.stream
-
-    def finish(self, count):
-        while self.finished < count:
-            np.copyto(*self.copies.popleft(), casting="no")
-            self.finished += 1
-
-    def synchronize(self):
-        self.finish(self.finished + len(self.copies))
-
-    def wait_event(self, event):
-        event.synchronize()
+def is_half(session):
+    weights = onnx.load(session.model).graph.initializer
+    return any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in weights)
 
 
-class Event:
-    def __init__(self, disable_timing):
-        self.synchronize = lambda: None
-
-    def record(self, stream):
-        count = stream.finished + len(stream.copies)
-        self.synchronize = lambda: stream.finish(count)
+def _is_even_420(frame):
+    return frame.format.name in ("yuv420p", "yuvj420p") and frame.width % 2 == frame.height % 2 == 0
 
 
-class DeviceArray:
-    """Has no arithmetic, so that host code which touches the GPU's memory fails."""
-
-    def __init__(self, memory):
-        self.memory, self.shape, self.dtype = memory, memory.shape, memory.dtype
-        self.data = SimpleNamespace(ptr=memory.ctypes.data)
-
-    def __len__(self):
-        return len(self.memory)
-
-    def __getitem__(self, index):
-        return type(self)(self.memory[index])
-
-    def __array__(self, *_, **__):
-        raise TypeError("a device array must be downloaded")
-
-
-class SimulatedGpu:
-    """Records what crosses the bus and which sessions are opened. Tests may set the two hooks."""
+class SimulatedGpu(SimulatedCuda):
+    """Also records the sessions. Tests may set the hooks."""
 
     def __init__(self, monkeypatch):
-        self.uploads, self.downloads, self.sessions = [], [], []
-        self.edit_source = lambda source: source
+        super().__init__()
+        self.sessions, self.nvdec_frames = [], 0
         self.before_run = lambda session: True  # False leaves the outputs as they were.
-        monkeypatch.setitem(sys.modules, "cupy", self._cupy())
+        self.after_run = lambda session, outputs: None
+        self.on_nvdec = lambda frame, nv12: _is_even_420(frame)  # False leaves the frame to the host.
+        self._monkeypatch = monkeypatch
+        monkeypatch.setitem(sys.modules, "cupy", self.cupy())
         monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace(empty_pinned=np.empty))
         monkeypatch.setattr(Gpu, "kind", "cpu")
         monkeypatch.setattr(onnxruntime, "InferenceSession", self._session_class())
         monkeypatch.setattr(onnxruntime, "get_available_providers", onnxruntime.get_all_providers)
         monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+        monkeypatch.setattr(binding.Binding, "run", lambda bound: self._run(bound._session, bound))
+        monkeypatch.setattr(reader, "timed_frames", self._timed_frames)
         for module in (sessions, acceleration):
             monkeypatch.setattr(module, "tensorrt_version", lambda: 100000)
 
-    def _cupy(self):
-        gpu = self
+    @property
+    def bound_sessions(self):
+        return [session for session in self.sessions if session.threads]
 
-        class Array(DeviceArray):
-            def set(self, values, stream):
-                assert values.shape == self.shape
-                gpu.uploads.append((values.shape, values.dtype))
-                stream.copies.append((self.memory, values))
+    def use_real_nvdec(self):
+        self._monkeypatch.setattr(reader, "timed_frames", decoding.timed_frames)
 
-            def get(self, stream, blocking):
-                gpu.downloads.append(self.shape)
-                return self.memory.copy()
-
-        def full(shape, dtype, value):
-            Stream.current()
-            return Array(np.full(shape, value, dtype))
-
-        def raw_module(code, options):
-            def get_function(name):
-                def kernel(grid, block, arguments):
-                    Stream.current()
-                    assert not any(isinstance(value, np.ndarray) for value in arguments)
-                    values = [value.memory if isinstance(value, Array) else value for value in arguments]
-                    run_kernel(gpu.edit_source(code), name, *grid, *block, values)
-
-                return kernel
-
-            return SimpleNamespace(compile=lambda: None, get_function=get_function)
-
-        runtime = SimpleNamespace(
-            getDeviceProperties=lambda _: {"name": b"Simulated GPU"}, free=lambda _: None
-        )
-        return SimpleNamespace(
-            zeros=lambda shape, dtype: full(shape, dtype, 0),
-            empty=lambda shape, dtype: full(shape, dtype, 77),
-            get_default_memory_pool=lambda: SimpleNamespace(free_all_blocks=lambda: None),
-            RawModule=raw_module,
-            cuda=SimpleNamespace(Stream=Stream, Event=Event, runtime=runtime),
-        )
+    def _run(self, session, bound):
+        """ONNX Runtime waits for its stream at the end of every run, so that counts as a wait."""
+        if session not in self.sessions:
+            return session.run_with_iobinding(bound._binding)
+        bound.buffers.input._stream.synchronize()
+        if session.uses_graph and not session.threads:
+            self.capturing_thread = threading.get_ident()
+        session.threads.add(threading.get_ident())
+        try:
+            if self.before_run(session) and not self.costs_nothing:
+                session.run_with_iobinding(bound._binding)
+                self.after_run(session, [output.memory for output in bound.buffers.outputs])
+        finally:
+            self.capturing_thread = None
+        return None
 
     def _session_class(self):
         gpu = self
@@ -143,8 +89,9 @@ class SimulatedGpu:
                     providers[0] if isinstance(providers[0], tuple) else (providers[0], {})
                 )
                 self.uses_graph = self.options.get("enable_cuda_graph") == "1"
-                self.threads = set()
-                gpu.sessions.append(self)
+                self.threads, self.plain_runs = set(), 0
+                if self.provider != "CPUExecutionProvider":
+                    gpu.sessions.append(self)
                 if folder := self.options.get("trt_engine_cache_path"):
                     self.built_engine = not Path(folder, "network.engine").exists()
                     Path(folder, "network.engine").write_text("engine")
@@ -152,9 +99,36 @@ class SimulatedGpu:
             def get_providers(self):
                 return [self.provider]
 
-            def run_with_iobinding(self, binding):
-                self.threads.add(threading.get_ident())
-                if gpu.before_run(self):
-                    super().run_with_iobinding(binding)
+            def run(self, *arguments):
+                self.plain_runs += 1
+                return super().run(*arguments)
 
         return Session
+
+    def _timed_frames(self, path, from_s, hwaccel=None):
+        assert not hwaccel or threading.get_ident() in self.with_context
+        for timed in decoding.timed_frames(path, from_s):
+            yield timed._replace(frame=self._through_nvdec(timed.frame)) if hwaccel else timed
+
+    def _through_nvdec(self, frame):
+        # Its rows are padded, and FFmpeg writes them on the default stream without waiting.
+        nv12 = np.zeros((frame.height * 3 // 2, frame.width + 38), np.uint8)
+        if _is_even_420(frame):
+            luma, chroma = np.split(frame.to_ndarray().ravel(), [frame.width * frame.height])
+            nv12[:, : frame.width].flat = np.concatenate([luma, chroma.reshape(2, -1).T.ravel()])
+        if not self.on_nvdec(frame, nv12):
+            return frame
+        self.nvdec_frames += 1
+        with self.default_stream:
+            surface = self._allocate(nv12.shape, np.uint8, 0)
+        self.default_stream.add(lambda memory=surface.memory: np.copyto(memory, nv12))
+        planes = (surface[: frame.height], surface[frame.height :])
+        return SimpleNamespace(
+            **{name: getattr(frame, name) for name in ("width", "height", "colorspace", "interlaced_frame")},
+            color_range=2 if frame.format.name == "yuvj420p" else frame.color_range,
+            format=SimpleNamespace(name="cuda"),
+            sw_format=SimpleNamespace(name="nv12"),
+            planes=[
+                SimpleNamespace(buffer_ptr=one.data.ptr, line_size=one.shape[1], owner=one) for one in planes
+            ],
+        )

@@ -11,7 +11,7 @@ import pytest
 from rayjobs import VideoError, read_frames
 from rayjobs.errors import UsageError
 from rayjobs.video import decoding, pictures
-from rayjobs.video.reader import probe, read_every_frame
+from rayjobs.video.reader import Video, probe, read_every_frame
 from tests.support.videos import (
     make_numbered_video,
     make_video,
@@ -94,6 +94,34 @@ def test_a_late_segment_does_not_decode_what_is_long_before_it(tmp_path, monkeyp
 
     assert shown(path, 25, start=230, stop=234) == [229, 230, 231, 232]
     assert 4 <= len(decoded) < 60
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize(("start", "alignment"), [(1, 1), (49, 8)])
+def test_pieces_are_even_and_aligned_and_decode_little_twice(tmp_path, monkeypatch, name, start, alignment):
+    form = {"pix_fmt": "yuv420p", **FORMS[name], "keyframe_every": 50}
+    form["options"] = {**form.get("options", {}), "sc_threshold": "0"}
+    video = Video(make_numbered_video(tmp_path / name, 400, 25, width=80, height=48, **form))
+    pieces = video.split(range(start, 390), 4, 40, alignment)
+    decoded = []
+    monkeypatch.setattr(decoding, "check_size", lambda *size: decoded.append(size))
+
+    found = [
+        number for piece in pieces for _, filled in video.select(piece.start, piece.stop) for number in filled
+    ]
+
+    assert found == list(range(start, 385))
+    assert len(pieces) == (1 if name.endswith((".ts", ".h264")) else 4)
+    assert all((piece.start - 1) % alignment == 0 and len(piece) >= 40 for piece in pieces)
+    if name != "intra-refresh.mp4":  # Its keyframes are not whole pictures.
+        assert len(decoded) < 400 + 4 * (alignment + 4)
+
+
+def test_a_video_of_one_keyframe_is_one_piece(tmp_path):
+    video = Video(
+        make_numbered_video(tmp_path / "a.mp4", 100, keyframe_every=250, options={"sc_threshold": "0"})
+    )
+    assert video.split(range(1, 101, 2), 4, 10, 2) == [range(1, 101, 2)]
 
 
 def test_a_pause_repeats_one_array_and_only_kept_frames_are_converted(tmp_path, monkeypatch):

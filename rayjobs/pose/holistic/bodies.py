@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from rayjobs.device import Array
 from rayjobs.people import Floats
+from rayjobs.pose.findings import Findings
 from rayjobs.pose.holistic.crops import (
+    TOLERANCE_PX,
     Crop,
     CropNetwork,
     Points,
@@ -77,7 +79,7 @@ def distinct(bodies: Iterable[Body]) -> list[Body]:
 
 class BodyNetwork:
     def __init__(self, runtime: Runtime, path: Path, half: bool) -> None:
-        self._network = CropNetwork(runtime, path, 256, half)
+        self._network = CropNetwork(runtime, path, 256, half, _findings)
 
     def check(self, crops: Sequence[Crop]) -> list[Body]:
         """From the detector's rough crops, only until it is clear whether each holds a person."""
@@ -99,6 +101,13 @@ class BodyNetwork:
                 Body(points[:BODY_LANDMARKS], presence.item(), crop, better_crop, visibility, certainty)
             )
         return bodies
+
+
+def _findings(outputs: list[Floats]) -> Findings:
+    """Each landmark twice: under its visibility, and under its heat."""
+    presence, landmarks = outputs
+    scores = presence[..., None] * np.stack([sigmoid(landmarks[..., 3]), landmarks[..., 5]], axis=-1)
+    return Findings(scores, landmarks[..., None, :2].repeat(2, axis=-2), TOLERANCE_PX)
 
 
 def _certainty(heat: Floats) -> float:

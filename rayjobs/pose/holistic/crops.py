@@ -1,7 +1,8 @@
 """Turned squares of an image, and the networks that look at them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from rayjobs.device import Array
 from rayjobs.people import Floats
+from rayjobs.pose.findings import Decode, Findings
 from rayjobs.pose.network import Network
 from rayjobs.pose.operations import Levels
 from rayjobs.pose.runtime import Runtime
@@ -17,6 +19,7 @@ from rayjobs.pose.runtime import Runtime
 Points = NDArray[np.float64]
 """(..., 2), in the image's pixels."""
 
+TOLERANCE_PX = 1.0
 _LEVELS = Levels.between(0, 1)
 
 
@@ -62,20 +65,30 @@ class Crop:
 class CropNetwork:
     """A landmark network. Its outputs are small enough to come to the host whole."""
 
-    def __init__(self, runtime: Runtime, path: Path, side_px: int, half: bool) -> None:
+    def __init__(self, runtime: Runtime, path: Path, side_px: int, half: bool, decode: Decode) -> None:
         self.side_px = side_px
         self._runtime = runtime
-        self._network = Network(runtime, path, _LEVELS, (side_px, side_px), half=half)
+        self._network = Network(runtime, path, (side_px, side_px), decode, half=half)
 
     def run(self, crops: Sequence[Crop]) -> list[tuple[Floats, ...]]:
-        return self._network.run(crops, self._fill, self._read)
+        batches = self._network.run(range(len(crops)), partial(self._fill, crops), self._read)
+        return [outputs for batch in batches for outputs in zip(*batch, strict=True)]
 
-    def _fill(self, crop: Crop, row: Array) -> None:
-        # As in MediaPipe. Against black, a limb that leaves the picture bends to stay in it.
-        self._runtime.operations.crop(crop.image, crop.matrix(self.side_px), _LEVELS, row, repeat_edge=True)
+    def _fill(self, crops: Sequence[Crop], batch: range, inputs: Array) -> None:
+        for row, crop in enumerate(crops[batch.start : batch.stop]):
+            # As in MediaPipe. Against black, a limb that leaves the picture bends to stay in it.
+            matrix = crop.matrix(self.side_px)
+            self._runtime.operations.crop(crop.image, matrix, _LEVELS, inputs[row], repeat_edge=True)
 
-    def _read(self, crops: Sequence[Crop], outputs: list[Array]) -> Iterator[tuple[Floats, ...]]:
-        return zip(*map(self._runtime.device.download, outputs), strict=True)
+    def _read(self, batch: range, outputs: list[Array]) -> list[Floats]:
+        downloaded = self._runtime.device.download(*outputs)
+        self._network.require_finite(*downloaded)
+        return downloaded
+
+
+def landmark_findings(scores: Floats | Points, landmarks: Floats) -> Findings:
+    """Each crop's landmarks as one finding, under the chance that its subject is there."""
+    return Findings(scores.ravel(), landmarks.reshape(len(landmarks), -1), TOLERANCE_PX)
 
 
 @dataclass(frozen=True, eq=False)

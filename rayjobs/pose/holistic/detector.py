@@ -1,7 +1,9 @@
 """Where people may be. MediaPipe's detector finds only large ones, so it is shown ever closer views."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.device import Array
-from rayjobs.pose.holistic.crops import Crop, Points, sigmoid
+from rayjobs.people import Floats
+from rayjobs.pose.findings import Findings
+from rayjobs.pose.holistic.crops import TOLERANCE_PX, Crop, Points, sigmoid
 from rayjobs.pose.network import Network
 from rayjobs.pose.operations import Levels, size_of
 from rayjobs.pose.runtime import Runtime
@@ -44,12 +48,14 @@ class Detector:
         self._max_reach_px = 180 if close else math.inf
         self._anchors = _anchors(side_px)
         rows = max(runtime.rows * TRAINED_SIDE_PX // side_px, 1)
-        self._network = Network(runtime, path, _LEVELS, (side_px, side_px), half=half, rows=rows)
+        self._network = Network(runtime, path, (side_px, side_px), _findings, half=half, rows=rows)
 
     def candidates(self, images: Sequence[Array]) -> list[list[Candidate]]:
         """For each image, best first. A person in two views comes twice."""
         views = [self._views(image) for image in images]
-        found = iter(self._network.run([view for row in views for view in row], self._fill, self._read))
+        flat = [view for row in views for view in row]
+        batches = self._network.run(range(len(flat)), partial(self._fill, flat), partial(self._read, flat))
+        found = chain.from_iterable(batches)
         return [
             sorted((one for _ in row for one in next(found)), key=lambda one: -one.score) for row in views
         ]
@@ -66,22 +72,26 @@ class Detector:
             Crop(image, size / 2 + at * travel, np.array([0, -side / 2])) for at in np.linspace(-1, 1, count)
         ]
 
-    def _fill(self, view: Crop, row: Array) -> None:
-        self._runtime.operations.crop(view.image, view.matrix(self._side_px), _LEVELS, row)
+    def _fill(self, views: Sequence[Crop], batch: range, inputs: Array) -> None:
+        for row, view in enumerate(views[batch.start : batch.stop]):
+            self._runtime.operations.crop(view.image, view.matrix(self._side_px), _LEVELS, inputs[row])
 
-    def _read(self, views: Sequence[Crop], outputs: list[Array]) -> Iterator[list[Candidate]]:
+    def _read(self, views: Sequence[Crop], batch: range, outputs: list[Array]) -> list[list[Candidate]]:
         download = self._runtime.device.download
-        for row, (view, scores) in enumerate(zip(views, sigmoid(download(outputs[1])[..., 0]), strict=True)):
-            found = []
-            for anchor in self._peaks(scores):
-                # A row is the neck, a constant size, the hips, a point above the head, and two unused points.
-                points = download(outputs[0][row, anchor]).reshape(-1, 2)[[0, 2, 3]] + self._anchors[anchor]
-                candidate = Candidate(float(scores[anchor]), *view.to_image(points, self._side_px))
-                if math.dist(points[1], points[2]) < self._max_reach_px and not _at_a_cut(
-                    view, candidate.neck
-                ):
-                    found.append(candidate)
-            yield found
+        (logits,) = download(outputs[1])
+        self._network.require_finite(logits)
+        scores = sigmoid(logits[..., 0])
+        peaks = [(row, anchor) for row in range(len(batch)) for anchor in self._peaks(scores[row])]
+        places = download(*(outputs[0][peak] for peak in peaks)) if peaks else []
+        self._network.require_finite(*places)
+        found: list[list[Candidate]] = [[] for _ in batch]
+        for (row, anchor), place in zip(peaks, places, strict=True):
+            # A row is the neck, a constant size, the hips, a point above the head, and two unused points.
+            view, points = views[batch[row]], place.reshape(-1, 2)[[0, 2, 3]] + self._anchors[anchor]
+            candidate = Candidate(float(scores[row, anchor]), *view.to_image(points, self._side_px))
+            if math.dist(points[1], points[2]) < self._max_reach_px and not _at_a_cut(view, candidate.neck):
+                found[row].append(candidate)
+        return found
 
     def _peaks(self, scores: NDArray[np.float64]) -> list[int]:
         rest = np.flatnonzero(scores > _MIN_SCORE)
@@ -91,6 +101,11 @@ class Detector:
             peaks.append(int(rest[0]))
             rest = rest[np.abs(self._anchors[rest] - self._anchors[rest[0]]).max(axis=1) > _SAME_NECK_PX]
         return peaks
+
+
+def _findings(outputs: list[Floats]) -> Findings:
+    places, logits = outputs
+    return Findings(sigmoid(logits[..., 0]), places, TOLERANCE_PX)
 
 
 def _at_a_cut(view: Crop, point: Points) -> bool:

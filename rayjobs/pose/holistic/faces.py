@@ -3,8 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rayjobs.people import Floats
+from rayjobs.pose.findings import Findings
 from rayjobs.pose.holistic.bodies import Body
-from rayjobs.pose.holistic.crops import Crop, CropNetwork, Sighting, look_until_framed, quarter_turn, sigmoid
+from rayjobs.pose.holistic.crops import (
+    Crop,
+    CropNetwork,
+    Sighting,
+    landmark_findings,
+    look_until_framed,
+    quarter_turn,
+    sigmoid,
+)
 from rayjobs.pose.holistic.points import HEAD, LEFT_EYE, MESH_LEFT_EYE, MESH_RIGHT_EYE, RIGHT_EYE
 from rayjobs.pose.runtime import Runtime
 
@@ -14,7 +24,7 @@ _MIN_PRESENCE = 0.02
 
 class FaceNetwork:
     def __init__(self, runtime: Runtime, path: Path, half: bool) -> None:
-        self._network = CropNetwork(runtime, path, 192, half)
+        self._network = CropNetwork(runtime, path, 192, half, _findings)
 
     def measure(self, bodies: Sequence[Body]) -> list[Sighting | None]:
         """For each body, its mesh of 468 points if a face was found."""
@@ -30,6 +40,11 @@ class FaceNetwork:
                 Sighting(points, sigmoid(logit).item(), crop, Crop.around(crop.image, points, upward, 1.5))
             )
         return faces
+
+
+def _findings(outputs: list[Floats]) -> Findings:
+    mesh, logits = outputs
+    return landmark_findings(sigmoid(logits), mesh)
 
 
 def _rough_crop(body: Body) -> Crop:

@@ -5,8 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
+from rayjobs.people import Floats
+from rayjobs.pose.findings import Findings
 from rayjobs.pose.holistic.bodies import Body
-from rayjobs.pose.holistic.crops import Crop, CropNetwork, Sighting, length, look_until_framed, unit
+from rayjobs.pose.holistic.crops import (
+    Crop,
+    CropNetwork,
+    Sighting,
+    landmark_findings,
+    length,
+    look_until_framed,
+    unit,
+)
 from rayjobs.pose.holistic.points import FOREFINGERS, LITTLE_FINGERS, WRISTS
 from rayjobs.pose.operations import size_of
 from rayjobs.pose.runtime import Runtime
@@ -21,8 +31,8 @@ _WRIST, _MIDDLE_KNUCKLES = 0, [5, 9, 9, 13]
 class HandNetworks:
     def __init__(self, runtime: Runtime, framing: Path, landmarks: Path, half: bool, looks: int) -> None:
         self._looks = looks
-        self._framing = CropNetwork(runtime, framing, 256, half)
-        self._landmarks = CropNetwork(runtime, landmarks, 224, half)
+        self._framing = CropNetwork(runtime, framing, 256, half, _framing_findings)
+        self._landmarks = CropNetwork(runtime, landmarks, 224, half, _findings)
 
     def measure(self, bodies: Sequence[Body]) -> list[dict[int, Sighting]]:
         """For each body, the hands that were found, under LEFT and RIGHT."""
@@ -53,6 +63,15 @@ class HandNetworks:
             better_crop = Crop.around(crop.image, points[_PALM_AND_KNUCKLES], upward, 2.0).raised(0.1)
             hands.append(Sighting(points, presence.item(), crop, better_crop))
         return hands
+
+
+def _framing_findings(outputs: list[Floats]) -> Findings:
+    return landmark_findings(np.ones(len(outputs[0])), outputs[0])
+
+
+def _findings(outputs: list[Floats]) -> Findings:
+    landmarks, presence = outputs
+    return landmark_findings(presence, landmarks)
 
 
 def _may_show(body: Body, side: int) -> bool:
