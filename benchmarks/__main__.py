@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import ROOT, say
 
-NOT_BENCHMARKS = {"__main__", "chart", "holistic_peer", "peers", "product"}
+NOT_BENCHMARKS = {"__main__", "chart", "gpu_steps", "holistic_peer", "peers", "product"}
 PASSED_ON = ("rounds", "provider", "standin", "clip")
 
 

@@ -10,7 +10,7 @@ import random
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -23,36 +23,39 @@ from benchmarks.harness import new_parser, print_table, report
 from rayjobs.cluster.session import ray_session
 from rayjobs.dataset.journal import Event
 from rayjobs.dataset.manifest import read_manifest
+from rayjobs.device import Cpu
 from rayjobs.extract.request import Hardware, Request
 from rayjobs.extract.run import extract
 from rayjobs.models.catalogue import Model
 from rayjobs.people import People
+from rayjobs.pose.frames import FrameReader
+from rayjobs.pose.loading import LoadedModel
+from rayjobs.pose.pipeline import Pipeline
+from rayjobs.pose.runtime import Runtime
 from tests.support.corpora import events
 from tests.support.videos import make_video
 
-BATCH = 8
 SEGMENT_ON_A_GPU_S = 5.0  # 1,440 frames at about 290 frames/s
 
 
-class SleepingModel:
-    """An estimator that holds its "GPU" for a fixed time a frame."""
+class SleepingNetworks:
+    """They hold their "GPU" for a fixed time a frame."""
 
-    def __init__(self, frame_s: float, *_: object) -> None:
+    def __init__(self, frame_s: float) -> None:
         self._frame_s = frame_s
-        self.seconds = {"pose": 0.0}
-        self.warnings: list[str] = []
 
-    def decode_size(self, *_: int) -> None:
-        return None
+    def detect(self, images: Sequence[object]) -> Sequence[object]:
+        return images
 
-    def prepare(self, image: object, _: object) -> object:
-        return image
+    def estimate(self, images: Sequence[object], _: object) -> list[People]:
+        time.sleep(self._frame_s * len(images))
+        return [People.nobody()] * len(images)
 
-    def stream(self, frames: Iterable[tuple[int, object]]) -> Iterator[tuple[int, People]]:
-        nobody, numbers = People.nobody(), (number for number, _ in frames)
-        while batch := [number for _, number in zip(range(BATCH), numbers, strict=False)]:
-            time.sleep(self._frame_s * len(batch))
-            yield from ((number, nobody) for number in batch)
+
+def load_sleeping(frame_s: float, request: Request, _: str, batch_size: int, threads: int) -> LoadedModel:
+    runtime = Runtime("cpu", Cpu(), batch_size, threads)
+    reader = FrameReader(runtime, lambda size: size, request.sampling.options)
+    return LoadedModel(runtime, reader, Pipeline(SleepingNetworks(frame_s), runtime.device, batch_size, 1))
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ def run_driver(videos: Path, dataset: Path, hardware: Hardware, frame_s: float) 
         read_manifest(videos),
         nullcontext,
         watcher=lambda *_: cpu_s.append(time.process_time()),
-        loader=partial(SleepingModel, frame_s),
+        loader=partial(load_sleeping, frame_s),
     )
     assert summary.exit_status == 0, summary
     return Outcome(events(dataset, "segment"), events(dataset, "ok")[-1]["time"], cpu_s[-1] - cpu_s[0])

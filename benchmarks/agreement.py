@@ -31,7 +31,7 @@ def frames_of(path: Path) -> Iterator[tuple[np.ndarray, ...]]:
             yield tuple(array[first:last] for array in arrays)
 
 
-def compare(reference: Path, shortcut: Path) -> Counter[str]:
+def compare(reference: Path, shortcut: Path, same_point: float = SAME_POINT) -> Counter[str]:
     counts: Counter[str] = Counter()
     for (points, scores, boxes), (others, *_) in zip(frames_of(reference), frames_of(shortcut), strict=True):
         confident = scores > CONFIDENT
@@ -41,7 +41,7 @@ def compare(reference: Path, shortcut: Path) -> Counter[str]:
         apart = np.median(distances, axis=-1)
         while apart.size and apart.min() <= SAME_PERSON:
             person, other = np.unravel_index(apart.argmin(), apart.shape)
-            close = distances[person, other, confident[person]] <= SAME_POINT
+            close = distances[person, other, confident[person]] <= same_point
             counts.update(found=1, extra=-1, points_of_found=len(close), close=int(close.sum()))
             apart[person] = apart[:, other] = np.inf
     return counts

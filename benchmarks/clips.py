@@ -1,4 +1,4 @@
-"""The clips that the benchmarks read, made once with the ffmpeg program."""
+"""The clips that the benchmarks read, each made once."""
 
 import hashlib
 import os
@@ -7,18 +7,26 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.harness import run, work_folder
+import av
+import cv2
+import numpy as np
+
+from benchmarks.harness import work_folder
 from rayjobs.files import atomic_writer
 from rayjobs.models.samples import WHEEL
 from rayjobs.models.wheels import read_members
+from rayjobs.video.reader import read_every_frame
 
 FPS = 24
 """The rate at which every contender reads."""
 
 CLIP_FPS = 30
 MAX_LOOP_FRAMES = 120
+KEYFRAME_GAP = 250  # x264's default, and here the most
+GRAIN_LEVELS = 10
 
 
 def reference_path(name: str) -> Path | None:
@@ -26,32 +34,60 @@ def reference_path(name: str) -> Path | None:
     return Path(folder, name).absolute() if folder else None
 
 
-def signing_clip(width: int, height: int, duration_s: float, source: Path | None = None) -> Path:
-    """`source` played forwards and backwards to length, so that there is no cut, as 30 fps H.264."""
+def signing_clip(
+    width: int, height: int, duration_s: float, source: Path | None = None, megabits: int | None = None
+) -> Path:
+    """`source` played forwards and backwards to length, so that there is no cut, as 30 fps H.264.
+
+    With `megabits`, it has grain and that rate a second, as a camera's own file does.
+    """
     source = source or reference_path("real/signer.mp4")
     if source is None:
         sys.exit("Give --clip, a video of one signer, or set RAYJOBS_REFERENCE_DATA.")
-    filters = (
-        f"trim=end_frame={MAX_LOOP_FRAMES},split[forth][copy];[copy]reverse[back];[forth][back]concat",
-        f"scale={width}:{height}:force_original_aspect_ratio=decrease:force_divisible_by=2",
-        f"pad={width}:{height}:-1:-1,loop=-1:{2 * MAX_LOOP_FRAMES},setpts=N/{CLIP_FPS}/TB",
+    name = f"{fingerprint(source)}-{width}x{height}-{duration_s:g}s-{megabits or 'crf'}.mp4"
+    count = round(duration_s * CLIP_FPS)
+    return made_once(
+        work_folder("clips") / name, lambda path: _encode_loop(path, source, (width, height), count, megabits)
     )
-    encoding = f"-an -r {CLIP_FPS} -t {duration_s} -c:v libx264 -preset veryfast -crf 20 -pix_fmt yuv420p"
 
-    def encode(path: Path) -> None:
-        run(
-            "ffmpeg",
-            "-y",
-            "-i",
-            source.absolute(),
-            "-filter_complex",
-            ",".join(filters),
-            *encoding.split(),
-            path,
-        )
 
-    name = f"{fingerprint(source)}-{width}x{height}-{duration_s:g}s.mp4"
-    return made_once(work_folder("clips") / name, encode)
+def _encode_loop(path: Path, source: Path, size: tuple[int, int], count: int, megabits: int | None) -> None:
+    """One group of pictures is encoded, and repeated until the last, shorter one."""
+    forth = [_padded(image, size) for image in islice(read_every_frame(source), MAX_LOOP_FRAMES)]
+    loop = forth + forth[::-1]
+    period = len(loop) * (KEYFRAME_GAP // len(loop))
+    repeats, rest = divmod(count, period)
+    rate = (
+        {"b": f"{megabits}M", "maxrate": f"{megabits}M", "bufsize": f"{megabits}M"}
+        if megabits
+        else {"crf": "20"}
+    )
+    options = {"preset": "veryfast", "x264-params": f"keyint={period}:scenecut=0", **rate}
+    grain = np.random.default_rng(0).integers(
+        -GRAIN_LEVELS, GRAIN_LEVELS, (2 * size[1], size[0], 1), np.int16
+    )
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", CLIP_FPS, options, width=size[0], height=size[1])
+        packets = []
+        for index, image in enumerate(islice(cycle(loop), min(repeats, 1) * period + rest)):
+            if megabits:
+                image = (image + grain[37 * index % size[1] :][: size[1]]).clip(0, 255).astype(np.uint8)
+            packets += stream.encode(av.VideoFrame.from_ndarray(image, "rgb24"))
+        packets += stream.encode()
+        groups = [(packets[:period], turn) for turn in range(repeats)]
+        for group, turn in [*groups, (packets[period:], repeats - 1) if repeats else (packets, 0)]:
+            for packet in group:
+                copy = av.Packet(bytes(packet))
+                copy.stream, copy.time_base, copy.is_keyframe = stream, packet.time_base, packet.is_keyframe
+                copy.pts, copy.dts, copy.duration = packet.pts + turn * period, packet.dts + turn * period, 1
+                container.mux(copy)
+
+
+def _padded(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    scale = min(size[0] / image.shape[1], size[1] / image.shape[0])
+    image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+    spare = size[1] - image.shape[0], size[0] - image.shape[1], 0
+    return np.pad(image, [(length // 2, length - length // 2) for length in spare])
 
 
 def pose2sim_clips(*scenes: str) -> list[Path]:

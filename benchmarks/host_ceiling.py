@@ -1,7 +1,7 @@
-"""The rate with networks that cost nothing: the most that these cores could feed to any GPU.
+"""The rate with networks that cost nothing: all that the CPU provider spends around them.
 
 `rayjobs` is the command on a folder of clips, timed by its journal from the first segment's start to the
-last result. One actor on one video is shown too, since a lone actor has one thread that decodes.
+last result. One actor with all the cores is shown too, as a GPU has one.
 """
 
 import tempfile
@@ -25,8 +25,12 @@ def command_rate(trial: Trial, videos: int, *flags: str) -> float:
     with copies(trial.video, videos) as folder, tempfile.TemporaryDirectory() as name:
         dataset = Path(name)
         extract(folder, dataset, trial.pair, trial.provider, *flags)
-        segments = read_state(dataset).segments
-        end = max(event["time"] for _, event in read_journals(dataset) if event["event"] == "ok")
+        return journal_rate(dataset)
+
+
+def journal_rate(dataset: Path) -> float:
+    segments = read_state(dataset).segments
+    end = max(event["time"] for _, event in read_journals(dataset) if event["event"] == "ok")
     return sum(one.frames for one in segments) / (end - min(one.time - one.seconds for one in segments))
 
 

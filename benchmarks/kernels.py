@@ -12,7 +12,7 @@ from rayjobs.device import Cpu, Device, DeviceError, Gpu, has_gpu
 from rayjobs.pose.cuda_operations import CudaOperations, kernel_source
 from rayjobs.pose.kernel_check import differing_operations, fixed_picture
 from rayjobs.pose.opencv_operations import OpenCvOperations
-from rayjobs.pose.operations import Levels, Operations, Rectangle, cell_count
+from rayjobs.pose.operations import MAX_PEOPLE, Levels, Operations, Rectangle, cell_count
 
 FRAME, DETECTOR, CROP = (896, 512), (640, 640), (288, 384)
 BATCH = 8
@@ -29,7 +29,9 @@ def steps(device: Device, operations: Operations) -> dict[str, Callable[[], obje
 
     random = np.random.default_rng(0)
     frames = [fixed_picture(FRAME, seed) for seed in range(BATCH)]
-    image = device.start_upload(frames)()[0]
+    image = device.upload(*frames)[0]
+    device.join_uploads()
+    boxes, peaks = device.zeros((1, MAX_PEOPLE, 5)), device.zeros((BATCH, 133, 3))
     boxed, cropped = (device.zeros((3, height, width)) for width, height in (DETECTOR, CROP))
     cells = random.random((cell_count(DETECTOR), 85)) / 2
     cells[:, 2:4] = 3
@@ -39,10 +41,10 @@ def steps(device: Device, operations: Operations) -> dict[str, Callable[[], obje
     matrix = np.array([[1.3, 0, 200], [0, 1.3, 5]])
     return {
         "letterbox": partial(operations.letterbox, image, Rectangle(0, 0, 640, 365), 114, Levels(), boxed),
-        "boxes": partial(operations.find_boxes, on_device(cells), DETECTOR, 0.7),
+        "boxes": partial(operations.find_boxes, on_device(cells[None]), DETECTOR, 0.7, boxes),
         "crop": partial(operations.crop, image, matrix, Levels.between(-2, 2), cropped),
-        f"peaks of {BATCH}": partial(operations.find_peaks, *simcc),
-        f"upload of {BATCH}": lambda: device.start_upload(frames)(),
+        f"peaks of {BATCH}": partial(operations.find_peaks, *simcc, peaks),
+        f"upload of {BATCH}": partial(device.upload, *frames),
     }
 
 
@@ -52,6 +54,7 @@ def microseconds(device: Device, step: Callable[[], object], calls: int) -> floa
     def repeat() -> None:
         for _ in range(calls):
             step()
+        device.join_uploads()
         device.download(marker)  # Waits for the kernels.
 
     repeat()

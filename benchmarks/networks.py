@@ -37,8 +37,9 @@ class Pair:
         return self.detector.parent
 
 
-def add_input_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--provider", choices=["cpu", "cuda", "tensorrt"], default="cpu", help="for all")
+def add_input_options(parser: argparse.ArgumentParser, provider: bool = True) -> None:
+    if provider:
+        parser.add_argument("--provider", choices=["cpu", "cuda", "tensorrt"], default="cpu", help="for all")
     parser.add_argument(
         "--standin",
         type=Path,

@@ -7,17 +7,17 @@ import json
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
 from rayjobs.dataset import layout
-from rayjobs.dataset.frames import PoseFrames
 from rayjobs.dataset.results import Meta, write_result
-from rayjobs.extract.request import Sampling
-from rayjobs.extract.segment import SegmentStream
-from rayjobs.pose.estimator import Estimator
+from rayjobs.extract.request import Hardware, Sampling
+from rayjobs.extract.segment import SegmentRunner
+from rayjobs.models.catalogue import resolve
+from rayjobs.pose.loading import load_model
 from rayjobs.pose.options import FAST, PoseOptions
 
 VIDEO_ID = "clip"
@@ -26,18 +26,17 @@ VIDEO_ID = "clip"
 def main() -> None:
     job = SimpleNamespace(**json.loads(sys.argv[1]))
     sampling = Sampling(job.fps, options=FAST if job.contender.endswith("--fast") else PoseOptions())
-    settings, size = asdict(sampling.options), tuple(job.size)
-    estimator = Estimator(job.model, provider=job.provider, threads=job.threads, **settings)
-    if estimator.warnings:
-        sys.exit("The product stepped down, so this would not be the figure that was asked for.")
-    model = estimator.model
+    settings, size, model = asdict(sampling.options), tuple(job.size), resolve(job.model)
+    loaded = load_model(model, sampling.options, job.provider, Hardware.batch_size, job.threads)
 
-    with ThreadPoolExecutor(job.threads) as preparers, tempfile.TemporaryDirectory() as dataset:
+    with (
+        closing(SegmentRunner(loaded, sampling, job.threads)) as runner,
+        tempfile.TemporaryDirectory() as dataset,
+    ):
         start = time.perf_counter()
-        with SegmentStream(
-            estimator, preparers, sampling, job.video, size, range(1, job.frames + 1)
-        ) as stream:
-            frames = PoseFrames.from_frames(stream)
+        frames, _ = runner.estimate(job.video, range(1, job.frames + 1))
+        if loaded.runtime.warnings:
+            sys.exit("The product stepped down, so this would not be the figure that was asked for.")
         meta = Meta(
             VIDEO_ID,
             job.video,

@@ -29,7 +29,7 @@ from rayjobs.extract.tasks import (
 )
 from rayjobs.pose.faults import Fault, classify
 from rayjobs.pose.loading import LoadedModel, load_model
-from rayjobs.video.reader import probe
+from rayjobs.video.reader import cut_points, probe
 
 PULSE_S = 0.5
 
@@ -99,8 +99,9 @@ class PoseActor:
     def _run(self, task: Task) -> Outcome:
         match task:
             case Probe():
-                info = probe(task.source.path)
-                return Probed((info.width, info.height), info.duration_s)
+                info, sampling = probe(task.source.path), self._request.sampling
+                points = cut_points(info.keyframes_s, sampling.fps, sampling.alignment)
+                return Probed((info.width, info.height), info.duration_s, points)
             case Segment():
                 print(title(task), flush=True)  # for the dashboard's log view
                 return self._estimate(task)

@@ -1,7 +1,8 @@
 """Cutting a video into segments, around those that earlier runs finished."""
 
 import math
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 
 from rayjobs.dataset.workspace import Span
 
@@ -36,7 +37,10 @@ class Pace:
 class Cuts:
     """Hands out a video's frames. Headers lie, so only a segment that comes back short ends it."""
 
-    def __init__(self, expected_frames: int, alignment: int, done: Iterable[Span] = ()) -> None:
+    def __init__(
+        self, expected_frames: int, alignment: int, done: Iterable[Span] = (), cut_points: Sequence[int] = ()
+    ) -> None:
+        self._cut_points = cut_points
         self._expected = expected_frames
         self._alignment = alignment
         self._done: dict[int, Span] = {}
@@ -65,6 +69,8 @@ class Cuts:
             length = max(length if self._next > self._expected else 0, self.frames_left + MIN_SEGMENT_FRAMES)
         start = self._next
         stop = start + math.ceil(length / self._alignment) * self._alignment
+        if not exact and stop <= self._expected:
+            stop = self._nearest_cut_point(stop, reach=length // 3)
         self._next = stop = min([stop, *(later for later in self._done if later > start)])
         self._out.add(start)
         self._pass_done()
@@ -82,6 +88,11 @@ class Cuts:
         while spans[-1] and spans[-1].stop:
             spans.append(self._done.get(spans[-1].stop))
         return tuple(filter(None, spans)) if spans[-1] else None
+
+    def _nearest_cut_point(self, number: int, reach: int) -> int:
+        points = self._cut_points
+        near = points[bisect_left(points, number - reach) : bisect_right(points, number + reach)]
+        return min(near, key=lambda point: abs(point - number), default=number)
 
     def _pass_done(self) -> None:
         while (span := self._done.get(self._next)) and span.stop:

@@ -162,7 +162,9 @@ class Ledger:
             return True
         stamp = hashlib.sha256(f"{self._digest} {source.fingerprint}".encode()).hexdigest()[:12]
         workspace = Workspace(self._dataset, source.video_id, stamp)
-        cuts = Cuts(video.expected_frames, self._request.sampling.alignment, workspace.open())
+        cuts = Cuts(
+            video.expected_frames, self._request.sampling.alignment, workspace.open(), video.cut_points
+        )
         video.holding = Holding(claim, workspace, cuts)
         self._watcher(source.video_id, Status.RUNNING, "")
         return True

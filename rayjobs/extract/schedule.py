@@ -45,6 +45,7 @@ class Video:
     tries: list[Try] = field(default_factory=list)
     size: tuple[int, int] = (0, 0)
     expected_frames: int = 0
+    cut_points: list[int] = field(default_factory=list)
     holding: Holding | None = None
     running: int = 0  # tasks that actors have
     suspected: int = 0  # tasks that await their trial, or stand it

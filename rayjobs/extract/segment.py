@@ -2,6 +2,7 @@
 
 import threading
 import time
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +18,12 @@ from rayjobs.extract.request import Sampling
 from rayjobs.people import People
 from rayjobs.pose.loading import LoadedModel
 from rayjobs.pose.pipeline import Interval, intervals
-from rayjobs.video.reader import Video
+from rayjobs.video.reader import Video, cut_points
 
 QUEUE_WINDOWS = 2
 QUEUE_BYTES = 256 * 2**20
 # Each piece opens the file again, and repeats a detection and a few frames of the one before.
-_SHORTEST_PIECE_FRAMES, _SHORTEST_PIECE_DETECTIONS = 96, 24
+_SHORTEST_PIECE_FRAMES, _SHORTEST_PIECE_DETECTIONS = 96, 12
 
 
 class ModelError(Exception):
@@ -38,6 +39,7 @@ class _Segment:
     limit_s: float
     started: float = field(default_factory=time.perf_counter)
     first_served: float | None = None
+    cut_points: list[int] = field(default_factory=list)
     pieces_left: int = 0
     results: list[tuple[int, People]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -65,7 +67,7 @@ class SegmentRunner:
         self._threads = min(threads, MAX_DECODING_THREADS)
         self._decoders = ThreadPoolExecutor(self._threads, "decode")
         self._queue: deque[_Queued] = deque()
-        self._queued_bytes = 0
+        self._queued_bytes = self._pieces_to_decode = 0
         self._error: ModelError | None = None
         self._is_closed = False
         lock = threading.Lock()
@@ -82,13 +84,10 @@ class SegmentRunner:
         """
         segment, sampling = _Segment(tag, limit_s), self._sampling
         with self._timing_decoder(segment):
-            video = Video(Path(path), sampling.fps)
-            shortest = max(_SHORTEST_PIECE_FRAMES, _SHORTEST_PIECE_DETECTIONS * sampling.alignment)
-            pieces = video.split(numbers, self._threads, shortest, sampling.alignment)
-        segment.pieces_left = len(pieces)
-        for piece in pieces:
-            self._decoders.submit(self._decode, segment, video, piece)
+            video = Video(Path(path), sampling.fps, read_index=self._threads > 1)
+            segment.cut_points = cut_points(video.keyframes_s, sampling.fps, sampling.alignment)
         with self._has_ended:
+            self._start_piece(segment, video, numbers)
             self._has_ended.wait_for(lambda: self._is_unwanted(segment))
             if not segment.is_over or segment.error:
                 raise segment.error or self._error or RuntimeError("the runner was closed")
@@ -103,21 +102,57 @@ class SegmentRunner:
         self._decoders.shutdown(cancel_futures=True)
         self._networks.join()
 
+    def _start_piece(self, segment: _Segment, video: Video, piece: range) -> None:
+        if not self._is_unwanted(segment):
+            segment.pieces_left += 1
+            self._pieces_to_decode += 1
+            self._decoders.submit(self._decode, segment, video, piece)
+
     def _decode(self, segment: _Segment, video: Video, piece: range) -> None:
-        every = self._sampling.options.detect_every
-        # Boxes are interpolated up to the next detection, which is the next piece's first frame.
-        frames = self._model.reader.read(video, range(piece.start, piece.stop + (every > 1), piece.step))
         try:
-            with closing(frames), self._timing_decoder(segment):
-                source = intervals(frames, every)
-                while not self._is_unwanted(segment) and (interval := next(source, None)):
-                    self._put(_Queued(segment, interval, piece.stop))
+            self._queue_intervals(segment, video, piece)
             self._put(_Queued(segment, Interval([], None, []), piece.stop, ends_piece=True))
         except VideoError as error:
             with self._has_ended:
                 self._end(segment, error)
         except Exception as error:
             self._fail(error, [segment])
+        with self._has_ended:
+            self._pieces_to_decode -= 1
+
+    def _queue_intervals(self, segment: _Segment, video: Video, piece: range) -> None:
+        every, stop = self._sampling.options.detect_every, piece.stop
+        # Boxes are interpolated up to the next detection, which is the next piece's first frame.
+        overlaps = every > 1
+        with closing(
+            self._model.reader.read(video, range(piece.start, stop + overlaps, piece.step))
+        ) as frames:
+            source = intervals(frames, every)
+            while not self._is_unwanted(segment):
+                with self._timing_decoder(segment):
+                    if (interval := next(source, None)) is None:
+                        return
+                number = interval.frames[-1][0]
+                if number < stop or overlaps:
+                    self._put(_Queued(segment, interval, stop))
+                if number >= stop:  # Not sooner, or a damaged frame could fall between two pieces.
+                    return
+                stop = self._share(segment, video, range(number, stop, piece.step))
+
+    def _share(self, segment: _Segment, video: Video, rest: range) -> int:
+        """While the networks are short of frames, an idle thread takes the later half. Gives our stop."""
+        shortest = max(_SHORTEST_PIECE_FRAMES, _SHORTEST_PIECE_DETECTIONS * self._sampling.alignment)
+        with self._has_work:
+            if self._pieces_to_decode >= self._threads or len(self._queue) > self._model.runtime.batch_size:
+                return rest.stop
+            points = segment.cut_points
+            allowed = points[
+                bisect_left(points, rest.start + shortest) : bisect_right(points, rest.stop - shortest)
+            ]
+            cut = min(allowed, key=lambda point: abs(rest.start + rest.stop - 2 * point), default=rest.stop)
+            if allowed:
+                self._start_piece(segment, video, range(cut, rest.stop, rest.step))
+            return cut
 
     def _put(self, item: _Queued) -> None:
         with self._has_room:

@@ -82,6 +82,7 @@ def title(task: Task) -> str:
 class Probed:
     size: tuple[int, int]
     duration_s: float | None
+    cut_points: list[int]  # where a segment can start without decoding frames that it does not need
 
 
 @dataclass(frozen=True)

@@ -82,9 +82,9 @@ class Verdicts:
 
     def _on_success(self, video: Video, outcome: Probed | Estimated | Joined, device: Device) -> None:
         match outcome:
-            case Probed(size, duration_s):
+            case Probed(size, duration_s, cut_points):
                 stated = math.ceil((duration_s or 0) * self._request.sampling.fps)
-                video.size = size
+                video.size, video.cut_points = size, cut_points
                 video.expected_frames = stated if stated > 0 else self._backlog.guess_frames(video.source)
                 self._backlog.probed(video)
             case Estimated(span, frames, seconds):

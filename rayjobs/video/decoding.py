@@ -1,5 +1,6 @@
 """A video's own frames with their times, from the start or from a keyframe, checked for damage."""
 
+from bisect import bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
@@ -25,6 +26,7 @@ _MAX_MISSING_END_S = Fraction(1, 2)
 _MAX_STEP_BACK_S, _MAX_STILL_S = 1, 3600
 _STREAM_JOIN_S = 10
 _PARSER_LAG_PACKETS = 2
+_SAMPLED_KEYFRAMES = 6
 _TS_PACKET_BYTES = (188, 192, 204)
 
 _Packet: TypeAlias = "av.Packet[Any]"
@@ -60,9 +62,9 @@ def timed_frames(
         yield from _Decoder(source, strictest_codec(source)).frames()
 
 
-def keyframe_times(source: Source, from_s: Fraction, to_s: Fraction) -> list[Fraction]:
-    """Where decoding can begin cheaply between two times. Nothing is decoded, and damage ends the list."""
-    return _Decoder(source, source.stream.codec_context).keyframe_times(from_s, to_s)
+def keyframe_times(source: Source) -> list[Fraction]:
+    """Where decoding can begin cheaply, as far as the file's index tells. This moves the file's position."""
+    return _Decoder(source, source.stream.codec_context).keyframe_times()
 
 
 class _Decoder:
@@ -103,20 +105,22 @@ class _Decoder:
         if previous is None and near_s is None:
             raise self._error(NO_FRAMES)
 
-    def keyframe_times(self, from_s: Fraction, to_s: Fraction) -> list[Fraction]:
-        times: list[Fraction] = []
-        if self.is_untimed or self.is_joinable:  # These are read from their start to reach any frame.
-            return times
+    def keyframe_times(self) -> list[Fraction]:
         container, stream = self.source.container, self.source.stream
-        first, last = (int((time_s + self.origin_s) / self.time_base) for time_s in (from_s, to_s))
+        if self.is_untimed or self.is_joinable:  # These are read from their start to reach any frame.
+            return []
         with suppress(av.FFmpegError, OverflowError):
-            container.seek(first, stream=stream)
-            for packet in container.demux(stream):
-                if packet.pts is not None and packet.pts > last:
-                    break
-                if packet.is_keyframe and packet.pts is not None and packet.pts > first:
-                    times.append(packet.pts * self.time_base - self.origin_s)
-        return times
+            container.seek(stream.start_time or 0, stream=stream)  # Matroska reads its index only now.
+            ticks = [entry.timestamp for entry in stream.index_entries if entry.is_keyframe]
+            # MP4 lists when each is decoded. In an open group of pictures it is shown a few frames later.
+            delay = max((self._shown_after(ticks, tick) for tick in ticks[1:_SAMPLED_KEYFRAMES]), default=0)
+            return [(tick + delay) * self.time_base - self.origin_s for tick in ticks[1:]]
+        return []
+
+    def _shown_after(self, index: list[int], near: int) -> int:
+        self.source.container.seek(near, stream=self.source.stream)
+        pts = next((packet.pts for packet in self.source.container.demux(self.source.stream)), None)
+        return 0 if pts is None else max(pts - index[max(bisect_right(index, pts) - 1, 0)], 0)
 
     def _decode(self, near_s: Fraction | None) -> Iterator[VideoFrame]:
         # What comes before the first keyframe lacks its references, which is no fault of the file.

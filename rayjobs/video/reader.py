@@ -3,11 +3,10 @@
 import math
 import os
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import pairwise
 from pathlib import Path
 
 import av
@@ -19,7 +18,7 @@ from rayjobs.video.decoding import Timed, first_frame, keyframe_times, timed_fra
 from rayjobs.video.pictures import Converter, Geometry, Image
 from rayjobs.video.source import open_source
 
-__all__ = ["Image", "Video", "VideoInfo", "probe", "read_every_frame", "read_frames"]
+__all__ = ["Image", "Video", "VideoInfo", "cut_points", "probe", "read_every_frame", "read_frames"]
 
 _HALF = Fraction(1, 2)
 
@@ -32,6 +31,7 @@ class VideoInfo:
     height: int
     duration_s: float | None
     fps: float | None
+    keyframes_s: list[Fraction]
 
 
 def probe(path: str | os.PathLike[str]) -> VideoInfo:
@@ -44,7 +44,7 @@ def probe(path: str | os.PathLike[str]) -> VideoInfo:
             lead_s = (stream.start_time or 0) * stream.time_base - (container.start_time or 0) / av.time_base
             duration_s = float(stream.duration * stream.time_base + lead_s)
         rate = stream.average_rate or stream.guessed_rate
-        return VideoInfo(width, height, duration_s, float(rate) if rate else None)
+        return VideoInfo(width, height, duration_s, float(rate) if rate else None, keyframe_times(source))
 
 
 def read_frames(
@@ -86,7 +86,7 @@ def read_every_frame(path: str | os.PathLike[str]) -> Generator[Image, None, Non
 class Video:
     """A file whose first frame has been read. It holds nothing open, and any threads may share it."""
 
-    def __init__(self, path: Path, fps: float | Fraction = 24) -> None:
+    def __init__(self, path: Path, fps: float | Fraction = 24, read_index: bool = False) -> None:
         self.path = path
         self._rate = _exact(fps)
         with open_source(path) as source:
@@ -96,6 +96,7 @@ class Video:
                 filter(None, (codec.codec.canonical_name, codec.profile, first.format.name))
             )
             """Such as "h264 High yuv420p"."""
+            self.keyframes_s = keyframe_times(source) if read_index else []
 
     def select(
         self, start: int, stop: int, stride: int = 1, hwaccel: HWAccel | None = None
@@ -110,23 +111,11 @@ class Video:
                 if numbers.stop > stop:
                     return
 
-    def split(self, numbers: range, count: int, shortest: int, alignment: int) -> list[range]:
-        """Up to `count` even pieces of at least `shortest` numbers, for as many threads to decode.
 
-        Each but the first begins just after a keyframe, a multiple of `alignment` from the start.
-        """
-        start, stop = numbers.start, numbers.stop
-        if count < 2 or stop - start < 2 * shortest:
-            return [numbers]
-        with open_source(self.path) as source:
-            times = keyframe_times(source, (start - 1) / self._rate, (stop - 1) / self._rate)
-        steps = (math.ceil((time_s * self._rate + 1 - start) / alignment) for time_s in times)
-        places, cuts = [start + step * alignment for step in steps], [start]
-        for pieces_left in range(count, 1, -1):
-            even = cuts[-1] + (stop - cuts[-1]) / pieces_left
-            if allowed := [place for place in places if cuts[-1] + shortest <= place <= stop - shortest]:
-                cuts.append(min((abs(place - even), place) for place in allowed)[1])
-        return [range(first, last, numbers.step) for first, last in pairwise([*cuts, stop])]
+def cut_points(keyframes_s: Iterable[Fraction], fps: float | Fraction, alignment: int) -> list[int]:
+    """Of the frame numbers 1, 1 + alignment and so on, the first after each keyframe."""
+    steps_per_s = _exact(fps) / alignment
+    return sorted({1 + alignment * math.ceil(time_s * steps_per_s) for time_s in keyframes_s})
 
 
 def _exact(fps: float | Fraction) -> Fraction:

@@ -37,20 +37,28 @@ def run_cuts(cuts, frames, length, exact, at_most=10**6):
     lengths=st.tuples(*[st.integers(1, 200)] * 3),
     kept=st.randoms(use_true_random=False),
     exact=st.booleans(),
+    keyframes=st.sets(st.integers(0, 400)),
 )
 def test_segments_tile_the_video_whatever_its_header_and_earlier_runs(
-    frames, stated, alignment, lengths, kept, exact
+    frames, stated, alignment, lengths, kept, exact, keyframes
 ):
     earlier = [
         span for length in lengths[:2] for span in run_cuts(Cuts(stated, alignment), frames, length, exact, 6)
     ]
-    cuts = Cuts(stated, alignment, [span for span in earlier if kept.random() < 0.5])
+    points = sorted(1 + alignment * step for step in keyframes)
+    cuts = Cuts(stated, alignment, [span for span in earlier if kept.random() < 0.5], points)
     run_cuts(cuts, frames, lengths[2], exact)
     spans = cuts.whole()
     assert [k for span in spans for k in range(span.start, span.stop or frames + 1)] == [
         *range(1, frames + 1)
     ]
     assert all((span.start - 1) % alignment == 0 for span in spans)
+
+
+def test_segments_start_at_a_keyframe_if_one_is_near():
+    cuts = Cuts(5000, 8, cut_points=[201, 401, 601, 2001])
+    assert [cuts.cut(480).stop for _ in range(4)] == [401, 881, 1361, 2001]
+    assert Cuts(5000, 8, cut_points=[401]).cut(480, exact=True).stop == 481
 
 
 def test_segments_shrink_towards_the_end_but_stay_worth_their_seek():

@@ -97,17 +97,33 @@ def test_on_a_gpu_neither_pieces_nor_other_videos_change_a_bit(tmp_path, start, 
     assert model.runtime.warnings == []
 
 
-def test_every_thread_decodes_at_once_and_none_waits_for_an_earlier_piece(tmp_path, start):
-    (runner, model), all_decoding = start(3), threading.Barrier(3, timeout=60)
+def test_every_thread_gets_a_piece_and_none_waits_for_an_earlier_one(tmp_path, start):
+    (runner, model), threads = start(3), set()
 
     def hold_the_first_piece(numbers, number):
-        if number == numbers.start:
-            all_decoding.wait()
-        if number == 1:
-            wait_until(lambda: runner.frames == 97 - numbers.stop, "the later pieces to be estimated")
+        threads.add(threading.get_ident())
+        if number == 3:
+            wait_until(lambda: runner.frames > 24, "later pieces to be estimated")
 
     watch_reader(model, hold_the_first_piece)
     assert runner.estimate(clip(tmp_path / "a.mp4"), range(1, 97))[0].frame_index.tolist() == [*range(1, 97)]
+    assert len(threads) == 3
+
+
+def test_a_video_is_not_cut_while_the_networks_have_enough(tmp_path, start):
+    (runner, model), pieces = start(4), set()
+    short, long = clip(tmp_path / "short.mp4", 20), clip(tmp_path / "long.mp4")
+    is_released, process = threading.Event(), model.pipeline.process
+    model.pipeline.process = lambda window: is_released.wait() and process(window)
+    with ThreadPoolExecutor(2) as callers:
+        first = callers.submit(runner.estimate, short, range(1, 21))
+        wait_until(lambda: len(runner._queue) == 13, "the first video to be decoded")
+        watch_reader(model, lambda numbers, number: pieces.add((numbers.start, number)))
+        second = callers.submit(runner.estimate, long, range(1, 97))
+        wait_until(lambda: (1, 4) in pieces, "the queue to fill")
+        assert runner._pieces_to_decode <= 2 and {begin for begin, _ in pieces} == {1}
+        is_released.set()
+    assert [len(call.result()[0]) for call in (first, second)] == [20, 96]
 
 
 @pytest.mark.parametrize(("limit_bytes", "queued"), [(2**28, 8 * 4), (10 * 192 * 128 * 3, 3 * 4)])

@@ -18,7 +18,8 @@ class TestKernels(SameAsOpenCv):
 def test_uploads_in_flight_do_not_overwrite_each_other():
     gpu = Gpu()
     batches = [[noise(1900 + 10 * batch + row, 1080) for row in range(batch % 3 + 1)] for batch in range(7)]
-    started = [gpu.start_upload(batch) for batch in batches]
-    for batch, finish in zip(batches, started, strict=True):
-        for image, uploaded in zip(batch, finish(), strict=True):
-            np.testing.assert_array_equal(gpu.download(uploaded), image)
+    uploaded = [gpu.upload(*batch) for batch in batches * 3]
+    gpu.join_uploads()
+    for batch, arrays in zip(batches * 3, uploaded, strict=True):
+        for image, found in zip(batch, gpu.download(*arrays), strict=True):
+            np.testing.assert_array_equal(found, image)

@@ -22,7 +22,7 @@ def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpu")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYJOBS_CACHE", str(folder / "cache"))
-        yield write_marker_model(folder / "model")
+        yield write_marker_model(folder / "model", gain=1)
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)

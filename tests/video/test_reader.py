@@ -2,6 +2,7 @@ import json
 import math
 import runpy
 from fractions import Fraction
+from itertools import pairwise
 
 import av
 import cv2
@@ -11,7 +12,7 @@ import pytest
 from rayjobs import VideoError, read_frames
 from rayjobs.errors import UsageError
 from rayjobs.video import decoding, pictures
-from rayjobs.video.reader import Video, probe, read_every_frame
+from rayjobs.video.reader import Video, cut_points, probe, read_every_frame
 from tests.support.videos import (
     make_numbered_video,
     make_video,
@@ -97,31 +98,22 @@ def test_a_late_segment_does_not_decode_what_is_long_before_it(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("name", FORMS)
-@pytest.mark.parametrize(("start", "alignment"), [(1, 1), (49, 8)])
-def test_pieces_are_even_and_aligned_and_decode_little_twice(tmp_path, monkeypatch, name, start, alignment):
+@pytest.mark.parametrize("alignment", [1, 8])
+def test_pieces_that_start_at_cut_points_decode_little_twice(tmp_path, monkeypatch, name, alignment):
     form = {"pix_fmt": "yuv420p", **FORMS[name], "keyframe_every": 50}
     form["options"] = {**form.get("options", {}), "sc_threshold": "0"}
-    video = Video(make_numbered_video(tmp_path / name, 400, 25, width=80, height=48, **form))
-    pieces = video.split(range(start, 390), 4, 40, alignment)
+    video = Video(make_numbered_video(tmp_path / name, 400, 25, width=80, height=48, **form), read_index=True)
+    points = cut_points(video.keyframes_s, 24, alignment)
     decoded = []
     monkeypatch.setattr(decoding, "check_size", lambda *size: decoded.append(size))
 
-    found = [
-        number for piece in pieces for _, filled in video.select(piece.start, piece.stop) for number in filled
-    ]
+    pieces = [video.select(*ends) for ends in pairwise([1, *points, 999])]
 
-    assert found == list(range(start, 385))
-    assert len(pieces) == (1 if name.endswith((".ts", ".h264")) else 4)
-    assert all((piece.start - 1) % alignment == 0 and len(piece) >= 40 for piece in pieces)
+    assert [number for piece in pieces for _, filled in piece for number in filled] == list(range(1, 385))
+    assert len(points) >= 7 or name.endswith((".ts", ".h264")) or "live" in name, "those have no index"
+    assert all((point - 1) % alignment == 0 for point in points)
     if name != "intra-refresh.mp4":  # Its keyframes are not whole pictures.
-        assert len(decoded) < 400 + 4 * (alignment + 4)
-
-
-def test_a_video_of_one_keyframe_is_one_piece(tmp_path):
-    video = Video(
-        make_numbered_video(tmp_path / "a.mp4", 100, keyframe_every=250, options={"sc_threshold": "0"})
-    )
-    assert video.split(range(1, 101, 2), 4, 10, 2) == [range(1, 101, 2)]
+        assert len(decoded) <= 400 + len(points) * (alignment + 6)
 
 
 def test_a_pause_repeats_one_array_and_only_kept_frames_are_converted(tmp_path, monkeypatch):
