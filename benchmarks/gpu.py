@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.agreement import compare
-from benchmarks.clips import signing_clip
+from benchmarks.clips import reference_path, signing_clip
 from benchmarks.harness import ROOT, digits, hardware, print_table, say
 from benchmarks.networks import Pair, add_input_options, real_size_pair, trained_pair
 from rayjobs.device import has_gpu
@@ -131,9 +131,8 @@ def main() -> None:
     limit_s = 60 * options.minutes
     steps = Steps(options.provider, started + limit_s, limit_s / 3)
     clip = signing_clip(1920, 1080, CLIP_SECONDS, options.clip)
-    check_agreement(
-        steps, trained_pair(options.standin), sorted(options.clip.absolute().parent.glob("*.mp4"))[:2]
-    )
+    real_clips = [path.absolute() for path in (options.clip, reference_path("real/three_people.mp4")) if path]
+    check_agreement(steps, trained_pair(options.standin), real_clips)
     measure_speed(steps, real_size_pair(options.standin), clip, options.seconds)
     print(f"\nIt took {time.monotonic() - started:.0f} s.", *steps.remarks, sep="\n")
     sys.exit(int(bool(steps.remarks)))

@@ -1,37 +1,32 @@
-"""Peak resident memory of the driver and of its one actor, on a video and on one ten times as long."""
+"""Peak resident memory of the driver and of its one actor, on a video and on one ten times as long.
+
+One pair is small, with three people, so that poses are most of the memory. The other is 1080p with --fast
+and networks at no cost, so that frames are.
+"""
 
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
 
 import psutil
 
+from benchmarks.clips import FPS, signing_clip
 from benchmarks.corpus_scale import peak_mb
 from benchmarks.harness import RAYJOBS, new_parser, report
+from benchmarks.networks import add_input_options, free_pair
 from tests.support.corpora import QUICK
 from tests.support.markers import walking_frames, write_marker_model
 from tests.support.videos import make_video
 
 
-def peaks_mb(video: Path, model: Path, dataset: Path) -> dict[str, float]:
-    command = [
-        *RAYJOBS,
-        "extract",
-        video,
-        "--local",
-        "--workers",
-        1,
-        "--model",
-        model,
-        "--out",
-        dataset,
-        *QUICK,
-    ]
+def peaks_mb(video: Path, dataset: Path, *flags: object) -> dict[str, float]:
+    command = [*RAYJOBS, "extract", video, "--local", "--workers", 1, "--out", dataset, "--force", *flags]
     peaks = {}
-    with psutil.Popen([*map(str, command), "--force"], stdout=subprocess.DEVNULL) as driver:
+    with psutil.Popen([*map(str, command)], stdout=subprocess.DEVNULL) as driver:
         while driver.poll() is None:
             with suppress(psutil.Error, OSError, StopIteration):
                 peaks["driver"] = peak_mb(driver)
@@ -43,20 +38,28 @@ def peaks_mb(video: Path, model: Path, dataset: Path) -> dict[str, float]:
     return peaks
 
 
+def cases(
+    folder: Path, count: int, standin: Path | None, clip: Path | None
+) -> Iterator[tuple[str, Path, list]]:
+    small = make_video(folder / f"video-{count}.mp4", islice(cycle(walking_frames(240, 3)), count))
+    yield "small", small, ["--model", write_marker_model(folder / "model"), *QUICK]
+    large = signing_clip(1920, 1080, count / FPS, clip)
+    yield "1080p", large, ["--model", free_pair(standin, large).folder, "--provider", "cpu", "--fast"]
+
+
 def main() -> None:
     parser = new_parser(__doc__, rounds=1)
-    parser.add_argument("--frames", type=int, default=1000, help="of the short video, with three people")
+    add_input_options(parser, provider=False)
+    parser.add_argument("--frames", type=int, default=2400, help="of the short videos")
     options = parser.parse_args()
     samples: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        model, walk = write_marker_model(folder / "model"), walking_frames(240, 3)
         for count in (options.frames, 10 * options.frames):
-            video = make_video(folder / f"video-{count}.mp4", islice(cycle(walk), count))
-            for _ in range(options.rounds):
-                for role, peak in peaks_mb(video, model, folder / "dataset").items():
-                    samples.setdefault(f"{role}, {count:,} frames", []).append(peak)
-    report("memory", "Peak memory", "MB", samples)
+            for name, video, flags in cases(Path(temporary), count, options.standin, options.clip):
+                for _ in range(options.rounds):
+                    for role, peak in peaks_mb(video, Path(temporary, f"{name}-{count}"), *flags).items():
+                        samples.setdefault(f"{name}, {role}, {count:,} frames", []).append(peak)
+    report("memory", "Peak memory", "MB", dict(sorted(samples.items())))
 
 
 if __name__ == "__main__":
