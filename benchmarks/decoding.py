@@ -92,7 +92,7 @@ def main() -> None:
         "--megabits",
         type=int,
         nargs="+",
-        default=[24, 0],
+        default=[48, 24, 0],
         help="each clip's rate; 0 is a light one, without grain",
     )
     options = parser.parse_args()

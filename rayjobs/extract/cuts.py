@@ -12,8 +12,8 @@ _MAX_SEGMENT_FRAMES = {"gpu": 1440, "cpu": 480}
 # A segment decodes from the keyframe before it, and encoders put those up to this far apart.
 KEYFRAME_GAP_FRAMES = 240
 _WORTH_A_SEEK_S = 2.0
-# A fast actor would spend much of such a segment on seeking, so it gets this long, up to a limit.
-_FAST_SEGMENT_S, _MAX_FAST_SEGMENT_FRAMES = 8.0, 9600
+# A fast actor would spend much of such a segment on starting it, so it gets this long, up to a limit.
+_FAST_SEGMENT_S, _MAX_FAST_SEGMENT_FRAMES = 15.0, 2880
 
 
 class Pace:

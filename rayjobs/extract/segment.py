@@ -124,9 +124,8 @@ class SegmentRunner:
         every, stop = self._sampling.options.detect_every, piece.stop
         # Boxes are interpolated up to the next detection, which is the next piece's first frame.
         overlaps = every > 1
-        with closing(
-            self._model.reader.read(video, range(piece.start, stop + overlaps, piece.step))
-        ) as frames:
+        numbers = range(piece.start, stop + overlaps, piece.step)
+        with closing(self._model.reader.read(video, numbers)) as frames:
             source = intervals(frames, every)
             while not self._is_unwanted(segment):
                 with self._timing_decoder(segment):

@@ -45,10 +45,11 @@ class CheckedBinding:
         self._modes = iter(Mode(runtime.provider == "tensorrt", half, graph=True).steps_down())
         self._problems: list[str] = []
         self._bind_next_mode()
+        runtime.when_loaded.append(self._close_plain)  # Some shapes are never used.
 
     def run(self) -> None:
         self._binding.run()
-        while self._plain is not None and (difference := self._check(self._plain)):
+        while self._checks_left and (difference := self._check()):
             self.step_down(difference)
             self._binding.run()
         if self._problems:
@@ -57,27 +58,33 @@ class CheckedBinding:
 
     def step_down(self, problem: str) -> None:
         """Give up the present mode for the next plainer one, which is checked anew."""
+        if self._mode == Mode():
+            raise self._error(f"{self._mode} {problem}")
         self._problems.append(f"{self._mode} {problem}")
-        del self._binding
-        self._plain = self._plain or open_session(self._path, [cuda_provider(self._gpu.stream.ptr)])
+        del self._binding  # Its memory is free for the next.
         self._bind_next_mode()
 
-    def _check(self, plain: Session) -> str | None:
+    def _check(self) -> str | None:
+        self._plain = self._plain or open_session(self._path, [cuda_provider(self._gpu.stream.ptr)])
         batch, *outputs = self._gpu.download(self.buffers.input, *self.buffers.outputs)
-        found, expected = self._decode(outputs), self._decode(plain.run(None, {self._input: batch}))
+        found, expected = self._decode(outputs), self._decode(self._plain.run(None, {self._input: batch}))
         if not expected.is_finite:
             raise self._error(f"plain fp32 {NOT_FINITE}")
         if difference := found.difference(expected):
             return difference
         self._checks_left -= not expected.is_empty
         if not self._checks_left:
-            self._plain = None
+            self._close_plain()
         return None
+
+    def _close_plain(self) -> None:
+        self._plain = None
 
     def _bind_next_mode(self) -> None:
         self._checks_left = CHECKED_BATCHES
         for mode in self._modes:
-            if mode.graph and not self._runtime.may_capture:
+            # Later, other threads would break a capture, and building an engine would look like a hang.
+            if (mode.graph or mode.tensorrt) and not self._runtime.is_loading:
                 continue
             try:
                 self._binding, self._mode = self._bind(mode), mode

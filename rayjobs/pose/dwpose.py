@@ -96,9 +96,8 @@ class DWPose:
             for index, image in enumerate(images):
                 self._runtime.operations.crop_people(image, boxes.array, index, batch.start, _LEVELS, inputs)
 
-        return boxes.download_with(self._run(math.ceil(expected / self._pose.rows) * self._pose.rows, fill))[
-            0
-        ]
+        count = math.ceil(expected / self._pose.rows) * self._pose.rows
+        return boxes.download_with(self._run(count, fill))[0]
 
     def _peaks(self, images: Sequence[Array], areas: NDArray[np.float64]) -> Floats:
         """Of one crop in each image."""

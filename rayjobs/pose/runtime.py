@@ -1,7 +1,7 @@
 """What a model family runs on: a device, its operations, and the threads that drive its networks."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,8 +39,8 @@ class Runtime:
         self.operations: Operations = OpenCvOperations()
         self.frame_kernels: CudaFrames | None = None
         self.cpu_sessions: dict[Path, Any] = {}
-        self.may_capture = False
-        """Only while no other thread can use the GPU. A network that loads later runs without a graph."""
+        self.is_loading = True
+        self.when_loaded: list[Callable[[], None]] = []
         self.warnings: list[str] = []
         """Each faster way that this device has given up."""
         self.notes: list[str] = []
@@ -81,9 +81,10 @@ def starting(provider: str, batch_size: int, threads: int) -> Iterator[Runtime]:
             load_gpu_libraries(tensorrt=provider == "tensorrt")
             runtime = Runtime(provider, gpu, batch_size, threads)
             runtime.use_kernels(gpu)
-            runtime.may_capture = True
             yield runtime
-            runtime.may_capture = False
+            runtime.is_loading = False
+            for callback in runtime.when_loaded:
+                callback()
     except Exception as error:  # Neither ONNX Runtime's errors nor CuPy's share a base class.
         if isinstance(error, RayjobsError | OSError) and not isinstance(error, DeviceError):
             raise

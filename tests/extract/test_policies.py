@@ -65,7 +65,7 @@ def test_segments_shrink_towards_the_end_but_stay_worth_their_seek():
     pace = Pace(on_gpu=True)
     assert [pace.length(left, 8, 50) for left in (10**7, 8000, 10)] == [1440, 500, 100]
     assert pace.length(10, 8, 0.5) == 24
-    assert [pace.length(10**7, 8, rate) for rate in (500, 5000)] == [4000, 9600]
+    assert [pace.length(10**7, 8, rate) for rate in (120, 1000)] == [1800, 2880]
     one_clip = Pace(on_gpu=False)
     assert [one_clip.length(left, 2, None) for left in (400, 200)] == [200, 200]
 

@@ -214,6 +214,16 @@ def test_nan_in_full_precision_is_an_error_that_names_the_network(
         Estimator(folder, provider=provider)(walking_frames(1))
 
 
+def test_an_estimator_outlives_a_frame_that_gave_nan(gpu, marker_model):
+    estimator = Estimator(marker_model, provider="cuda", batch_size=2)
+    assert_finds_markers(estimator, frame_count=6)
+    gpu.after_run = lambda session, outputs: outputs[0].fill(np.nan)
+    with pytest.raises(DeviceError, match="plain fp32 gave NaN"):
+        estimator(walking_frames(1))
+    gpu.after_run = lambda session, outputs: None
+    assert_finds_markers(estimator)
+
+
 def test_a_head_like_rtmposes_stays_in_fp32():
     graph, random = Graph(), np.random.default_rng(0)
     features = graph.Relu(graph.Conv("input", random.random((4, 3, 1, 1))))
