@@ -140,9 +140,9 @@ def test_tensorrt_builds_each_engine_once_and_all_before_the_first_frame(gpu, tm
         estimator = Estimator(
             marker_model, provider="tensorrt", batch_size=2, tight_detector=True, **settings
         )
-        opened = len(gpu.sessions)
+        opened = len(gpu.bound_sessions)
         assert_finds_markers(estimator, size=(360, 640))
-        assert len(gpu.sessions) == opened
+        assert len(gpu.bound_sessions) == opened
         return [session.built_engine for session in gpu.sessions if session.provider.startswith("Tensorrt")]
 
     assert engines_built() == [True] * 6
