@@ -146,7 +146,7 @@ def test_tensorrt_builds_each_engine_once_and_all_before_the_first_frame(gpu, tm
         return [session.built_engine for session in gpu.sessions if session.provider.startswith("Tensorrt")]
 
     assert engines_built() == [True] * 6
-    assert gpu.sessions[-1].options["trt_profile_opt_shapes"] == "input:2x3x192x144"
+    assert gpu.bound_sessions[-1].options["trt_profile_opt_shapes"] == "input:2x3x192x144"
     assert all(isinstance(n, int) for session in gpu.bound_sessions for n in session.get_inputs()[0].shape)
     assert engines_built() == [False] * 6
     assert engines_built(precision="fp16") == [True] * 5 + [False]
