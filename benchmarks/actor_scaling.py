@@ -21,17 +21,18 @@ import ray.cloudpickle
 
 from benchmarks.harness import new_parser, print_table, report
 from rayjobs.cluster.session import ray_session
-from rayjobs.dataset.journal import Event
-from rayjobs.dataset.manifest import read_manifest
+from rayjobs.dataset.manifest.entries import read_manifest
+from rayjobs.dataset.state.journal import Event
 from rayjobs.device import Cpu
+from rayjobs.engine.job import RunOptions
+from rayjobs.extract.job import extract
 from rayjobs.extract.request import Hardware, Request
-from rayjobs.extract.run import extract
 from rayjobs.models.catalogue import Model
 from rayjobs.people import People
 from rayjobs.pose.frames import FrameReader
 from rayjobs.pose.loading import LoadedModel
 from rayjobs.pose.pipeline import Pipeline
-from rayjobs.pose.runtime import Runtime
+from rayjobs.pose.runtime.runtime import Runtime
 from tests.support.corpora import events
 from tests.support.videos import make_video
 
@@ -79,8 +80,8 @@ class Outcome:
         return frames * frame_s / (actors * (self.end - since))
 
 
-def run_driver(videos: Path, dataset: Path, hardware: Hardware, frame_s: float) -> Outcome:
-    request = Request(dataset, Model("sleeping", "dwpose", {}, {}), hardware=hardware)
+def run_driver(videos: Path, dataset: Path, run: RunOptions, frame_s: float) -> Outcome:
+    request = Request(dataset, Model("sleeping", "dwpose", {}, {}), hardware=Hardware("cuda"), run=run)
     cpu_s: list[float] = []
     summary = extract(
         request,
@@ -128,12 +129,12 @@ def main() -> None:
         folder = Path(temporary)
         videos = make_videos(folder / "videos", lengths)
         for turn in range(options.rounds):
-            outcome = run_driver(videos, folder / f"busy-{turn}", Hardware("cuda"), frame_s)
+            outcome = run_driver(videos, folder / f"busy-{turn}", RunOptions(), frame_s)
             for figures, pick in zip(shares.values(), (min, max), strict=True):
                 figures.append(
                     100 * outcome.busy_share(pick(outcome.first_starts()), frame_s, options.actors)
                 )
-        flat_out = run_driver(videos, folder / "limit", Hardware("cuda", segment_frames=24, workers=4), 0)
+        flat_out = run_driver(videos, folder / "limit", RunOptions(segment_frames=24, workers=4), 0)
     shares["five videos to an array task"] = [100 * array_share(lengths, options.actors)]
     report("actor_scaling", f"{options.actors} actors, {sum(lengths):,} frames", "% busy", shares)
     count = len(flat_out.segments)

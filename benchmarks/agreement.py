@@ -17,7 +17,7 @@ from benchmarks.clips import pose2sim_clips
 from benchmarks.contenders import RAYJOBS_DEFAULT, RAYJOBS_FAST, RTMLIB, RTMLIB_TRACKER, Trial
 from benchmarks.harness import print_table, say
 from benchmarks.networks import add_input_options, trained_pair
-from rayjobs.skeleton import CONFIDENT
+from rayjobs.people import CONFIDENT
 
 SAME_PERSON, SAME_POINT = 0.25, 0.05
 ALL_FRAMES = 2**30

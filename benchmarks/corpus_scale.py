@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import RAYJOBS, in_turns, new_parser, report, run, seconds
-from rayjobs.dataset.journal import Journal
+from rayjobs.dataset.state.journal import Journal
 from tests.support.commands import wait_until
 from tests.support.corpora import QUICK, events, make_clip
 from tests.support.markers import write_marker_model

@@ -24,14 +24,13 @@ from benchmarks.harness import cores, in_turns, new_parser, report
 from benchmarks.host_ceiling import command_rate, journal_rate
 from benchmarks.networks import Pair, add_input_options, free_pair
 from rayjobs.cluster.session import ray_session
-from rayjobs.dataset.manifest import read_manifest
-from rayjobs.extract.actor import load_for
-from rayjobs.extract.request import Hardware, Request, Sampling
-from rayjobs.extract.run import extract
+from rayjobs.dataset.manifest.entries import read_manifest
+from rayjobs.extract.job import extract, load_for
+from rayjobs.extract.request import Hardware, Request
 from rayjobs.extract.segment import SegmentRunner
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.loading import LoadedModel
-from rayjobs.pose.options import FAST, PoseOptions
+from rayjobs.pose.options import FAST, PoseOptions, Sampling
 from tests.support.simulated_gpu import SimulatedGpu
 
 A_DECODER_A_CORE, FFMPEGS_THREADS = "a decoder a core", "FFmpeg's threads"

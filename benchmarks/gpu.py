@@ -20,7 +20,7 @@ from benchmarks.agreement import compare
 from benchmarks.clips import reference_path, signing_clip
 from benchmarks.harness import ROOT, digits, hardware, print_table, say
 from benchmarks.networks import Pair, add_input_options, real_size_pair, trained_pair
-from rayjobs.device import has_gpu
+from rayjobs.hardware import visible_gpus
 from rayjobs.pose.options import FAST as FAST_OPTIONS
 
 CLIP_SECONDS = 240
@@ -123,7 +123,7 @@ def main() -> None:
     started = time.monotonic()
     parser = argparse.ArgumentParser(description=__doc__)
     add_input_options(parser)
-    parser.set_defaults(provider="cuda" if has_gpu() else "cpu")
+    parser.set_defaults(provider="cuda" if visible_gpus() else "cpu")
     parser.add_argument("--seconds", type=float, default=8, help="for which each mode is timed")
     parser.add_argument("--minutes", type=float, default=7.5, help="for the whole run")
     options = parser.parse_args()

@@ -16,17 +16,17 @@ import numpy as np
 from benchmarks.clips import FPS
 from benchmarks.harness import cores
 from benchmarks.peers import POSE_BATCH, open_session
-from rayjobs.dataset.frames import PoseFrames
-from rayjobs.extract.request import Hardware, Sampling
+from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.extract.request import Hardware
 from rayjobs.extract.segment import SegmentRunner
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.dwpose import _LEVELS as POSE_LEVELS
 from rayjobs.pose.loading import LoadedModel, load_model
-from rayjobs.pose.network import Network
-from rayjobs.pose.opencv_operations import OpenCvOperations
-from rayjobs.pose.operations import MAX_PEOPLE, Levels, Rectangle, crop_areas, crop_matrix
-from rayjobs.pose.options import PoseOptions
-from rayjobs.pose.scaling import Scaling
+from rayjobs.pose.ops.opencv import OpenCvOperations
+from rayjobs.pose.ops.operations import MAX_PEOPLE, Levels, Rectangle, crop_areas, crop_matrix
+from rayjobs.pose.ops.scaling import Scaling
+from rayjobs.pose.options import PoseOptions, Sampling
+from rayjobs.pose.runtime.network import Network
 from rayjobs.video.reader import probe, read_frames
 
 COMPARED_FRAMES = 48

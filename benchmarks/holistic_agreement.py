@@ -16,11 +16,12 @@ import numpy as np
 from benchmarks.clips import reference_path
 from benchmarks.environments import mediapipe_python
 from benchmarks.harness import ROOT, print_table, run, work_folder
-from rayjobs import Estimator, read_frames, skeleton
+from rayjobs import Estimator, read_frames
+from rayjobs import people as skeleton
 from rayjobs.models.samples import WHEEL
 from rayjobs.models.wheels import read_members
 from rayjobs.people import People
-from rayjobs.pose.holistic.points import BODY_FROM_LANDMARKS, FACE_FROM_MESH
+from rayjobs.pose.holistic.bodies import BODY_FROM_LANDMARKS, FACE_FROM_MESH
 from rayjobs.pose.options import FAST, PoseOptions
 
 TOLERANCE = 0.05

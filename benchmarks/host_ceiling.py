@@ -15,8 +15,8 @@ from benchmarks.clips import FPS, copies, signing_clip
 from benchmarks.contenders import EASY_DWPOSE, RAYJOBS_DEFAULT, RAYJOBS_FAST, RTMLIB_TRACKER, Trial, extract
 from benchmarks.harness import cores, in_turns, new_parser, report
 from benchmarks.networks import add_input_options, free_pair
-from rayjobs.dataset.journal import read_journals
-from rayjobs.dataset.state import read_state
+from rayjobs.dataset.state.journal import read_journals
+from rayjobs.dataset.state.status import read_state
 
 ONE_A_CORE = f"{EASY_DWPOSE}, one a core"
 

@@ -8,11 +8,12 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import in_turns, new_parser, report, say, seconds
-from rayjobs.device import Cpu, Device, DeviceError, Gpu, has_gpu
-from rayjobs.pose.cuda_operations import CudaOperations, kernel_source
-from rayjobs.pose.kernel_check import differing_operations, fixed_picture
-from rayjobs.pose.opencv_operations import OpenCvOperations
-from rayjobs.pose.operations import MAX_PEOPLE, Levels, Operations, Rectangle, cell_count
+from rayjobs.device import Cpu, Device, DeviceError, Gpu
+from rayjobs.hardware import visible_gpus
+from rayjobs.pose.ops.cuda import CudaOperations, kernel_source
+from rayjobs.pose.ops.kernel_check import differing_operations, fixed_picture
+from rayjobs.pose.ops.opencv import OpenCvOperations
+from rayjobs.pose.ops.operations import MAX_PEOPLE, Levels, Operations, Rectangle, cell_count
 
 FRAME, DETECTOR, CROP = (896, 512), (640, 640), (288, 384)
 BATCH = 8
@@ -65,7 +66,7 @@ def main() -> None:
     parser = new_parser(__doc__)
     parser.add_argument("--calls", type=int, default=200, help="in each round")
     options = parser.parse_args()
-    if not has_gpu():
+    if not visible_gpus():
         say("There is no GPU, so there is nothing to measure.")
         return
     try:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from rayjobs.skeleton import POINT_COUNT
+from rayjobs.people import POINT_COUNT
 
 STAGES = ((128, 3), (256, 9), (512, 9), (1024, 3))
 """YOLOX-l's channels and blocks. RTMPose-l has six blocks for its nine."""

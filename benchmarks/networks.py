@@ -16,7 +16,7 @@ from benchmarks.harness import work_folder
 from benchmarks.layers import Layers, rtmpose_l, yolox_l
 from rayjobs.models import catalogue
 from rayjobs.pose.estimator import Estimator
-from rayjobs.pose.sessions import CPU, open_session
+from rayjobs.pose.runtime.sessions import CPU, open_session
 from rayjobs.video.reader import read_frames
 
 SURE = 0.5

@@ -14,11 +14,11 @@ from types import SimpleNamespace
 
 from rayjobs.dataset import layout
 from rayjobs.dataset.results import Meta, write_result
-from rayjobs.extract.request import Hardware, Sampling
+from rayjobs.extract.request import Hardware
 from rayjobs.extract.segment import SegmentRunner
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.loading import load_model
-from rayjobs.pose.options import FAST, PoseOptions
+from rayjobs.pose.options import FAST, PoseOptions, Sampling
 
 VIDEO_ID = "clip"
 

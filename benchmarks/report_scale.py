@@ -16,9 +16,8 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import RAYJOBS, in_turns, new_parser, report, run, say, seconds, work_folder
-from rayjobs.dataset.journal import Journal
 from rayjobs.dataset.layout import MARKER, POSES, Format, result_folder
-from rayjobs.dataset.plans import Plan
+from rayjobs.dataset.state.journal import Journal, Plan
 from rayjobs.people import People
 from tests.support.poses import people_at, store
 

@@ -7,15 +7,17 @@ from rayjobs.errors import RayjobsError, VideoError
 
 if TYPE_CHECKING:
     from rayjobs.dataset.loading import load
+    from rayjobs.mapping.api import map_videos
     from rayjobs.pose.estimator import Estimator
     from rayjobs.video.reader import read_frames
 
-__all__ = ["Estimator", "RayjobsError", "VideoError", "load", "read_frames"]
+__all__ = ["Estimator", "RayjobsError", "VideoError", "load", "map_videos", "read_frames"]
 
 # Imported on first use, so that `rayjobs --help` loads neither ONNX Runtime nor OpenCV.
 _HOMES = {
     "Estimator": "rayjobs.pose.estimator",
     "load": "rayjobs.dataset.loading",
+    "map_videos": "rayjobs.mapping.api",
     "read_frames": "rayjobs.video.reader",
 }
 

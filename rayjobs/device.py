@@ -1,8 +1,6 @@
 """Where arrays live: NumPy on the host, or CuPy on the first visible GPU."""
 
-import ctypes
 import gc
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -248,16 +246,3 @@ class Gpu:
                 kernels[name]((-(-thread_count // THREADS_PER_BLOCK),), (THREADS_PER_BLOCK,), arguments)
 
         return launch
-
-
-def has_gpu() -> bool:
-    """Whether this process was given a GPU, working or not, or the driver reports one."""
-    given = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if given is not None:
-        return given.strip()[:1].isdigit() or given.strip().startswith(("GPU-", "MIG-"))
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int()
-    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0

@@ -1,6 +1,6 @@
 """Writing files so that a crash leaves the old or the new, and reading files that people typed."""
 
-import codecs
+import math
 import os
 import secrets
 from collections.abc import Iterator
@@ -12,23 +12,15 @@ from rayjobs.errors import UsageError
 
 TEMPORARY_SUFFIX = ".rayjobs-tmp"
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-
 
 def temporary_name(path: Path) -> Path:
     """A hidden name beside `path` that no other writer, on any host, will pick."""
     return path.with_name(f".{secrets.token_hex(8)}{TEMPORARY_SUFFIX}")
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    """A file's bytes, or a folder's names."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -48,7 +40,7 @@ def atomic_writer(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise
-    sync_folder(path.parent)
+    sync(path.parent)
 
 
 def write_text_atomically(path: Path, text: str, mode: int = 0o666) -> None:
@@ -74,20 +66,14 @@ def read_typed_text(path: Path, max_bytes: int) -> str:
 
 
 def _decode(path: Path, data: bytes) -> str:
-    encoding = _encoding_of(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}, line {line}: not {encoding.upper()} text; save it as UTF-8") from None
+    from charset_normalizer import from_bytes
 
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Unmarked UTF-16 shows in the zero halves of its ASCII characters.
-    even, odd = data[0:4096:2].count(0), data[1:4096:2].count(0)
-    if max(even, odd) > 4 * min(even, odd) and max(even, odd) > len(data[:4096]) / 8:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+    # Unicode only: a guess at a legacy code page could silently name another file. So could unmarked
+    # UTF-16, which almost any bytes are, unless they are rich in zeros.
+    unmarked = ["utf_16_le", "utf_16_be"] if 8 * data[:4096].count(0) > len(data[:4096]) else []
+    encodings = ["utf_8", "utf_16", "utf_32", *unmarked]
+    text = from_bytes(data, cp_isolation=encodings, threshold=math.inf).best()
+    if text is None:
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise UsageError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8")
+    return str(text)

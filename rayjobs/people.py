@@ -1,4 +1,4 @@
-"""The people in one frame: what a model gives and what a dataset stores."""
+"""The people in one frame, and the 133 points of COCO-WholeBody: names, parts, limbs and OpenPose's order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,47 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.skeleton import POINT_COUNT
+POINT_COUNT = 133
+CONFIDENT = 0.3
+"""A point whose score is above this counts as seen."""
+
+BODY = slice(0, 17)
+FEET = slice(17, 23)
+FACE = slice(23, 91)
+LEFT_HAND = slice(91, 112)
+RIGHT_HAND = slice(112, 133)
+PARTS = {"body": BODY, "feet": FEET, "face": FACE, "left_hand": LEFT_HAND, "right_hand": RIGHT_HAND}
+
+_SIDES = ("left", "right")
+_PAIRED_JOINTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+_FINGERS = ("thumb", "forefinger", "middle_finger", "ring_finger", "pinky_finger")
+_HAND_JOINTS = ("hand_root", *(f"{finger}{joint}" for finger in _FINGERS for joint in range(1, 5)))
+
+NAMES = (
+    "nose",
+    *(f"{side}_{joint}" for joint in _PAIRED_JOINTS for side in _SIDES),
+    *(f"{side}_{joint}" for side in _SIDES for joint in ("big_toe", "small_toe", "heel")),
+    *(f"face_{number}" for number in range(68)),
+    *(f"{side}_{joint}" for side in _SIDES for joint in _HAND_JOINTS),
+)
+
+LEFT_SHOULDER, RIGHT_SHOULDER = 5, 6
+LEFT_WRIST, RIGHT_WRIST = 9, 10
+
+BODY_LIMBS = (
+    *((0, 1), (0, 2), (1, 3), (2, 4)),
+    *((5, 6), (5, 11), (6, 12), (11, 12)),
+    *((5, 7), (7, 9), (6, 8), (8, 10)),
+    *((11, 13), (13, 15), (12, 14), (14, 16)),
+)
+FOOT_LIMBS = ((15, 17), (15, 18), (15, 19), (16, 20), (16, 21), (16, 22))
+HAND_LIMBS = tuple((0 if point % 4 == 1 else point - 1, point) for point in range(1, 21))
+"""Counted from the hand's first point."""
+
+OPENPOSE_NECK = 1
+OPENPOSE_FROM_COCO = (0, 6, 8, 10, 5, 7, 9, 12, 14, 16, 11, 13, 15, 2, 1, 4, 3)
+"""OpenPose's 18 body points without its neck, which is the mean of the shoulders."""
+
 
 Floats = NDArray[np.float32]
 

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = [f"tests.support.{name}" for name in ("holistic", "markers", "shared_ray", "slurm")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("markers", "extractions", "holistic", "shared_ray", "slurm")
+]
 
 # A shell ignores Ctrl-C for a command that it starts with `&`, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

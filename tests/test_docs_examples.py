@@ -1,6 +1,6 @@
 """Each page's Python examples run, in order, as one script.
 
-They may count on clip.mp4, its result in dataset/clip, and a model in my-model.
+They may count on clip.mp4, manifest.txt, its result in dataset/clip, and a model in my-model.
 """
 
 import re
@@ -31,6 +31,7 @@ def test_the_python_api_has_examples():
 def test_the_examples_run(page, tmp_path, marker_model):
     shutil.copytree(marker_model, tmp_path / "my-model")
     source = make_video(tmp_path / "clip.mp4", walking_frames(12))
+    (tmp_path / "manifest.txt").write_text("clip\n")
     store(tmp_path / "dataset", "clip", three_people(12), source=source)
     (tmp_path / "examples.py").write_text("\n".join(map(textwrap.dedent, EXAMPLE.findall(page.read_text()))))
     done = subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, capture_output=True, text=True)

@@ -1,14 +1,18 @@
 """Today's code beside release 93c6b76, which is taken from git."""
 
+import json
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import av
 import pytest
 
-from tests.support.commands import rayjobs
-from tests.support.corpora import QUICK, results
+from tests.support import training
+from tests.support.commands import rayjobs, start_rayjobs, wait_until
+from tests.support.corpora import QUICK, events, make_corpus, results, status_of, stray_files
 from tests.support.markers import walking_frames
 from tests.support.videos import make_video
 
@@ -17,7 +21,7 @@ RELEASE = "93c6b76"
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    """Runs that release's command."""
+    """The variables under which `rayjobs` is that release."""
     folder = tmp_path_factory.mktemp("release")
     archive = subprocess.run(
         ["git", "archive", RELEASE, "rayjobs"], cwd=Path(__file__).parents[1], capture_output=True
@@ -27,11 +31,11 @@ def released(tmp_path_factory):
     subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
     where = [sys.executable, "-P", "-c", "import rayjobs; print(rayjobs.__file__)"]
     assert subprocess.check_output(where, env={"PYTHONPATH": folder}, text=True).startswith(str(folder))
-    return lambda *arguments: rayjobs(*arguments, env={"PYTHONPATH": folder}, cwd=folder, check=True)
+    return {"PYTHONPATH": folder}
 
 
 def assert_same_poses(released, shared_ray, folder, *arguments):
-    released("extract", *arguments, "--out", folder / "then", "--local")
+    rayjobs("extract", *arguments, "--out", folder / "then", "--local", env=released, cwd=folder, check=True)
     rayjobs("extract", *arguments, "--out", folder / "now", "--workers", 1, env=shared_ray.env, check=True)
     assert results(folder / "now") == results(folder / "then") != {}
 
@@ -50,3 +54,75 @@ def test_cpu_poses_of_real_clips_are_the_same_bits(
     model = reference_data / model if model == "standin" else model
     options = ("--model", model, "--provider", "cpu", "--fps", 12, *mode)
     assert_same_poses(released, shared_ray, tmp_path, reference_data / "real", *options)
+
+
+@contextmanager
+def killed_afterwards(released, folder, *arguments):
+    with start_rayjobs(*arguments, env=released, cwd=folder) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+    assert process.returncode == -signal.SIGKILL
+
+
+def test_a_half_finished_dataset_is_finished(released, tmp_path, marker_model, extract):
+    manifest, out = make_corpus(tmp_path, done=5, bad=1, long=600), tmp_path / "out"
+    (tmp_path / "bad.mp4").write_bytes(b"")
+    arguments = (
+        "extract",
+        manifest,
+        "--out",
+        out,
+        "--model",
+        marker_model,
+        *QUICK,
+        "--local",
+        "--workers",
+        1,
+    )
+    assert rayjobs(*arguments, "--limit", 2, env=released, cwd=tmp_path).returncode == 1
+    with killed_afterwards(released, tmp_path, *arguments, "--segment-frames", 10):
+        wait_until(lambda: len(events(out, "segment")) >= 4, "some segments")
+    assert [status_of(out)[key] for key in ("ok", "failed", "pending")] == [1, 1, 1]
+
+    assert "--fps" in extract(manifest, out, "--fps", 30, status=2).stderr
+    assert "1 extracted, 1 already complete, 1 failed" in extract(manifest, out, status=1).stdout
+
+    assert sum(event["frames"] for event in events(out, "segment")) <= 605, "no frame was done twice"
+    assert len(events(out, "failed")) == 1 and [path.name for path in stray_files(out)] == ["bad"]
+    extract(manifest, tmp_path / "anew", status=1)
+    assert results(out) == results(tmp_path / "anew")
+
+
+def test_a_half_finished_queue_is_finished(released, tmp_path):
+    (tmp_path / "train.sh").write_text(
+        'echo "$1" >>starts; [[ $1 == a ]] || until [[ -e go ]]; do sleep 0.1; done'
+    )
+    for name in ("a.yaml", "b.yaml", "c.yaml", "starts"):
+        (tmp_path / name).write_text("epochs: 1" * name.endswith("yaml"))
+    arguments = ("queue", "run", ".", "--settle-seconds", 0, "--command", "bash train.sh {name}")
+    with killed_afterwards(released, tmp_path, *arguments):
+        wait_until(lambda: "b" in (tmp_path / "starts").read_text(), "the second run")
+    (tmp_path / "go").touch()
+
+    rayjobs(*arguments, cwd=tmp_path, check=True)
+
+    assert sorted((tmp_path / "starts").read_text().split()) == ["a", "b", "b", "c"]
+    stages = json.loads(rayjobs("queue", "status", tmp_path, "--json", check=True).stdout)
+    assert len(stages["finished"]) == 3 and not stages["failed"]
+
+
+def test_a_run_that_was_left_is_driven_to_its_end_and_waited_for(released, tmp_path):
+    project = training.make_project(tmp_path / "project")
+    submit = ("submit", "--on", "local", "--runs-dir", tmp_path / "runs")
+    with killed_afterwards(released, project, *submit, "--name", "old", "gated.py", tmp_path, 0):
+        wait_until((tmp_path / "started").exists, "the run's start")
+    (tmp_path / "go").touch()
+    child = (*submit, "--after", "old", "report.py")
+    variables = {"REPORT": tmp_path / "report.json"}
+    assert "was cancelled or killed" in rayjobs(*child, cwd=project, env=variables).stderr
+
+    rayjobs("submit", "--drive", tmp_path / "runs/old", check=True)
+
+    assert "reported" in rayjobs(*child, cwd=project, env=variables, check=True).stdout

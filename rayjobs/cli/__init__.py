@@ -1,40 +1,53 @@
-"""One thin module a command: parse, call, print."""
+"""The commands: parse, call, print. Only the module of the command that was asked for is imported."""
 
+from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
 import typer
 
 from rayjobs.cli.defaults import apply_defaults
 
 COMMANDS = {
-    "demo": "Fetch sample clips, extract their poses and draw them.",
-    "extract": "Turn the videos of a manifest into whole-body poses.",
-    "status": "Show a dataset's progress and failures.",
-    "verify": "Check every result in a dataset.",
-    "report": "Write a page about a dataset's progress and quality.",
-    "export": "Convert a dataset for other tools.",
-    "render": "Draw a video's skeletons.",
-    "models": "List models, or fetch one into the cache.",
-    "cluster": "Start, list and end Ray clusters on Slurm.",
-    "dashboard": "Show how to open a cluster's dashboard.",
-    "jobs": "List, follow and stop a cluster's jobs.",
-    "doctor": "Check Slurm, shared folders, models and CUDA.",
-    "ssim": "Run a GPU test suite, or compare two videos.",
-    "submit": "Launch one run on Slurm, on Ray or here.",
-    "queue": "Run a folder of configs.",
+    "demo": ("setup", "Fetch sample clips, extract their poses and draw them."),
+    "extract": ("extract", "Turn the videos of a manifest into whole-body poses."),
+    "map": ("mapping", "Run your own class on the videos of a manifest."),
+    "status": ("status", "Show a dataset's progress and failures."),
+    "verify": ("corpus", "Check every result in a dataset."),
+    "report": ("corpus", "Write a page about a dataset's progress and quality."),
+    "export": ("corpus", "Convert a dataset for other tools."),
+    "render": ("corpus", "Draw a video's skeletons."),
+    "models": ("setup", "List models, or fetch one into the cache."),
+    "cluster": ("cluster", "Start, list and end Ray clusters on Slurm."),
+    "dashboard": ("cluster", "Show how to open a cluster's dashboard."),
+    "jobs": ("jobs", "List, follow and stop a cluster's jobs."),
+    "doctor": ("setup", "Check Slurm, shared folders, models and CUDA."),
+    "ssim": ("ssim", "Run a GPU test suite, or compare two videos."),
+    "submit": ("submit", "Launch one run on Slurm, on Ray or here."),
+    "queue": ("queue", "Run a folder of configs."),
 }
-INTERNAL_COMMANDS = ("array-task",)
+"""Each one's module and summary."""
+ALL_COMMANDS = COMMANDS | {"array-task": ("extract", "")}
+
+_apps: dict[str, typer.Typer] = {}
 
 
-def new_app(summary: str | None = None) -> typer.Typer:
-    """The `app` of a command's module. Give a summary if it has subcommands."""
-    return typer.Typer(help=summary, add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+def group(name: str, summary: str | None = None) -> typer.Typer:
+    """Declare a command that has subcommands."""
+    _apps[name] = typer.Typer(help=summary, add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+    return _apps[name]
+
+
+def command(name: str = "", **settings: Any) -> Callable[[Callable[..., None]], object]:
+    """Declare a function as a command."""
+    return lambda function: group(name or function.__name__).command(**settings)(function)
 
 
 def run_command(name: str, words: list[str], caller: object = None) -> None:
-    """Import only that command's module, and run it. It finds `caller` as its context's object."""
-    command = typer.main.get_command(import_module(f"rayjobs.cli.{name.replace('-', '_')}").app)
-    defaults = apply_defaults(name, command, COMMANDS)
-    command.main(
+    """The command finds `caller` as its context's object."""
+    import_module(f"rayjobs.cli.{ALL_COMMANDS[name][0]}")
+    parser = typer.main.get_command(_apps[name])
+    defaults = apply_defaults(name, parser, COMMANDS)
+    parser.main(
         words, f"rayjobs {name}", default_map=defaults, obj=caller, help_option_names=["-h", "--help"]
     )

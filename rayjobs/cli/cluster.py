@@ -1,19 +1,22 @@
-"""rayjobs cluster: start, list and end Ray clusters on Slurm."""
+"""`rayjobs cluster` and `dashboard`: start, list, reach and end Ray clusters on Slurm."""
 
+import getpass
 import shutil
+import socket
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from rayjobs.cli import COMMANDS, new_app
-from rayjobs.cli import resource_options as options
-from rayjobs.cli.cluster_options import ClusterId, print_table
-from rayjobs.cluster import registry, slurm
-from rayjobs.cluster.logs import say
+from rayjobs.cli import COMMANDS, command, group, options
+from rayjobs.cli.options import ClusterId, print_table
+from rayjobs.cluster import registry
+from rayjobs.cluster.registry import choose_cluster, wait_until_ready
+from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.settings import suggestion
+from rayjobs.slurm import queries
 
-app = new_app("Start, list and end Ray clusters on Slurm.")
+app = group("cluster", "Start, list and end Ray clusters on Slurm.")
 
 _COMMAND_TAKES_THE_REST = {"allow_interspersed_args": False}
 Command = Annotated[
@@ -66,9 +69,9 @@ def up(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the batch script instead.")] = False,
 ) -> None:
     """Queue a cluster and print its id. By default: one node, 1 GPU, 8 CPUs, 32G, 24 h."""
-    from rayjobs.cluster.launch import cluster_script
-    from rayjobs.cluster.profiles import choose_profile
-    from rayjobs.cluster.sbatch import Resources
+    from rayjobs.cluster.server import cluster_script
+    from rayjobs.slurm.profiles import choose_profile
+    from rayjobs.slurm.sbatch import Resources
 
     asked = Resources(nodes, gpus, gpu_type, cpus, mem, time, qos, account, partition, tuple(sbatch or ()))
     limits = [
@@ -82,7 +85,7 @@ def up(
         return
     cluster_id = script.submit()
     print(cluster_id, flush=True)
-    say(f"Queued cluster {cluster_id}{slurm.log_hint(cluster_id)}")
+    say(f"Queued cluster {cluster_id}{queries.log_hint(cluster_id)}")
     if wait:
         registry.wait_until_ready(registry.choose_cluster(cluster_id))
         say(f"Cluster {cluster_id} is ready.")
@@ -124,11 +127,11 @@ def serve(
     join_timeout: JoinTimeout = JOIN_TIMEOUT_S,
 ) -> None:
     """Be the cluster of this Slurm job. The batch script calls this."""
-    from rayjobs.cluster import serving
-    from rayjobs.cluster.steps import Limits
+    from rayjobs.cluster import server
+    from rayjobs.cluster.steps import ClusterLimits
 
     idle_s = idle_minutes * 60 or float("inf")
-    raise Exit(serving.serve(_spelt_out(command or []), idle_s, Limits(join_timeout, max_requeues)))
+    raise Exit(server.serve(_spelt_out(command or []), idle_s, ClusterLimits(join_timeout, max_requeues)))
 
 
 def _spelt_out(words: list[str]) -> list[str]:
@@ -142,3 +145,17 @@ def _spelt_out(words: list[str]) -> list[str]:
             f"'{words[0]}' is no command of rayjobs, and no program{suggestion(words[0], COMMANDS)}"
         )
     return words
+
+
+@command(no_args_is_help=False)
+def dashboard(
+    cluster: ClusterId = None,
+    port: Annotated[int, Option(min=1, max=65535, metavar="N", help="The port on your own machine.")] = 8265,
+) -> None:
+    """Print the dashboard's address, its token, and the ssh line that reaches it."""
+    chosen = wait_until_ready(choose_cluster(cluster))
+    assert chosen.address
+    print(f"Address:  http://{chosen.address.dashboard}")
+    print(f"Token:    {chosen.folder.token_path.read_text()}")
+    print(f"Tunnel:   ssh -N -L {port}:{chosen.address.dashboard} {getpass.getuser()}@{socket.getfqdn()}")
+    print(f"With the tunnel running on your own machine, open http://localhost:{port} and paste the token.")

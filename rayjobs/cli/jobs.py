@@ -1,4 +1,4 @@
-"""rayjobs jobs: list, follow and stop the jobs on your clusters."""
+"""`rayjobs jobs`: list, follow and stop the jobs on your clusters."""
 
 import shutil
 import sys
@@ -7,16 +7,16 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from rayjobs.cli import new_app
-from rayjobs.cli.cluster_options import ClusterId, print_table
-from rayjobs.cluster import following
+from rayjobs.cli import group
+from rayjobs.cli.options import ClusterId, print_table
+from rayjobs.cluster import client
 from rayjobs.cluster.jobs import STOPPED, Job, jobs_of
-from rayjobs.cluster.logs import say
 from rayjobs.cluster.registry import Cluster, choose_cluster, find_clusters
+from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.settings import suggestion
 
-app = new_app("List, follow and stop a cluster's jobs.")
+app = group("jobs", "List, follow and stop a cluster's jobs.")
 
 JobId = Annotated[str, Argument(metavar="JOB", help="As `rayjobs jobs list` shows it.")]
 
@@ -43,7 +43,7 @@ def logs(
     """Print a job's messages, and then its results."""
     job, _ = _find(job_id, cluster)
     if follow:
-        raise Exit(following.follow(job))
+        raise Exit(client.follow(job))
     for path in (job.stderr, job.stdout):
         with path.open("rb") as file:
             shutil.copyfileobj(file, sys.stdout.buffer)
@@ -51,7 +51,7 @@ def logs(
 
 @app.command()
 def stop(job_id: JobId, cluster: ClusterId = None) -> None:
-    """Stop a job, and wait until it has ended. The cluster goes on."""
+    """Stop a job, and wait until it has ended. The cluster keeps running."""
     job, home = _find(job_id, cluster)
     if job.exit_status() is None:
         job.stop(home)

@@ -6,14 +6,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rayjobs.cli import COMMANDS, INTERNAL_COMMANDS, run_command
+from rayjobs.cli import ALL_COMMANDS, COMMANDS, run_command
 from rayjobs.errors import RayjobsError
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        if words and words[0] in (*COMMANDS, *INTERNAL_COMMANDS):
+        if words and words[0] in ALL_COMMANDS:
             run_command(words[0], words[1:])
         else:
             _overview()(words, prog_name="rayjobs")
@@ -47,6 +47,6 @@ def _overview() -> typer.Typer:
 
             print(f"rayjobs {version('rayjobs')}")
 
-    for name, summary in COMMANDS.items():
+    for name, (_, summary) in COMMANDS.items():
         app.command(name, help=summary)(lambda: None)
     return app

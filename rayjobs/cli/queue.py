@@ -1,7 +1,6 @@
 """`rayjobs queue`: run a folder of configs."""
 
 import json
-import math
 import os
 import sys
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
-from rayjobs.cli import new_app
+from rayjobs.cli import group
+from rayjobs.cli.options import finite
 from rayjobs.errors import UsageError
 
-app = new_app("Run a folder of configs.")
+app = group("queue", "Run a folder of configs.")
 
 Folder = Annotated[Path, Argument(metavar="FOLDER", help="Where the .yaml and .yml files are dropped.")]
 DEFAULT_FOLDER = Path("yamls_run")
@@ -21,12 +21,6 @@ DEFAULT_FOLDER = Path("yamls_run")
 def _option(name: str, summary: str, **settings: Any) -> Any:
     """An option that also answers to its spelling with underscores."""
     return Option(*dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"]), help=summary, **settings)
-
-
-def _finite(number: float) -> float:
-    if not math.isfinite(number):
-        raise BadParameter(f"{number} is not a finite number")
-    return number
 
 
 def _share(gpus: float | None) -> float | None:
@@ -56,14 +50,14 @@ def run(
     forever: Annotated[bool, _option("forever", "Wait for more when the folder is empty.")] = False,
     settle_seconds: Annotated[
         float,
-        _option("settle-seconds", "A file is whole once unchanged for so long.", min=0, callback=_finite),
+        _option("settle-seconds", "A file is whole once unchanged for so long.", min=0, callback=finite),
     ] = 3,
     start_on_idle: Annotated[bool, _option("start-on-idle", "First wait until the GPUs are idle.")] = False,
     idle_mib: Annotated[
-        float, _option("idle-mib", "The most that an idle GPU holds.", min=0, callback=_finite)
+        float, _option("idle-mib", "The most that an idle GPU holds.", min=0, callback=finite)
     ] = 10,
     idle_minutes: Annotated[
-        float, _option("idle-minutes", "How long they must be idle.", min=0, callback=_finite)
+        float, _option("idle-minutes", "How long they must be idle.", min=0, callback=finite)
     ] = 30,
     local: Annotated[bool, _option("local", "With --gpus-per-run: use this machine's GPUs.")] = False,
     cluster: Annotated[str | None, _option("cluster", "With --gpus-per-run: use this cluster.")] = None,
@@ -72,11 +66,11 @@ def run(
     ] = False,
 ) -> None:
     """Run each config of FOLDER once, with `python main_train.py --hp CONFIG --devices DEVICES`."""
-    from rayjobs.cluster.routing import hand_off
+    from rayjobs.cluster.client import hand_off
+    from rayjobs.experiments.executors import LocalExecutor
     from rayjobs.experiments.queue.config import SUBMITTERS_PATH, Template
     from rayjobs.experiments.queue.idle import Idleness, wait_until_idle
-    from rayjobs.experiments.queue.runner import Plan, run_queue
-    from rayjobs.experiments.workers import LocalWorker
+    from rayjobs.experiments.queue.runner import QueueOptions, run_queue
 
     if devices is not None and gpus_per_run:
         raise UsageError("--devices pins one local runner, and --gpus-per-run fills a cluster: give just one")
@@ -91,20 +85,20 @@ def run(
     template = Template.parse(command, passed_on)
     if folder == DEFAULT_FOLDER or forever:
         folder.mkdir(parents=True, exist_ok=True)
-    plan = Plan(_existing(folder), template, shuffle, single, forever, settle_seconds)
+    options = QueueOptions(_existing(folder), template, shuffle, single, forever, settle_seconds)
     idleness = Idleness(idle_mib, idle_minutes) if start_on_idle else None
     if not gpus_per_run:
         if idleness:
             template.require_runnable()  # now, and not after hours of waiting
             wait_until_idle(idleness, devices)
-        raise Exit(run_queue(plan, [LocalWorker()], "0" if devices is None else devices))
+        raise Exit(run_queue(options, [LocalExecutor()], "0" if devices is None else devices))
     os.environ.setdefault(SUBMITTERS_PATH, os.environ.get("PATH", ""))
-    name = f"queue {plan.root.name}"
+    name = f"queue {options.root.name}"
     status = hand_off(sys.argv[1:], name=name, local=local, cluster=cluster, detach=detach, resume=True)
     if status is None:
         from rayjobs.experiments.queue.on_ray import run_on_ray
 
-        status = run_on_ray(plan, gpus_per_run, idleness, local)
+        status = run_on_ray(options, gpus_per_run, idleness, local)
     raise Exit(status)
 
 
@@ -114,7 +108,7 @@ def status(
     as_json: Annotated[bool, Option("--json", help="Print every config, as JSON.")] = False,
 ) -> None:
     """Show what is queued, running, finished and failed."""
-    from rayjobs.experiments.queue.status import describe, read_status
+    from rayjobs.experiments.queue.folder import describe, read_status
 
     stages = read_status(_existing(folder))
     print(json.dumps(stages, indent=2) if as_json else describe(stages))

@@ -1,34 +1,27 @@
 """`rayjobs ssim`: run a GPU test suite, or compare two videos."""
 
-import math
+import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from rayjobs.cli import new_app
-from rayjobs.cli.cluster_options import ClusterId
-from rayjobs.cli.ssim_compare import compare
-from rayjobs.cluster.logs import say
-from rayjobs.cluster.supervised_environment import user_environment
-from rayjobs.errors import UsageError
+from rayjobs.cli import group
+from rayjobs.cli.options import ClusterId, finite
+from rayjobs.console import say
+from rayjobs.errors import RayjobsError, UsageError, VideoError
+from rayjobs.process.environment import user_environment
+from rayjobs.process.supervised import GRACE_S
 from rayjobs.ssim.discovery import discover, remarks
 from rayjobs.ssim.durations import Durations
 from rayjobs.ssim.invocation import MODEL_VARIABLE, Invocation, suite_arguments
 from rayjobs.ssim.logs import Logs, check_writable_file
-from rayjobs.ssim.outcomes import Ledger
+from rayjobs.ssim.outcomes import Results
 from rayjobs.ssim.packing import refuse_wider
 from rayjobs.ssim.summary import print_plan, report
 
-app = new_app("Run a GPU test suite, or compare two videos.")
-
-
-def _finite(seconds: float | None) -> float | None:
-    if seconds is not None and not math.isfinite(seconds):
-        raise typer.BadParameter(f"{seconds} is not a number of seconds")
-    return seconds
+app = group("ssim", "Run a GPU test suite, or compare two videos.")
 
 
 @app.command(no_args_is_help=True)
@@ -42,11 +35,13 @@ def run(
         list[str] | None, Option(metavar="NAME", help="Run just this file. Repeatable.")
     ] = None,
     keyword: Annotated[str | None, Option("-k", "--keyword", metavar="EXPR", help="pytest's -k.")] = None,
-    keep_going: Annotated[bool, Option("--keep-going", help="Go on after a failure.")] = False,
+    keep_going: Annotated[bool, Option("--keep-going", help="Continue after a failure.")] = False,
     timeout: Annotated[
-        float | None, Option(min=0, callback=_finite, help="Seconds after which a task fails; 0 for never.")
+        float | None, Option(min=0, callback=finite, help="Seconds after which a task fails; 0 for never.")
     ] = None,
-    grace: Annotated[float, Option(min=0, callback=_finite, help="Seconds from SIGTERM to SIGKILL.")] = 30,
+    grace: Annotated[
+        float, Option(min=0, callback=finite, help="Seconds from SIGTERM to SIGKILL.")
+    ] = GRACE_S,
     gpus: Annotated[
         int | None, Option(min=1, help="Use this many GPUs; logical slots on a machine that has none.")
     ] = None,
@@ -96,26 +91,56 @@ def run(
     if junit_xml:
         check_writable_file(junit_xml)
 
-    from rayjobs.cluster.routing import goes_to_cluster, hand_off
+    from rayjobs.cluster.client import goes_to_cluster, hand_off, run_attached
     from rayjobs.cluster.session import ray_session
-    from rayjobs.ssim.on_cluster import run_attached
 
     if not (local or detach) and goes_to_cluster(cluster):
-        raise typer.Exit(run_attached(sys.argv[1:], cluster))
+        raise Exit(run_attached(sys.argv[1:], "ssim", cluster))
     status = hand_off(sys.argv[1:], name="ssim", local=local, cluster=cluster, detach=detach)
     if status is not None:
-        raise typer.Exit(status)
+        raise Exit(status)
     for remark in remarks(suite, tasks):
         say(remark)
-    ledger, logs = Ledger(tasks, keep_going=keep_going), Logs(tasks, log_dir)
+    results, logs = Results(tasks, keep_going=keep_going), Logs(tasks, log_dir)
     with ray_session(local=local, gpus=gpus):
         from rayjobs.ssim.lane import Lane, Limits
 
-        Lane(ledger, invocation, logs, Limits(gpus, timeout or None, grace), durations.read()).run()
+        Lane(results, invocation, logs, Limits(gpus, timeout or None, grace), durations.read()).run()
         if not invocation.is_filtered:  # A part of a task says nothing of how long the whole takes.
-            durations.remember(ledger.outcomes())
-        report(ledger, logs, junit_xml)
-    raise typer.Exit(ledger.exit_status())
+            durations.remember(results.outcomes())
+        report(results, logs, junit_xml)
+    raise Exit(results.exit_status())
 
 
-app.command(no_args_is_help=True)(compare)
+@app.command(no_args_is_help=True)
+def compare(
+    first: Annotated[Path, Argument(metavar="A", help="A video, such as the reference.")],
+    second: Annotated[Path, Argument(metavar="B", help="A video of the same size and frame count.")],
+    metric: Annotated[Literal["ms-ssim", "ssim"], Option(help="The measure of likeness.")] = "ms-ssim",
+    min_mean: Annotated[
+        float | None,
+        Option("--min-mean", "--threshold", min=-1, max=1, help="Fail if the mean is below this."),
+    ] = None,
+    min_frame: Annotated[float | None, Option(min=-1, max=1, help="Fail if any frame is below this.")] = None,
+    picture: Annotated[
+        Path | None, Option(help="Write the worst frames beside their difference, as .png or .jpg.")
+    ] = None,
+    device: Annotated[Literal["cpu", "cuda"], Option(help="Where to compute.")] = "cpu",
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Compare two videos frame by frame, and fail if they are less alike than a threshold."""
+    from rayjobs.ssim.compare import array_module, check_picture_name, compare_videos
+
+    if picture:
+        check_picture_name(picture)
+    try:
+        comparison = compare_videos(first, second, metric, array_module(device))
+    except VideoError as error:
+        raise UsageError(str(error)) from None
+    shortfall = comparison.shortfall(min_mean, min_frame)
+    print(json.dumps({**comparison.as_json(), "passed": not shortfall}) if as_json else comparison)
+    if picture:
+        comparison.write_picture(picture)
+        print(f"Frame {comparison.worst_frame} of each, and their difference: {picture}", file=sys.stderr)
+    if shortfall:
+        raise RayjobsError(f"{first} and {second}: {shortfall}")

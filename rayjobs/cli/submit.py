@@ -7,16 +7,14 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from rayjobs.cli import new_app
-from rayjobs.cli import resource_options as asks
-from rayjobs.cluster.profiles import choose_profile
-from rayjobs.cluster.sbatch import Resources
+from rayjobs.cli import command
+from rayjobs.cli import options as asks
 from rayjobs.experiments.runs import Backend, Run
+from rayjobs.slurm.profiles import choose_profile
+from rayjobs.slurm.sbatch import Resources
 
-app = new_app()
 
-
-@app.command(no_args_is_help=True, context_settings={"allow_interspersed_args": False})
+@command(no_args_is_help=True, context_settings={"allow_interspersed_args": False})
 def submit(
     script: Annotated[str, Argument(metavar="SCRIPT", help="A .py file, a shell script or a program.")],
     arguments: Annotated[
@@ -61,11 +59,11 @@ def submit(
 ) -> None:
     """Launch SCRIPT on Slurm, on the running Ray cluster or here. Options go before SCRIPT."""
     from rayjobs.experiments import driver
-    from rayjobs.experiments.submit import Request, Submission
+    from rayjobs.experiments.submit import RunRequest, Submission
 
     if drive:
         raise Exit(driver.drive(Run(Path(script))))
-    request = Request(
+    request = RunRequest(
         typed=["rayjobs", *sys.argv[1:]],
         program=script,
         arguments=arguments or (),

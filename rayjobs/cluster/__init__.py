@@ -1,1 +1,1 @@
-"""Slurm and Ray: allocations, nodes, jobs and supervised processes."""
+"""Ray on an allocation, or embedded in a driver."""

@@ -9,20 +9,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from rayjobs import signals
 from rayjobs.cluster.jobs import Job, JobRequest, append
-from rayjobs.cluster.keeper import module_command
-from rayjobs.cluster.session import ADDRESS_VARIABLE
-
-# The cluster's modules and environment come first in these, and the submitter's follow.
-_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+from rayjobs.process.environment import ADDRESS_VARIABLE, with_submitters
+from rayjobs.process.supervised import module_command, shell_status
 
 
 def run(job: Job) -> int:
     request = job.request()
-    # Ray starts its processes with SIGINT blocked, and they would all inherit that.
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     # Ray signals the command too when it stops a job, and its last words must still be kept.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    signals.handle(lambda _: None, signal.SIGTERM)
     program, *arguments = request.command
     try:
         process = subprocess.Popen(
@@ -47,31 +43,15 @@ def run(job: Job) -> int:
             process.send_signal(signal.SIGUSR1)
             must_warn = False
     _copy_output(logs, timeout_s=0)
-    return process.returncode if process.returncode >= 0 else 128 - process.returncode
+    return shell_status(process.returncode)
 
 
 def _environment(job: Job, request: JobRequest) -> Mapping[str, str]:
     address = job.cluster.address()
     assert address, "a cluster publishes itself before it takes jobs"
-    inherited = {n: v for n, v in os.environ.items() if not _is_for_ray_workers(n, v)}
-    merged = inherited | request.variables
-    for name in _SEARCH_PATHS:
-        if os.environ.get(name) and request.variables.get(name):
-            folders = f"{os.environ[name]}:{request.variables[name]}".split(":")
-            merged[name] = ":".join(dict.fromkeys(folders))
     # Ray's own RAY_ADDRESS is a guess, and can be a neighbouring cluster's.
-    return {
-        **merged,
-        "PWD": request.working_folder,
-        ADDRESS_VARIABLE: address.ray,
-        "RAY_ADDRESS": address.ray,
-    }
-
-
-def _is_for_ray_workers(name: str, value: str) -> bool:
-    """Ray gave these to the actor that started us. OMP_NUM_THREADS=1 would cripple a training run."""
-    hides_devices = not value and name != "CUDA_VISIBLE_DEVICES" and ("VISIBLE" in name or "AFFINITY" in name)
-    return hides_devices or name in ("OMP_NUM_THREADS", "PYTHONBREAKPOINT", "SPT_NOENV")
+    ours = {"PWD": request.working_folder, ADDRESS_VARIABLE: address.ray, "RAY_ADDRESS": address.ray}
+    return with_submitters(dict(os.environ), request.variables) | ours
 
 
 def _copy_output(logs: dict[int, Path], timeout_s: float) -> None:

@@ -1,7 +1,7 @@
 """A Ray job's folder: its request, its output and its exit status.
 
 Ray forgets its jobs with its head. These files outlast a requeue, so the next head can run an unfinished
-command again, and a follower on the login node can carry on.
+command again, and a follower on the login node can continue.
 """
 
 import json
@@ -18,25 +18,13 @@ from rayjobs.cluster.jobs_api import ApiError, JobsApi
 from rayjobs.cluster.registry import Address, Cluster, ClusterFolder, find_clusters
 from rayjobs.errors import RayjobsError
 from rayjobs.files import write_text_atomically
+from rayjobs.process.environment import portable_variables
 
 STOPPED = 130
-UNFINISHED = 75
+UNFINISHED = os.EX_TEMPFAIL
 """The exit status of a driver that was warned, and has work left."""
 
 _VERSION = 1
-# What describes this host, this shell or this allocation is not true of the job.
-_LOCAL_PREFIXES = ("SLURM", "SRUN_", "RAY_", "CUDA_VISIBLE_", "XDG_RUNTIME_", "XDG_SESSION_", "SSH_", "DBUS_")
-_LOCAL_NAMES = (
-    "HOSTNAME",
-    "HOST",
-    "TMPDIR",
-    "TMP",
-    "TEMP",
-    "DISPLAY",
-    "LD_PRELOAD",
-    "PYTHONHOME",
-    "GPU_DEVICE_ORDINAL",
-)
 
 
 @dataclass(frozen=True)
@@ -44,14 +32,13 @@ class JobRequest:
     command: list[str]  # A first word of "rayjobs" stands for the cluster's own.
     working_folder: str
     variables: dict[str, str]  # on top of the cluster's
-    resume: bool  # It takes SIGUSR1 as a warning, and goes on where it stopped when it is run again.
+    resume: bool  # It takes SIGUSR1 as a warning, and resumes when it is run again.
     submitted_at: float = field(default_factory=time.time)
 
     @staticmethod
     def from_here(command: list[str], resume: bool) -> "JobRequest":
         """With this process's working folder and variables."""
-        names = (n for n in os.environ if not n.startswith(_LOCAL_PREFIXES) and n not in _LOCAL_NAMES)
-        return JobRequest(command, str(Path.cwd()), {name: os.environ[name] for name in names}, resume)
+        return JobRequest(command, str(Path.cwd()), portable_variables(), resume)
 
     def command_line(self) -> str:
         """On one printable line, for people."""
@@ -109,8 +96,8 @@ class Job:
     def stop(self, cluster: Cluster) -> None:
         with suppress(ApiError):
             if cluster.address and JobsApi(cluster.address.dashboard, self.cluster.token_path).stop(self.id):
-                return  # It is settled once its driver has ended.
-        self.settle(STOPPED)
+                return  # It is finished once its driver has ended.
+        self.finish(STOPPED)
 
     def exit_status(self) -> int | None:
         """None while it runs or waits to be resumed, and also once its cluster has ended."""
@@ -122,7 +109,7 @@ class Job:
     def tell(self, message: str) -> None:
         append(self.stderr, f"{message}\n".encode())
 
-    def settle(self, status: int, cause: str | None = None) -> None:
+    def finish(self, status: int, cause: str | None = None) -> None:
         """Of several calls, the first counts."""
         if cause:
             self.tell(f"rayjobs: {cause}")

@@ -1,86 +1,125 @@
-"""One Ray node, as its keeper runs it.
+"""One Ray node, in a supervised process and a private folder, of which nothing is left behind."""
 
-It is built on Ray's Node class because `ray start` can't be kept from calling out: its dashboard process
-always sends a usage report and probes for cloud metadata. It also opens a Ray Client port that two clusters
-would fight over.
-"""
-
+import fcntl
 import json
 import os
+import secrets
 import shutil
 import socket
 import sys
+import tempfile
 import time
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
+from subprocess import DEVNULL
+from typing import Any, Literal
 
 import psutil
-from ray._private.node import Node
-from ray._private.parameter import RayParams
 
-from rayjobs.cluster import resources
-from rayjobs.cluster.keeper import NodeSpec, StartedNode, write_new_token
-from rayjobs.cluster.logs import last_lines
+from rayjobs import hardware
+from rayjobs.files import write_text_atomically
+from rayjobs.process.logs import last_lines
+from rayjobs.process.supervised import Command, SupervisedProcess, module_command
 
+_PREFIX = "rayjobs-"
+# Ray's sockets lie deep inside the folder, and a socket's path holds only 107 bytes.
+_MAX_PARENT_BYTES = 20
 # Ray opens its folder to all users, so that lies inside our private one. Sockets need the name short.
 _RAY_FOLDER = "r"
 # Pixels never cross the object store, so it can be small. Ray refuses less than 75 MiB.
 _OBJECT_STORE_BYTES = range(80 * 2**20, 2 * 2**30)
 
-_CONFIG = {
-    # Actors start their own workers. One spare Python for each CPU would only slow the start.
-    "enable_worker_prestart": False,
-    "prestart_worker_first_driver": False,
-    # The actors are the work. At Ray's default of 15 they starve beside any other process.
-    "worker_niceness": 0,
-    # Imports from a cold network file system can take minutes.
-    "worker_register_timeout_seconds": 300,
-    "agent_register_timeout_ms": 300_000,
-}
-_EMBEDDED_CONFIG = {
-    "enable_metrics_collection": False,
-    # The only node can't be lost, but its machine can be overloaded or suspended.
-    "health_check_failure_threshold": 10**6,
-}
-_CLUSTER_CONFIG = {
-    # A silent node is lost after four unanswered checks, about 25 s. A busy one need answer only one.
-    "health_check_period_ms": 1500,
-    "health_check_timeout_ms": 5000,
-    "health_check_failure_threshold": 4,
-    "gcs_rpc_server_reconnect_timeout_s": 30,
-    # Ray watches the whole machine's memory, and would kill our actors for a neighbour's appetite.
-    "memory_monitor_refresh_ms": 0,
-}
+
+@dataclass(frozen=True)
+class NodeSpec:
+    role: Literal["embedded", "head", "worker"]
+    cpus: int
+    gpus: int | None = None
+    """None: those that the node finds visible."""
+    host: str = "localhost"
+    """The name under which the other nodes reach this one."""
+    head_address: str | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_json(text: str) -> "NodeSpec":
+        return NodeSpec(**json.loads(text))
 
 
-class _SilentNode(Node):
-    def start_api_server(self, *, include_dashboard: bool | None, **options: Any) -> None:
-        if not include_dashboard:
-            return
-        # This file in its home stops the dashboard's probes. Jobs and actors keep the user's real home.
-        home = str(self.temp_dir)
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        user_base = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
-        with patch.dict(os.environ, HOME=home, TMPDIR=home, PYTHONUSERBASE=user_base):
-            super().start_api_server(include_dashboard=True, **options)
+@dataclass(frozen=True)
+class StartedNode:
+    """What a node prints, as one line of JSON, once it is up."""
+
+    node_id: str
+    address: str
+    dashboard: str | None
+    folder: str
+    token_path: str
+
+    @staticmethod
+    def in_log(text: str) -> "StartedNode | None":
+        for line in text.splitlines():
+            with suppress(ValueError, TypeError):
+                return StartedNode(**json.loads(line))
+        return None
 
 
-def run(spec: NodeSpec, folder: Path) -> None:
+def write_new_token(path: Path) -> None:
+    write_text_atomically(path, secrets.token_hex(32), mode=0o600)
+
+
+@contextmanager
+def running_node(spec: NodeSpec, env: dict[str, str], **streams: Any) -> Iterator[SupervisedProcess]:
+    with _private_folder() as folder:
+        command = Command(
+            module_command("rayjobs.cluster.node", spec.to_json(), str(folder)), env, Path.cwd()
+        )
+        with SupervisedProcess(command, folder, stdin=DEVNULL, **streams) as process:
+            yield process
+
+
+@contextmanager
+def _private_folder() -> Iterator[Path]:
+    parents = (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm")
+    parent = next(
+        Path(p) for p in parents if len(os.fsencode(p)) <= _MAX_PARENT_BYTES and os.access(p, os.W_OK)
+    )
+    lock_name = f"{socket.gethostname()}.lock"
+    _remove_abandoned(parent, lock_name)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    try:
+        with (folder / "lock").open("w") as lock:
+            with suppress(OSError):  # Without locks, the folder is merely never taken for abandoned.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                (folder / "lock").rename(folder / lock_name)
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned(parent: Path, lock_name: str) -> None:
+    """Only a power cut, or a SIGKILL for the supervisor itself, leaves a folder whose lock is free."""
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with suppress(OSError), (folder / lock_name).open("r+") as lock:
+            if folder.lstat().st_uid == os.getuid():
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+
+
+def _run(spec: NodeSpec, folder: Path) -> None:
     """Start the node, say where it is, and stay until one of its processes dies."""
-    keeper_pid = os.getppid()
+    supervisor_pid = os.getppid()
+    from rayjobs.cluster.ray_internals import start_node
+
     if spec.role == "embedded":
         write_new_token(folder / "token")
         os.environ["RAY_AUTH_TOKEN_PATH"] = str(folder / "token")
     try:
-        node: Any = _SilentNode(
-            _parameters(spec, folder),
-            head=spec.role != "worker",
-            shutdown_at_exit=False,
-            spawn_reaper=True,
-            ray_init_cluster=spec.role != "worker",  # Such a cluster sends no usage report.
-        )
+        node = start_node(spec.role, **_parameters(spec, folder))
     except Exception as error:
         _print_logs(folder)
         sys.exit(f"Ray did not start: {error}")
@@ -88,29 +127,25 @@ def run(spec: NodeSpec, folder: Path) -> None:
     started = StartedNode(node.node_id, node.gcs_address, node.webui_url, str(folder), token_path)
     print(json.dumps(asdict(started)), flush=True)
     while not (dead := node.dead_processes()):
-        if os.getppid() != keeper_pid:
+        if os.getppid() != supervisor_pid:
             shutil.rmtree(folder, ignore_errors=True)
-            sys.exit("the keeper was killed")  # Ray's processes share our fate.
+            sys.exit("the supervisor was killed")  # Ray's processes share our fate.
         time.sleep(0.5)
     _print_logs(folder)
     sys.exit(f"Ray's {dead[0][0]} ended")
 
 
-def _parameters(spec: NodeSpec, folder: Path) -> Any:
+def _parameters(spec: NodeSpec, folder: Path) -> dict[str, Any]:
     embedded = spec.role == "embedded"
     address = "127.0.0.1" if embedded else _own_address(spec)
-    memory_bytes = (
-        None if embedded else resources.granted_memory_bytes()
-    ) or resources.allowed_memory_bytes()
+    memory_bytes = (None if embedded else hardware.granted_memory_bytes()) or hardware.allowed_memory_bytes()
     store_bytes = _object_store_bytes(memory_bytes)
-    config = {} if spec.role == "worker" else _CONFIG | (_EMBEDDED_CONFIG if embedded else _CLUSTER_CONFIG)
-    parameters: Any = RayParams  # Several of its annotations are wrong.
-    return parameters(
+    return dict(  # noqa: C408 (they are keyword arguments)
         gcs_address=spec.head_address,
         node_ip_address=address,
         node_name=spec.host,
         num_cpus=spec.cpus,
-        num_gpus=len(resources.visible_gpus()) if spec.gpus is None else spec.gpus,
+        num_gpus=len(hardware.visible_gpus()) if spec.gpus is None else spec.gpus,
         memory=max(memory_bytes - store_bytes, store_bytes),
         object_store_memory=store_bytes,
         temp_dir=str(folder / _RAY_FOLDER),
@@ -123,7 +158,6 @@ def _parameters(spec: NodeSpec, folder: Path) -> Any:
         dashboard_agent_listen_port=0,
         min_worker_port=0,
         max_worker_port=0,
-        _system_config=config,
     )
 
 
@@ -148,11 +182,11 @@ def _own_address(spec: NodeSpec) -> str:
 
 
 def _print_logs(folder: Path) -> None:
-    """Ray's own account of a failure, before the keeper removes it."""
+    """Ray's own account of a failure, before the supervisor removes it."""
     for log in sorted((folder / _RAY_FOLDER).glob("session_latest/logs/*.err")):
         if tail := last_lines(log, 5):
             print(f"{log.name}:\n{tail}", file=sys.stderr)
 
 
 if __name__ == "__main__":
-    run(NodeSpec.from_json(sys.argv[1]), Path(sys.argv[2]))
+    _run(NodeSpec.from_json(sys.argv[1]), Path(sys.argv[2]))

@@ -8,14 +8,15 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from rayjobs.cluster import slurm
-from rayjobs.cluster.logs import say
+from rayjobs.console import say
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.files import write_text_atomically
 from rayjobs.settings import home_dir
+from rayjobs.slurm import queries
 
 MARK = "rayjobs-cluster"
 """A cluster's job name and comment. Either one tells a cluster that has not published itself yet."""
+CLUSTER_VARIABLE = "RAYJOBS_CLUSTER"
 HOW_TO_START = "start one with `sbatch slurm/ray_cluster.slurm` or `rayjobs cluster up`"
 
 _VERSION = 1
@@ -81,7 +82,7 @@ class ClusterFolder:
 @dataclass(frozen=True)
 class Cluster:
     folder: ClusterFolder
-    job: slurm.QueuedJob
+    job: queries.QueuedJob
     address: Address | None  # None unless it is ready
 
     @property
@@ -103,12 +104,12 @@ def cluster_folders() -> list[ClusterFolder]:
 
 def find_clusters() -> list[Cluster]:
     """The user's clusters, queued ones too. What ended clusters could not remove themselves goes now."""
-    if not slurm.is_set_up():
+    if not queries.is_set_up():
         return []
-    site = slurm.site_name()
+    site = queries.site_name()
     # Listed before the queue is, so that a cluster which starts in between is not taken for ended.
     folders = cluster_folders()
-    jobs = {job.id: job for job in slurm.own_jobs()}
+    jobs = {job.id: job for job in queries.own_jobs()}
     for folder in folders:
         with suppress(OSError):
             is_ours = folder == ClusterFolder.of(site, folder.id) and folder.path.stat().st_uid == os.getuid()
@@ -129,7 +130,8 @@ def find_cluster(cluster_id: str) -> Cluster | None:
 
 
 def choose_cluster(wanted: str | None, if_none: str = f"you have no cluster: {HOW_TO_START}") -> Cluster:
-    """The cluster with that id, or else the user's only one."""
+    """The cluster with that id, or else the one in RAYJOBS_CLUSTER, or else the user's only one."""
+    wanted = wanted or os.environ.get(CLUSTER_VARIABLE) or None
     found = find_clusters()
     # A job that is being requeued also passes through "ending".
     living = [c for c in found if c.state != "ending"] or [c for c in found if c.job.restarts]
@@ -158,16 +160,18 @@ def wait_until_ready(cluster: Cluster) -> Cluster:
         pause_s = min(pause_s * 1.05, 10)  # A queue can take hours, and the controller is everyone's.
         try:
             latest = find_cluster(cluster.id)
-        except slurm.SlurmError:
+        except queries.SlurmError:
             continue
         if latest is None:
-            raise RayjobsError(f"cluster {cluster.id} ended before it was ready{slurm.log_hint(cluster.id)}")
+            raise RayjobsError(
+                f"cluster {cluster.id} ended before it was ready{queries.log_hint(cluster.id)}"
+            )
         cluster = latest
     return cluster
 
 
 def end_cluster(cluster: Cluster) -> None:
-    slurm.ask("scancel", cluster.id)
+    queries.ask("scancel", cluster.id)
     # A job stays in the queue for as long as a lost node of it can't confirm its end.
     give_up_at = time.monotonic() + _END_LIMIT_S
     while find_cluster(cluster.id) and time.monotonic() < give_up_at:

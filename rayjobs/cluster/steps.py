@@ -6,42 +6,35 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
-from rayjobs.cluster.allocation import Allocation
-from rayjobs.cluster.keeper import NodeSpec, StartedNode, module_command
-from rayjobs.cluster.logs import last_lines, say
-from rayjobs.cluster.session import node_environment
-from rayjobs.cluster.slurm import SlurmError
+from rayjobs.cluster.node import NodeSpec, StartedNode
+from rayjobs.cluster.registry import ClusterFolder
+from rayjobs.console import say
+from rayjobs.process.environment import node_environment
+from rayjobs.process.logs import last_lines
+from rayjobs.process.supervised import module_command
+from rayjobs.slurm.allocation import Allocation
+from rayjobs.slurm.queries import SlurmError
 
 _RETRY_PAUSES_S = (2, 5, 10, 10, 10, 30)
-# srun reads these as its own options, and they describe the whole job. Without them a step gets all the
-# job's GPUs on its node.
-_WHOLE_JOB_VARIABLES = (
-    "SLURM_GPUS",
-    "SLURM_NTASKS",
-    "SLURM_NPROCS",
-    "SLURM_CPUS_PER_",
-    "SLURM_CPU_BIND",
-    "SLURM_TRES_PER_",
-    "SRUN_",
-)
 
 
 @dataclass(frozen=True)
-class Limits:
+class ClusterLimits:
     join_timeout_s: float
     max_requeues: int
 
 
 class NodeStep:
-    """One run of one node. It lasts until its keeper's standard input, which srun passes on, is closed."""
+    """One run of one node. It lasts until its standard input, which srun passes on, is closed."""
 
-    def __init__(self, allocation: Allocation, spec: NodeSpec, limits: Limits) -> None:
+    def __init__(self, allocation: Allocation, spec: NodeSpec, limits: ClusterLimits) -> None:
+        folder = ClusterFolder.of(allocation.site, allocation.id)
         self.host = spec.host
         self.node: StartedNode | None = None
-        self.log = allocation.folder.path / f"{spec.host}.log"
+        self.log = folder.path / f"{spec.host}.log"
         self._join_timeout_s, self._started_at = limits.join_timeout_s, time.monotonic()
-        environment = {n: v for n, v in node_environment().items() if not n.startswith(_WHOLE_JOB_VARIABLES)}
-        environment["RAY_AUTH_TOKEN_PATH"] = str(allocation.folder.token_path)
+        environment = node_environment(as_step=True)
+        environment["RAY_AUTH_TOKEN_PATH"] = str(folder.token_path)
         srun = ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={spec.host}", f"--job-name=ray-{spec.role}"]
         srun += ["--overlap", "--whole", "--mpi=none", "--export=ALL", "--quiet"]
         command = module_command("rayjobs.cluster.step_entry", spec.to_json(), str(limits.max_requeues))
@@ -54,8 +47,7 @@ class NodeStep:
     def problem(self, dead_node_ids: Collection[str] = ()) -> str | None:
         """Look at the node again, and say what is wrong with it."""
         if self.node is None:
-            lines = self.log.read_text(errors="replace").splitlines()
-            self.node = next(filter(None, map(StartedNode.in_line, lines)), None)
+            self.node = StartedNode.in_log(self.log.read_text(errors="replace"))
         if self._srun.poll() is not None:
             return "its step ended"
         if self.node is None and time.monotonic() - self._started_at > self._join_timeout_s:
@@ -63,7 +55,7 @@ class NodeStep:
         return "it stopped answering" if self.node and self.node.node_id in dead_node_ids else None
 
     def end_of_log(self) -> str:
-        lines = [line for line in last_lines(self.log, 20).splitlines() if not StartedNode.in_line(line)]
+        lines = [line for line in last_lines(self.log, 20).splitlines() if not StartedNode.in_log(line)]
         return "".join(f"\n    {line}" for line in ["The end of its log:", *lines]) if lines else ""
 
     def ask_to_end(self) -> None:
@@ -78,10 +70,10 @@ class NodeStep:
         self._srun.wait()
 
 
-class Worker:
+class WorkerNode:
     """A worker node, started again for as long as Slurm leaves it in the job."""
 
-    def __init__(self, allocation: Allocation, spec: NodeSpec, limits: Limits) -> None:
+    def __init__(self, allocation: Allocation, spec: NodeSpec, limits: ClusterLimits) -> None:
         self._allocation, self._spec, self._limits = allocation, spec, limits
         self.step: NodeStep | None = NodeStep(allocation, spec, limits)
         self._failures, self._retry_at = 0, 0.0
@@ -94,7 +86,7 @@ class Worker:
     def is_on_first_try(self) -> bool:
         return not self.has_joined and not self._failures
 
-    def tend(self, dead_node_ids: Collection[str] = ()) -> None:
+    def update(self, dead_node_ids: Collection[str] = ()) -> None:
         if self.step is None:
             if time.monotonic() > self._retry_at:
                 self._retry()
@@ -107,7 +99,7 @@ class Worker:
     def _fail(self, step: NodeStep, problem: str) -> None:
         if not self._failures:
             what = "was lost" if self.has_joined else "failed to join"
-            say(f"Node {self._spec.host} {what}: {problem}. Going on without it.{step.end_of_log()}")
+            say(f"Node {self._spec.host} {what}: {problem}. Continuing without it.{step.end_of_log()}")
         step.end_by(time.monotonic())
         self.step = None
         self._retry_at = time.monotonic() + _RETRY_PAUSES_S[min(self._failures, len(_RETRY_PAUSES_S) - 1)]

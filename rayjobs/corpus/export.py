@@ -1,4 +1,4 @@
-"""Converting a dataset into another folder, video by video, and going on where the last try stopped."""
+"""Converting a dataset into another folder, video by video, and resuming where the last run stopped."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,22 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from rayjobs.corpus.openpose_files import write_openpose
-from rayjobs.corpus.pose_files import write_pose
 from rayjobs.corpus.spread import each_video, marker_stamp
-from rayjobs.corpus.targets import Target
+from rayjobs.corpus.tool_formats import write_openpose, write_pose
 from rayjobs.dataset import layout
-from rayjobs.dataset.archive import BadResult
-from rayjobs.dataset.checks import describe, read_checked
-from rayjobs.dataset.frames import PoseFrames, select
+from rayjobs.dataset.formats.archive import BadResult
+from rayjobs.dataset.formats.frames import PoseFrames, select
+from rayjobs.dataset.layout import Target
+from rayjobs.dataset.loading import describe, read_checked
 from rayjobs.dataset.poses import Poses, frames_of, poses_of
 from rayjobs.dataset.results import write_result
 from rayjobs.errors import UsageError
 from rayjobs.files import TEMPORARY_SUFFIX
 
-LEDGER = ".rayjobs-export"
+LOG = ".rayjobs-export"
 """JSON lines in the output folder: what is being exported, then each video that is done."""
-LEDGER_VERSION = 1
+LOG_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -41,19 +40,15 @@ class Export:
             raise UsageError(f"{self.out}: --out must be a new folder, not the dataset itself")
         if self.out.exists() and not self.out.is_dir():
             raise UsageError(f"{self.out}: not a folder")
-        head = next(iter(self._ledger()), {})
+        head = next(iter(self._log()), {})
         is_ours = (head.get("dataset"), head.get("to")) == (str(self.dataset), self.target)
         if not is_ours and next(layout.completed_ids(self.out), None):
             raise UsageError(f"{self.out}: already holds other results; give --out a new folder")
 
     def due(self, video_ids: Sequence[str]) -> list[str]:
         """Those that no earlier try at this same export has written since they last changed."""
-        ledger = self._ledger()
-        done = (
-            {line.get("video"): line.get("stamp") for line in ledger[1:]}
-            if ledger[:1] == [self._head()]
-            else {}
-        )
+        log = self._log()
+        done = {line.get("video"): line.get("stamp") for line in log[1:]} if log[:1] == [self._head()] else {}
         return [
             video_id
             for video_id in video_ids
@@ -65,19 +60,19 @@ class Export:
     def run(self, video_ids: Sequence[str], *, on_ray: bool) -> Iterator[tuple[str, str]]:
         """Export these, and yield the id and the problem of each one that cannot be."""
         self.out.mkdir(parents=True, exist_ok=True)
-        goes_on = self._ledger()[:1] == [self._head()]
-        for leftover in list(self.out.glob(f".*{TEMPORARY_SUFFIX}")) if goes_on else ():
+        resumes = self._log()[:1] == [self._head()]
+        for leftover in list(self.out.glob(f".*{TEMPORARY_SUFFIX}")) if resumes else ():
             leftover.unlink(missing_ok=True)
-        with (self.out / LEDGER).open("a" if goes_on else "w", buffering=1) as ledger:
-            # Going on, the empty line ends any that a kill has torn.
-            ledger.write("\n" if goes_on else json.dumps(self._head()) + "\n")
+        with (self.out / LOG).open("a" if resumes else "w", buffering=1) as log:
+            # On resuming, the empty line ends any that a kill has torn.
+            log.write("\n" if resumes else json.dumps(self._head()) + "\n")
             for video_id, (stamp, problem) in each_video(
                 self._one, video_ids, on_ray=on_ray, verb="exported"
             ):
                 if problem:
                     yield video_id, problem
                 else:
-                    ledger.write(json.dumps({"video": video_id, "stamp": stamp}) + "\n")
+                    log.write(json.dumps({"video": video_id, "stamp": stamp}) + "\n")
 
     def _one(self, video_id: str) -> tuple[int | None, str | None]:
         stamp = marker_stamp(self.dataset, video_id)
@@ -106,10 +101,10 @@ class Export:
 
     def _head(self) -> dict[str, object]:
         what = {"dataset": str(self.dataset), "to": self.target, "main_person": self.main_person}
-        return {"version": LEDGER_VERSION, **what}
+        return {"version": LOG_VERSION, **what}
 
-    def _ledger(self) -> list[dict[str, object]]:
-        path, records = self.out / LEDGER, []
+    def _log(self) -> list[dict[str, object]]:
+        path, records = self.out / LOG, []
         for line in path.read_bytes().splitlines() if path.exists() else ():
             try:
                 records.append(dict(json.loads(line)))

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rayjobs.dataset.meta import Meta
+from rayjobs.dataset.formats.meta import Meta
+from rayjobs.dataset.manifest.folders import Folder
 from rayjobs.dataset.poses import Poses
-from rayjobs.dataset.video_folders import Folder
 from rayjobs.errors import UsageError, VideoError
 from rayjobs.video.draw import draw_skeletons
 from rayjobs.video.reader import Image, read_frames

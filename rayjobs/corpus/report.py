@@ -8,10 +8,11 @@ from typing import NamedTuple
 import jinja2
 import numpy as np
 
-from rayjobs.corpus import doubts, throughput
+from rayjobs.console import duration
+from rayjobs.corpus import flags, throughput
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset.quality import CROWD, SCORE_BINS, SKETCH_UNSEEN
-from rayjobs.dataset.state import State
+from rayjobs.dataset.state.status import State
 from rayjobs.files import atomic_writer
 from rayjobs.video.draw import TRACK_COLOURS
 
@@ -28,7 +29,7 @@ class Spread(NamedTuple):
 
 def write_report(out: Path, state: State, summaries: Summaries) -> None:
     qualities = summaries.qualities
-    rows, flagged = doubts.most_doubtful(qualities)
+    rows, flagged = flags.most_flagged(qualities)
     segments = state.segments or throughput.segments_from_markers(summaries.dataset, qualities)
     page = _template().render(
         name=summaries.dataset.resolve().name,
@@ -46,7 +47,7 @@ def write_report(out: Path, state: State, summaries: Summaries) -> None:
         rows=rows,
         flagged=flagged,
         rated=len(qualities),
-        breaks_per_minute=doubts.BREAKS_PER_MINUTE,
+        breaks_per_minute=flags.BREAKS_PER_MINUTE,
         sketch_height=SKETCH_UNSEEN,
         colours=TRACK_COLOURS,
     )
@@ -87,12 +88,6 @@ def _template() -> jinja2.Template:
         number=lambda value: f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}",
         percent=lambda share: f"{share:.0%}",
         clock=lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
-        duration=_duration,
+        duration=duration,
     )
     return environment.get_template("report.html")
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.3g} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"

@@ -23,6 +23,7 @@ _PROGRESS_EVERY_S = 5.0
 def require_dataset(dataset: Path) -> None:
     if not dataset.is_dir():
         raise UsageError(f"{dataset}: {'not a' if dataset.exists() else 'no such'} dataset folder")
+    layout.refuse_mapped(dataset)
     if layout.state_folder(dataset).is_dir():
         return
     if any(os.path.lexists(layout.result_folder(dataset, name)) for name in layout.video_ids(dataset)):

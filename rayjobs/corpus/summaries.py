@@ -10,7 +10,7 @@ from typing import Any
 
 from rayjobs.corpus.spread import each_video
 from rayjobs.dataset import layout
-from rayjobs.dataset.archive import BadResult, read_note
+from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import read_result
 from rayjobs.dataset.poses import frames_of
 from rayjobs.dataset.quality import QUALITY_KEY, Quality, QualityMeter

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayjobs.dataset import layout
-from rayjobs.dataset.state import FinishedSegment
+from rayjobs.dataset.state.status import FinishedSegment
 
 _MAX_BINS = 96
 _SHORTEST_S = 1e-3
@@ -22,7 +22,7 @@ class Timeline(NamedTuple):
     frames_per_s: list[float]
 
 
-class Device(NamedTuple):
+class GpuSpeed(NamedTuple):
     host: str
     gpu: str | None
     frames: int
@@ -44,7 +44,7 @@ def over_time(segments: Sequence[FinishedSegment]) -> Timeline | None:
     return Timeline(float(start), bin_s, (np.diff(done) / bin_s).tolist())
 
 
-def by_device(segments: Sequence[FinishedSegment]) -> list[Device]:
+def by_device(segments: Sequence[FinishedSegment]) -> list[GpuSpeed]:
     """The slowest first, since that is the one to look for."""
     groups = defaultdict(list)
     for segment in segments:
@@ -52,7 +52,7 @@ def by_device(segments: Sequence[FinishedSegment]) -> list[Device]:
     devices = []
     for (host, gpu), own in groups.items():
         frames, busy_s = sum(one.frames for one in own), _busy_s(own)
-        devices.append(Device(host, gpu, frames, busy_s, frames / busy_s))
+        devices.append(GpuSpeed(host, gpu, frames, busy_s, frames / busy_s))
     return sorted(devices, key=lambda device: device.frames_per_s)
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rayjobs.corpus.spread import each_video, marker_stamp
 from rayjobs.dataset import layout
-from rayjobs.dataset.archive import BadResult, Unreadable
-from rayjobs.dataset.checks import describe, read_checked
-from rayjobs.dataset.journal import Journal
+from rayjobs.dataset.formats.archive import BadResult, Unreadable
+from rayjobs.dataset.loading import describe, read_checked
+from rayjobs.dataset.state.journal import Journal
 
 
 @dataclass(frozen=True)

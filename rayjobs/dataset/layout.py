@@ -9,6 +9,8 @@ from pathlib import Path
 from rayjobs.errors import UsageError
 
 STATE_FOLDER = ".rayjobs"
+MAP_RECORD = "map.json"
+"""In the state folder of a `rayjobs map`, where each video's folder is a whole result."""
 RESULT_FOLDER = "npz"
 POSES = "poses.npz"
 MARKER = ".complete"
@@ -27,8 +29,26 @@ class Format(StrEnum):
     SIGNVERSE_PER_FRAME = "signverse-per-frame"
 
 
+class Target(StrEnum):
+    """What a dataset can be exported to."""
+
+    POSE = "pose"
+    OPENPOSE = "openpose"
+    SIGNVERSE = "signverse"
+    NATIVE = "native"
+
+
 def state_folder(dataset: Path) -> Path:
     return dataset / STATE_FOLDER
+
+
+def is_mapped(dataset: Path) -> bool:
+    return (state_folder(dataset) / MAP_RECORD).exists()
+
+
+def refuse_mapped(dataset: Path) -> None:
+    if is_mapped(dataset):
+        raise UsageError(f"{dataset}: holds the results of `rayjobs map`, not poses")
 
 
 def result_folder(dataset: Path, video_id: str) -> Path:

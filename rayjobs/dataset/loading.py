@@ -1,11 +1,17 @@
-"""`rayjobs.load`: a video's poses from any format."""
+"""Reading a video's poses from any format, and checking that a finished result can be trusted."""
 
+import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
-from rayjobs.dataset import layout, native, signverse
-from rayjobs.dataset.archive import BadResult, open_archive
-from rayjobs.dataset.poses import Poses
+import numpy as np
+
+from rayjobs.dataset import layout
+from rayjobs.dataset.formats import native, signverse
+from rayjobs.dataset.formats.archive import BadResult, Unreadable, open_archive
+from rayjobs.dataset.layout import Format
+from rayjobs.dataset.poses import Poses, frames_of
 from rayjobs.errors import UsageError
 
 
@@ -42,3 +48,87 @@ def read_result(path: Path) -> Poses:
         if "num_persons" not in archive.names or path.name == layout.POSES:
             raise BadResult(path, "holds neither native nor SignVerse poses")
     return signverse.read_per_frame(path.parent, marker)
+
+
+def check_result(dataset: Path, video_id: str) -> str | None:
+    """Read a result back in full, and say what is wrong with it, if anything."""
+    try:
+        read_checked(dataset, video_id)
+    except BadResult as error:
+        return describe(error)
+    return None
+
+
+def describe(error: BadResult) -> str:
+    """The cause, with the name of the file if the fault is in one."""
+    name = Path(error.path).name
+    return error.cause if name == layout.RESULT_FOLDER else f"{name}: {error.cause}"
+
+
+def read_checked(dataset: Path, video_id: str) -> Poses:
+    """A finished result that has passed every check. Raises BadResult otherwise."""
+    folder = layout.result_folder(dataset, video_id)
+    try:
+        marker, path = layout.marker_in(folder), layout.data_file(folder)
+        if marker is None:
+            raise BadResult(folder, f"unfinished: there is no {layout.MARKER}")
+        if path is None:
+            per_frame = layout.format_of(marker) == Format.SIGNVERSE_PER_FRAME
+            raise BadResult(
+                folder / (layout.frame_file_name(1) if per_frame else layout.POSES), "no such file"
+            )
+        poses = read_result(path)
+    except OSError as error:
+        raise Unreadable(error.filename or folder, str(error.strerror)) from None
+    if problem := _frames_problem(poses) or _values_problem(poses):
+        raise BadResult(path if path.name == layout.POSES else folder, problem)
+    if problem := _marker_problem(marker, poses, per_frame=path.name != layout.POSES):
+        raise BadResult(folder / layout.MARKER, problem)
+    return poses
+
+
+def _frames_problem(poses: Poses) -> str | None:
+    due = poses.meta.kept_frames
+    if len(poses) != len(due):
+        return f"holds {len(poses)} frames, not {len(due)}"
+    if not np.array_equal(poses.frame_index, np.arange(due.start, due.stop, due.step)):
+        return f"its frames are not numbered from 1 in steps of {due.step}"
+    return None
+
+
+def _values_problem(poses: Poses) -> str | None:
+    if name := frames_of(poses).non_finite_array():
+        return f"'{name}' has values that are not finite"
+    if (poses.track_id < 0).any():
+        return "'track_id' has negative values"
+    frame_of_row = np.repeat(poses.frame_index.astype(np.int64), np.diff(poses.person_offsets))
+    if len(np.unique(frame_of_row << 32 | poses.track_id)) != len(poses.track_id):
+        return "two people in one frame share a track"
+    return None
+
+
+def _marker_problem(marker: Mapping[str, str], poses: Poses, per_frame: bool) -> str | None:
+    meta, format = poses.meta, layout.format_of(marker)
+    truths: dict[str, str | float] = {"video_id": meta.video_id, "frames": meta.total_frames, "fps": meta.fps}
+    for key, true in truths.items():
+        if key not in marker:
+            return f"has no '{key}'"
+        if not _same(marker[key], true):
+            return f"says {key}={marker[key]}, but the poses say {str(true).removesuffix('.0')}"
+    if per_frame != (format == Format.SIGNVERSE_PER_FRAME):
+        return f"says that the format is {format}, but the files are not"
+    if (
+        "optimized_frame_stride" in marker
+        and (stride := signverse.marker_stride(marker)) != meta.frame_stride
+    ):
+        return f"says that the stride is {stride}, but the poses say {meta.frame_stride}"
+    return None
+
+
+def _same(text: str, value: str | float) -> bool:
+    if isinstance(value, str):
+        return text == layout.one_line(value)
+    try:
+        return math.isclose(float(text), value)
+    except ValueError:
+        return False

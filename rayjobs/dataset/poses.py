@@ -7,11 +7,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.dataset.frames import PoseFrames, select
-from rayjobs.dataset.meta import Meta
-from rayjobs.people import Floats, People
+from rayjobs.dataset.formats.frames import PoseFrames, select
+from rayjobs.dataset.formats.meta import Meta
+from rayjobs.people import PARTS, POINT_COUNT, Floats, People
 from rayjobs.settings import suggestion
-from rayjobs.skeleton import PARTS, POINT_COUNT
 
 Part = Literal["body", "feet", "face", "left_hand", "right_hand"]
 

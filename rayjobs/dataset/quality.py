@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.dataset.frames import PoseFrames, select
-from rayjobs.dataset.meta import Meta
-from rayjobs.people import People
-from rayjobs.skeleton import BODY, CONFIDENT, FACE, LEFT_HAND, RIGHT_HAND
+from rayjobs.dataset.formats.frames import PoseFrames, select
+from rayjobs.dataset.formats.meta import Meta
+from rayjobs.people import BODY, CONFIDENT, FACE, LEFT_HAND, RIGHT_HAND, People
 
 QUALITY_KEY = "quality_1"
 """Names the summary in a result's note. Change it whenever Quality changes its meaning."""

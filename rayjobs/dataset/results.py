@@ -1,6 +1,5 @@
 """Writing a video's result so that it is whole or absent, in any format."""
 
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,15 +10,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.dataset import layout, native, signverse
-from rayjobs.dataset.archive import BadResult, archive_writer
-from rayjobs.dataset.checks import check_result
-from rayjobs.dataset.frames import PoseFrames
+from rayjobs.dataset import layout
+from rayjobs.dataset.formats import native, signverse
+from rayjobs.dataset.formats.archive import BadResult, archive_writer
+from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.meta import Meta
+from rayjobs.dataset.loading import check_result
 from rayjobs.dataset.quality import QUALITY_KEY, QualityMeter
 from rayjobs.dataset.tracks import Tracker
-from rayjobs.files import TEMPORARY_SUFFIX, sync_folder, temporary_name
+from rayjobs.files import TEMPORARY_SUFFIX, sync, temporary_name
 
 __all__ = ["Meta", "check_result", "write_result"]
 
@@ -50,8 +50,7 @@ def write_result(
         stamped = {**marker, "completed_at": time.strftime("%Y-%m-%d %H:%M:%S")}
         (stage / layout.MARKER).write_bytes(layout.marker_text(stamped).encode(errors="surrogateescape"))
         for path in stage.iterdir():
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
+            sync(path)
         before_publish()
         _publish(stage, data, folder, marker)
     except BaseException:
@@ -119,16 +118,16 @@ def _publish(stage: Path, data: set[str], folder: Path, marker: dict[str, str]) 
     old = layout.marker_in(folder)
     if old is not None and not marker.items() <= old.items():
         (folder / layout.MARKER).unlink(missing_ok=True)
-        sync_folder(folder)
+        sync(folder)
     for name in data:
         (stage / name).replace(folder / name)
     for path in [*layout.frame_files(folder), folder / layout.POSES, folder / layout.REJECTED_MARKER]:
         if path.name not in data:
             path.unlink(missing_ok=True)
-    sync_folder(folder)
+    sync(folder)
     (stage / layout.MARKER).replace(folder / layout.MARKER)
     # Our own stage, and those of writers that were killed.
     for leftover in list(folder.glob(f".*{TEMPORARY_SUFFIX}")):
         shutil.rmtree(leftover, ignore_errors=True)
     for changed in (folder, folder.parent, folder.parent.parent):
-        sync_folder(changed)
+        sync(changed)

@@ -12,10 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.dataset.assignment import cheapest_columns
-from rayjobs.dataset.frames import PoseFrames
-from rayjobs.people import People
-from rayjobs.skeleton import BODY, CONFIDENT
+from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.people import BODY, CONFIDENT, People
 
 _MEMORY_S = 0.75
 _SPEED_SMOOTHING_S = 0.3
@@ -66,8 +64,8 @@ class _Track:
         reach = _REACH + elapsed_s * (_REACH_PER_S if has_speed else _REACH_PER_S_AT_UNKNOWN_SPEED)
         if not (min(coasting, stopped) <= reach and abs(growth) <= _MAX_LOG_GROWTH):
             return math.inf
-        doubts = _COST_OF_AN_ECHO * self.is_echo + _COST_OF_RETURNING * self.is_hidden
-        return min(coasting**2, stopped**2 + _COST_OF_STOPPING) + growth**2 + doubts
+        penalty = _COST_OF_AN_ECHO * self.is_echo + _COST_OF_RETURNING * self.is_hidden
+        return min(coasting**2, stopped**2 + _COST_OF_STOPPING) + growth**2 + penalty
 
     def extend(self, seen: _Sighting, now_s: float, is_contested: bool) -> None:
         self.seen_s, elapsed_s = now_s, now_s - self.last_s
@@ -142,12 +140,15 @@ def _clear_choice(costs: list[float]) -> int:
 
 def _careful_choices(sightings: list[_Sighting], tracks: list[_Track], costs: list[list[float]]) -> list[int]:
     """Weigh postures too, and pair everybody at once. Columns past the tracks stand for new ones."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and most videos never get here
+
     if not tracks:
         return list(range(len(sightings)))
     totals = np.array(costs) + _posture_costs(sightings, [track.last for track in tracks])
     # Whoever is within a track's reach joins it rather than start another.
     new_track = max(_COST_OF_A_NEW_TRACK, 1.01 * float(totals[np.isfinite(totals)].max(initial=0)))
-    return cheapest_columns([row + [new_track] * len(sightings) for row in totals.tolist()])
+    _, columns = linear_sum_assignment(np.hstack([totals, np.full((len(totals), len(totals)), new_track)]))
+    return list(map(int, columns))
 
 
 def _posture_costs(now: list[_Sighting], before: list[_Sighting]) -> NDArray[np.float64]:

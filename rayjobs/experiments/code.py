@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rayjobs.errors import UsageError
-from rayjobs.experiments.repository import project_root
 from rayjobs.experiments.runs import Run
-from rayjobs.experiments.snapshot import Snapshot, plan_snapshot
+from rayjobs.experiments.snapshot import Snapshot, plan_snapshot, project_root
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rayjobs.cluster.jobs import find_job
-from rayjobs.cluster.logs import say
-from rayjobs.cluster.slurm import controller_answers
-from rayjobs.dataset.leases import living_holders
+from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.experiments.runs import Backend, Run, is_run_name
-from rayjobs.experiments.slurm_jobs import FAILURES, SUCCESS, SlurmJob, jobs_named, past_jobs_named
+from rayjobs.leases import living_holders
+from rayjobs.slurm.batch_jobs import FAILURES, SUCCESS, SlurmJob, jobs_named, past_jobs_named
+from rayjobs.slurm.queries import controller_answers
 
 _MAX_INTERVAL_S = 15.0
 

@@ -3,29 +3,31 @@
 import math
 import os
 import signal
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rayjobs.cluster.logs import say
+from rayjobs import signals
 from rayjobs.cluster.session import ray_session
-from rayjobs.cluster.supervised import Command, shell_status
-from rayjobs.cluster.supervised_environment import user_environment
-from rayjobs.cluster.supervised_ports import ReservedPort
-from rayjobs.dataset.leases import Leases
+from rayjobs.console import say
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.experiments.dependencies import wait_for
-from rayjobs.experiments.logs import LogFollower
+from rayjobs.experiments.executors import POLL_INTERVAL_S, Executor, LocalExecutor
 from rayjobs.experiments.runs import Backend, Record, Run, read_status
-from rayjobs.experiments.workers import GRACE_S, POLL_INTERVAL_S, LocalWorker, Worker, noting_signals
 from rayjobs.files import write_text_atomically
+from rayjobs.leases import Leases
+from rayjobs.process.environment import user_environment
+from rayjobs.process.logs import LogFollower
+from rayjobs.process.ports import ReservedPort
+from rayjobs.process.supervised import GRACE_S, Command, shell_status
 
 _TIMED_OUT = 124  # as timeout(1) has it
 
 
 @dataclass(frozen=True)
 class _Node:
-    worker: Worker
+    executor: Executor
     address: str
 
 
@@ -50,45 +52,46 @@ def drive(run: Run) -> int:
 def _locally(run: Run, record: Record) -> int:
     wait_for(record.after, run.folder.parent)
     port = ReservedPort()
-    return _supervise(run, record, [_Node(LocalWorker(), "localhost")], os.environ, port.number)
+    return _supervise(run, record, [_Node(LocalExecutor(), "localhost")], os.environ, port.number)
 
 
 def _on_ray(run: Run, record: Record) -> int:
-    from rayjobs.experiments.ray_workers import gang
+    from rayjobs.experiments.ray_executors import gang
 
     wait_for(record.after, run.folder.parent)
     env = user_environment()
-    with ray_session(), gang(run.name, record) as workers:
+    with ray_session(), gang(run.name, record) as executors:
         say(f"{run.name}: reserving {record.nodes} node(s) with {record.gpus} GPU(s) each")
-        while [worker for worker in workers if not worker.ready()]:
+        while [executor for executor in executors if not executor.ready()]:
             time.sleep(POLL_INTERVAL_S)
-        nodes = [_Node(worker, worker.place().address) for worker in workers]
-        return _supervise(run, record, nodes, env, workers[0].reserve_port())
+        nodes = [_Node(executor, executor.place().address) for executor in executors]
+        return _supervise(run, record, nodes, env, executors[0].reserve_port())
 
 
 def _supervise(run: Run, record: Record, nodes: Sequence[_Node], env: Mapping[str, str], port: int) -> int:
     """Run job.sh on every node. The first failure, a signal or the time limit ends them all."""
-    logs = LogFollower(run.log(rank) for rank in range(len(nodes)))
+    logs = LogFollower({run.log(rank): sys.stdout for rank in range(len(nodes))})
     deadline = time.monotonic() + (record.time_limit_s or math.inf)
-    running = [node.worker for node in nodes]
+    running = [node.executor for node in nodes]
     status = 0
-    with noting_signals() as signals:
+    with signals.restoring():
+        received = signals.collect(*signals.ENDING)
         for rank, node in enumerate(nodes):
             variables = {"MASTER_PORT": str(port), **env, **_rendezvous(nodes, rank)}
-            node.worker.start(Command(["bash", str(run.script)], variables, run.folder, run.log(rank)))
+            node.executor.start(Command(["bash", str(run.script)], variables, run.folder, run.log(rank)))
         while running:
             time.sleep(POLL_INTERVAL_S)
-            ended = {worker: code for worker in running if (code := worker.poll()) is not None}
-            running = [worker for worker in running if worker not in ended]
-            logs.show_news(to_the_end=not running)
-            if not status and (status := _reason_to_end(run, list(ended.values()), signals, deadline)):
-                for worker in running:
-                    worker.stop(GRACE_S, signals[0] if signals else signal.SIGTERM)
+            ended = {executor: code for executor in running if (code := executor.poll()) is not None}
+            running = [executor for executor in running if executor not in ended]
+            logs.show_new_or_discard(to_the_end=not running)
+            if not status and (status := _reason_to_end(run, list(ended.values()), received, deadline)):
+                for executor in running:
+                    executor.stop(GRACE_S, received[0] if received else signal.SIGTERM)
     return status
 
 
-def _reason_to_end(run: Run, statuses: Sequence[int], signals: Sequence[int], deadline: float) -> int:
-    if signals:
+def _reason_to_end(run: Run, statuses: Sequence[int], received: Sequence[int], deadline: float) -> int:
+    if received:
         return 130
     if failure := next(filter(None, statuses), None):
         return read_status(run.first_failure_file) or shell_status(failure)

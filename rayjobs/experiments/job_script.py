@@ -4,17 +4,17 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rayjobs.cluster.environment import Environment, setup_lines
-from rayjobs.cluster.profiles import Profile
-from rayjobs.cluster.sbatch import Resources, command_line, quote
 from rayjobs.experiments.code import Code
 from rayjobs.experiments.runs import Backend, Run
+from rayjobs.slurm.activation import Environment, setup_lines
+from rayjobs.slurm.profiles import Profile
+from rayjobs.slurm.sbatch import Resources, command_line, quote
 
 _FREE_PORT = 'import socket; s = socket.socket(); s.bind(("", 0)); print(s.getsockname()[1])'
 
 
 @dataclass(frozen=True)
-class Job:
+class JobScript:
     run: Run
     backend: Backend
     code: Code

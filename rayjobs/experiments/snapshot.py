@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import subprocess
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,7 +14,6 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from rayjobs.errors import UsageError
-from rayjobs.experiments.repository import private_ignore_files, tracked_files
 
 MAX_FILES = 100_000
 # A link to a larger file, or to a folder, is taken to be data and stays a link.
@@ -120,9 +120,9 @@ def _is_output(path: Path, within: Path, runs_dir: Path) -> bool:
 
 def _is_ignored(path: Path, is_folder: bool, rules: _Rules) -> bool:
     for base, spec in rules:
-        verdict = spec.check_file(f"{path.relative_to(base)}{'/' if is_folder else ''}").include
-        if verdict is not None:
-            return verdict
+        is_ignored = spec.check_file(f"{path.relative_to(base)}{'/' if is_folder else ''}").include
+        if is_ignored is not None:
+            return is_ignored
     return False
 
 
@@ -133,9 +133,52 @@ def _read_rules(base: Path, files: Iterable[Path]) -> _Rules:
 
 
 def _is_pattern(line: str) -> bool:
-    """git passes over a line that it cannot read."""
+    """git skips a line that it cannot read."""
     try:
         GitIgnoreSpec.from_lines([line])
     except ValueError:
         return False
     return True
+
+
+def project_root(folder: Path) -> Path:
+    """The top of the repository that `folder` is part of, else `folder` itself."""
+    top = _git(folder, "rev-parse", "--show-toplevel")
+    if not top or _git(folder, "check-ignore", str(folder)):
+        return folder
+    return Path(os.fsdecode(top.removesuffix(b"\n")))
+
+
+def tracked_files(root: Path) -> list[Path]:
+    names = _git(root, "ls-files", "-z", "--recurse-submodules") or b""
+    return [root / os.fsdecode(name) for name in names.split(b"\0") if name]
+
+
+def private_ignore_files(root: Path) -> list[Path]:
+    """The user's and the clone's own lists of what to ignore, where `root` is a repository's top."""
+    if not (root / ".git").exists():
+        return []
+    own = _git(root, "config", "--path", "core.excludesFile")
+    clone = _git(root, "rev-parse", "--git-path", "info/exclude")
+    return [root / os.fsdecode(name.removesuffix(b"\n")) for name in (own, clone) if name]
+
+
+def record_commit(roots: Iterable[Path], run_folder: Path) -> None:
+    """Of the first of `roots` that has a commit."""
+    for root in roots:
+        if commit := _git(root, "rev-parse", "--verify", "HEAD"):
+            diff = _git(
+                root, "diff", "--binary", "--no-color", "--no-ext-diff", "--no-textconv", "HEAD", "--"
+            )
+            (run_folder / "git_commit.txt").write_bytes(commit)
+            (run_folder / "git_diff.patch").write_bytes(diff or b"")
+            return
+
+
+def _git(folder: Path, *arguments: str) -> bytes | None:
+    """None without git, or without a repository."""
+    try:
+        done = subprocess.run(["git", "--no-optional-locks", *arguments], cwd=folder, capture_output=True)
+    except FileNotFoundError:
+        return None
+    return None if done.returncode else done.stdout

@@ -8,29 +8,29 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rayjobs.cluster import following, routing
-from rayjobs.cluster.environment import find_environment
+from rayjobs.cluster import client
 from rayjobs.cluster.jobs_api import JobsApi
-from rayjobs.cluster.logs import say
-from rayjobs.cluster.profiles import Profile
 from rayjobs.cluster.registry import choose_cluster, wait_until_ready
-from rayjobs.cluster.sbatch import BatchScript, Resources, output_option
-from rayjobs.cluster.slurm import controller_answers
-from rayjobs.dataset.leases import Leases
+from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.experiments.code import find_code
 from rayjobs.experiments.dependencies import Parent, find_parent, wait_for
 from rayjobs.experiments.driver import drive
-from rayjobs.experiments.job_script import Job
-from rayjobs.experiments.repository import record_commit
+from rayjobs.experiments.job_script import JobScript
 from rayjobs.experiments.runs import Backend, Record, name_run
-from rayjobs.experiments.slurm_jobs import follow_job
+from rayjobs.experiments.snapshot import record_commit
+from rayjobs.leases import Leases
+from rayjobs.slurm.activation import find_environment
+from rayjobs.slurm.batch_jobs import follow_job
+from rayjobs.slurm.profiles import Profile
+from rayjobs.slurm.queries import controller_answers
+from rayjobs.slurm.sbatch import BatchScript, Resources, output_option
 
 _SLURM_ONLY = ("gpu_type", "mem", "qos", "account", "partition", "sbatch")
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     typed: Sequence[str]  # the whole command line
     program: str
     arguments: Sequence[str]
@@ -49,7 +49,7 @@ class Request:
 class Submission:
     """Making one checks all that can be checked, and writes nothing."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: RunRequest) -> None:
         self._request = request
         backend = _choose_backend(request)
         runs_dir = Path(os.path.realpath(os.path.expanduser(request.runs_dir)))  # noqa: PTH111
@@ -59,7 +59,7 @@ class Submission:
         code = find_code(request.program, run, request.snapshot_limit_mib, other_environment=bool(env))
         resources = _resources(request, backend)
         environment = find_environment(env)
-        self._job = Job(
+        self._job = JobScript(
             run, backend, code, request.arguments, resources, request.profile, environment, request.torchrun
         )
         self._record = Record(
@@ -81,7 +81,7 @@ class Submission:
         """The run's exit status if we wait for it, else 0."""
         if self._job.backend is Backend.SLURM:
             return self._on_slurm(wait)
-        if self._job.backend is Backend.RAY and routing.goes_to_cluster(self._request.cluster):
+        if self._job.backend is Backend.RAY and client.goes_to_cluster(self._request.cluster):
             return self._on_cluster(wait)
         with self._new_folder():
             say(f"{self._run.name}: running here, in {self._run.folder}")
@@ -96,9 +96,9 @@ class Submission:
             job_id = self.script.submit()
         self._announce(job_id, wait)
         try:
-            return follow_job(job_id, self._run) if wait else 0
+            return follow_job(job_id, self._run.name, self._run.log(), self._run.exit_status) if wait else 0
         except KeyboardInterrupt:
-            say(f"\nThe job goes on. Its log is {self._run.log()}; `scancel {job_id}` stops it.")
+            say(f"\nThe job keeps running. Its log is {self._run.log()}; `scancel {job_id}` stops it.")
             raise
 
     def _on_cluster(self, wait: bool) -> int:
@@ -109,9 +109,9 @@ class Submission:
             nodes = JobsApi(cluster.address.dashboard, cluster.folder.token_path).nodes()
             self._record.require_room([node["resources_total"] for node in nodes if node["state"] == "ALIVE"])
             arguments = ["submit", "--drive", str(self._run.folder)]
-            job = routing.submit(arguments, name=self._run.name, cluster=cluster.id)
+            job = client.submit(arguments, name=self._run.name, cluster=cluster.id)
         self._announce(job.id, wait)
-        return following.follow(job) if wait else 0
+        return client.follow(job) if wait else 0
 
     def _announce(self, job_id: str, wait: bool) -> None:
         self._run.save(replace(self._record, job_id=job_id))
@@ -146,7 +146,7 @@ class Submission:
         return [*options, *_dependency_options(self._parents, options)]
 
 
-def _choose_backend(request: Request) -> Backend:
+def _choose_backend(request: RunRequest) -> Backend:
     if request.cluster and request.backend not in (None, Backend.RAY):
         raise UsageError(f"--cluster can't be combined with --on {request.backend}")
     if request.cluster:
@@ -154,7 +154,7 @@ def _choose_backend(request: Request) -> Backend:
     return request.backend or (Backend.SLURM if controller_answers() else Backend.LOCAL)
 
 
-def _resources(request: Request, backend: Backend) -> Resources:
+def _resources(request: RunRequest, backend: Backend) -> Resources:
     asked = request.resources
     resources = asked.over(request.profile.resources)
     if backend is Backend.SLURM:

@@ -4,18 +4,18 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 
 from rayjobs.dataset.layout import is_complete
-from rayjobs.dataset.manifest import Entry, read_manifest
-from rayjobs.dataset.state import Status
+from rayjobs.dataset.manifest.entries import Entry, read_manifest
+from rayjobs.dataset.state.failures import Status
+from rayjobs.engine.driver import Session
 from rayjobs.errors import UsageError
+from rayjobs.extract.job import extract
 from rayjobs.extract.request import Request
-from rayjobs.extract.run import extract
 
 _OPTIONS = {
     "FPS": ("--fps",),
@@ -60,7 +60,7 @@ class ArrayTask:
         request: Request,
         manifest: Path,
         video_dirs: list[Path],
-        session: Callable[[], AbstractContextManager[None]],
+        session: Session,
         drain: Event,
     ) -> int:
         """Gives the exit status."""
@@ -75,14 +75,14 @@ class ArrayTask:
             in_scratch = scratch_videos and entry.path and Path(entry.path).is_relative_to(scratch_videos)
             target = scratch_dataset if in_scratch and scratch_dataset else request.dataset
             finished_in = (dataset for dataset in work if is_complete(dataset, entry.video_id))
-            work[target if request.force else next(finished_in, target)].append(entry)
+            work[target if request.run.force else next(finished_in, target)].append(entry)
         return max(self._extract(request, work, session, drain), default=0)
 
     def _extract(
         self,
         request: Request,
         work: dict[Path, list[Entry]],
-        session: Callable[[], AbstractContextManager[None]],
+        session: Session,
         drain: Event,
     ) -> Iterator[int]:
         log = StatusLines(_under_root(self.variables, "STATS_NPZ", "stats.npz").parent / "video_status")

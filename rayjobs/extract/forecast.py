@@ -4,9 +4,9 @@ import math
 import random
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,20 +15,20 @@ import numpy as np
 import ray
 from ray.exceptions import RayError
 
-from rayjobs.cluster.resources import allowed_cpus
-from rayjobs.dataset import layout, recipe
-from rayjobs.dataset.frames import PoseFrames
-from rayjobs.dataset.manifest import Entry
+from rayjobs.console import counted, duration
+from rayjobs.dataset import layout, settings
+from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.results import write_result
+from rayjobs.engine.driver import Session
+from rayjobs.engine.messages import VideoFile
+from rayjobs.engine.pool import most_gpus_on_a_node
 from rayjobs.errors import RayjobsError, VideoError
-from rayjobs.extract.actor import load_for
+from rayjobs.extract.job import choose_provider, load_for
 from rayjobs.extract.joining import describe
-from rayjobs.extract.pool import choose_provider
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import ModelError, SegmentRunner
-from rayjobs.extract.tasks import Source
-from rayjobs.extract.wording import duration
-from rayjobs.text import counted
+from rayjobs.hardware import allowed_cpus
 from rayjobs.video.reader import probe, read_frames
 
 _MOST_PROBED = 2000
@@ -38,7 +38,7 @@ _SAMPLE_S = 4.0  # a video; the frames under way are then let go
 
 
 class _Probed(NamedTuple):
-    source: Source
+    source: VideoFile
     size: tuple[int, int]
     frames: int  # before the stride
 
@@ -50,13 +50,13 @@ class _Sample(NamedTuple):
     stored_bytes: int = 0
 
 
-def forecast(
-    request: Request, entries: Sequence[Entry], session: Callable[[], AbstractContextManager[None]]
-) -> str:
+def forecast(request: Request, entries: Sequence[Entry], session: Session) -> str:
     """Writes nothing in the dataset."""
-    format = recipe.check(request.dataset, request.recipe)["format"]
+    format = settings.check(request.dataset, request.settings)["format"]
     request = replace(request, format=format)
-    left = [one for one in entries if request.force or not layout.is_complete(request.dataset, one.video_id)]
+    left = [
+        one for one in entries if request.run.force or not layout.is_complete(request.dataset, one.video_id)
+    ]
     chosen = random.Random(0).sample(left, min(len(left), _MOST_PROBED))
     with ThreadPoolExecutor(2 * allowed_cpus()) as threads:
         probed = [one for one in threads.map(lambda entry: _probe(entry, request), chosen) if one]
@@ -68,7 +68,7 @@ def forecast(
     ]
     if probed:
         with session():
-            provider = choose_provider(request.hardware.provider)
+            provider = choose_provider(request.hardware.provider, bool(most_gpus_on_a_node()))
             sample = _sample_on_ray(request, provider, probed)
         lines += _costs(request, provider, probed, scale, sample)
     return "\n".join(lines)
@@ -82,7 +82,7 @@ def _probe(entry: Entry, request: Request) -> _Probed | None:
         info = probe(entry.path)
         stated = math.ceil((info.duration_s or 0) * fps)
         frames = stated or sum(1 for _ in read_frames(entry.path, fps, size=(16, 16)))
-        return _Probed(Source.at(entry.video_id, entry.path), (info.width, info.height), frames)
+        return _Probed(VideoFile.at(entry.video_id, entry.path), (info.width, info.height), frames)
     except (VideoError, OSError):
         return None
 
@@ -130,7 +130,7 @@ def _time_sample(request: Request, provider: str, videos: list[_Probed]) -> _Sam
         return _Sample(*map(sum, zip(*callers.map(sample, videos), strict=True)))
 
 
-def _stored_bytes(request: Request, source: Source, size: tuple[int, int], frames: PoseFrames) -> int:
+def _stored_bytes(request: Request, source: VideoFile, size: tuple[int, int], frames: PoseFrames) -> int:
     assert request.format
     with tempfile.TemporaryDirectory() as folder:
         meta = describe(request, source, size, int(frames.frame_index[-1]))

@@ -3,21 +3,17 @@
 import time
 from pathlib import Path
 
-from rayjobs.dataset.archive import BadResult
-from rayjobs.dataset.frames import PoseFrames
-from rayjobs.dataset.layout import MARKER, result_folder
+from rayjobs.dataset.formats.archive import BadResult
+from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.dataset.layout import MARKER, Format, result_folder
 from rayjobs.dataset.results import Meta, check_result, write_result
+from rayjobs.engine.messages import Finalize, Finalized, Stale, VideoFile
 from rayjobs.errors import VideoError
 from rayjobs.extract.request import Request
-from rayjobs.extract.tasks import Join, Joined, Source
 from rayjobs.video.reader import read_frames
 
 
-class Stale(Exception):
-    """What a task was planned on no longer holds."""
-
-
-def describe(request: Request, source: Source, size: tuple[int, int], total_frames: int) -> Meta:
+def describe(request: Request, source: VideoFile, size: tuple[int, int], total_frames: int) -> Meta:
     sampling, model = request.sampling, request.model
     return Meta(
         source.video_id,
@@ -31,30 +27,23 @@ def describe(request: Request, source: Source, size: tuple[int, int], total_fram
     )
 
 
-def join(task: Join, request: Request) -> Joined:
+def join(task: Finalize, request: Request, format: Format) -> Finalized:
     started = time.perf_counter()
-    files = [task.workspace.segment_file(span) for span in task.spans]
+    files = [task.workspace.segment_path(span) for span in task.spans]
     filled = (frames for path in reversed(files) if len(frames := _read(path)))
     last = next(filled, None)
     if last is None:
         raise VideoError(task.source.path, "the video has no frames")
 
-    def check_still_ours() -> None:
-        if not task.claim.stands():
-            raise Stale("another job has taken the video over")
-        if not task.source.is_unchanged():
-            raise Stale("the file changed while it was being read")
-
-    check_still_ours()
+    task.check_current()
     total_frames = int(last.frame_index[-1])
-    if request.sampling.frame_stride > 1:  # the video may go on after the last frame that was kept
+    if request.sampling.frame_stride > 1:  # the video may continue after the last frame that was kept
         rest = read_frames(task.source.path, request.sampling.fps, start=total_frames, size=(16, 16))
         total_frames = max((number for number, _ in rest), default=total_frames)
-    meta = describe(request, task.source, task.size, total_frames)
-    write_result(request.dataset, meta, map(_read, files), task.format, check_still_ours)
+    meta = describe(request, task.source, task.info, total_frames)
+    write_result(request.dataset, meta, map(_read, files), format, task.check_current)
     warning = _delete_source(task, request.dataset) if task.delete_source else None
-    task.workspace.remove()
-    return Joined(time.perf_counter() - started, warning)
+    return Finalized(time.perf_counter() - started, warning)
 
 
 def _read(path: Path) -> PoseFrames:
@@ -65,7 +54,7 @@ def _read(path: Path) -> PoseFrames:
         raise Stale(f"a finished segment was lost ({error.cause})") from None
 
 
-def _delete_source(task: Join, dataset: Path) -> str | None:
+def _delete_source(task: Finalize, dataset: Path) -> str | None:
     """Gives the reason if the source stays."""
     source = task.source
     if problem := check_result(dataset, source.video_id):

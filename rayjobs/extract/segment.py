@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from rayjobs.dataset.frames import PoseFrames
+from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.engine.job import MAX_DECODING_THREADS
 from rayjobs.errors import VideoError
-from rayjobs.extract.devices import MAX_DECODING_THREADS
-from rayjobs.extract.request import Sampling
 from rayjobs.people import People
 from rayjobs.pose.loading import LoadedModel
+from rayjobs.pose.options import Sampling
 from rayjobs.pose.pipeline import Interval, intervals
 from rayjobs.video.reader import Video, cut_points
 

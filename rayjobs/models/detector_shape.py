@@ -25,24 +25,24 @@ class FixedShape(Exception):
 def free_shape(path: Path, sha256: str, usual_size: tuple[int, int]) -> tuple[Path, tuple[int, int]]:
     """The cached rewrite of a detector, and the width and height that the original takes.
 
-    `usual_size` stands in where the original names no size. The verdict is cached too, whichever it is.
+    `usual_size` stands in where the original names no size. The result is cached too, whichever it is.
     """
     folder = cache_dir() / f"free-detectors-v{REWRITE_VERSION}" / sha256
-    freed, verdict_file = folder / path.name, folder / "verdict.json"
-    verdict = _read_verdict(verdict_file)
-    if not verdict.get("problem") and not (verdict and freed.exists()):
+    freed, result_file = folder / path.name, folder / "verdict.json"
+    result = _read_result(result_file)
+    if not result.get("problem") and not (result and freed.exists()):
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            verdict = _rewrite(path, freed, usual_size)
-            write_text_atomically(verdict_file, json.dumps(verdict))
+            result = _rewrite(path, freed, usual_size)
+            write_text_atomically(result_file, json.dumps(result))
         except OSError as error:
             raise FixedShape(f"cannot write to {folder}: {error.strerror}") from error
-    if verdict.get("problem"):
-        raise FixedShape(verdict["problem"])
-    return freed, (verdict["width"], verdict["height"])
+    if result.get("problem"):
+        raise FixedShape(result["problem"])
+    return freed, (result["width"], result["height"])
 
 
-def _read_verdict(path: Path) -> dict[str, Any]:
+def _read_result(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError):

@@ -32,7 +32,7 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class Network:
+class TfliteNetwork:
     shapes: list[tuple[int, ...]]  # of every tensor, channels last
     constants: dict[int, NDArray[Any]]
     operators: list[Operator]  # in the order in which they run
@@ -40,7 +40,7 @@ class Network:
     outputs: list[int]
 
 
-def read_network(data: bytes) -> Network:
+def read_network(data: bytes) -> TfliteNetwork:
     if data[4:8] != b"TFL3":
         raise ConversionError("not a TFLite file")
     model = tflite.Model.GetRootAs(data)
@@ -59,7 +59,7 @@ def read_network(data: bytes) -> Network:
             constants[operator.output] = constants[operator.inputs[0]]
         else:
             operators.append(operator)
-    return Network(shapes, constants, operators, graph.Inputs(0), graph.OutputsAsNumpy().tolist())
+    return TfliteNetwork(shapes, constants, operators, graph.Inputs(0), graph.OutputsAsNumpy().tolist())
 
 
 def _operator(model: Any, stored: Any) -> Operator:

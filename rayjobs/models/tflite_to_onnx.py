@@ -12,7 +12,7 @@ import tflite
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from rayjobs.models.tflite_file import ConversionError, Network, Operator, read_network
+from rayjobs.models.tflite_file import ConversionError, Operator, TfliteNetwork, read_network
 
 OPSET = 17
 IR_VERSION = 8  # onnx would write a newer one than ONNX Runtime reads
@@ -61,7 +61,7 @@ def _axis(axis: int, rank: int) -> int:
 class _Graph:
     """The ONNX graph as it grows. `names` says which of its values holds each TFLite tensor."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: TfliteNetwork) -> None:
         self.shapes, self.constants, self._input = network.shapes, network.constants, network.input
         self.names = {network.input: "input"}
         self._nodes: list[onnx.NodeProto] = []

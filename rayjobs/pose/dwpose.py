@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 
 from rayjobs.device import Array
 from rayjobs.models.catalogue import Model
-from rayjobs.people import Floats, People
+from rayjobs.people import CONFIDENT, POINT_COUNT, Floats, People
 from rayjobs.pose.family import Detections
-from rayjobs.pose.findings import Findings
-from rayjobs.pose.network import Network
-from rayjobs.pose.operations import Levels, Size, crop_areas, crop_matrix
+from rayjobs.pose.ops.operations import Levels, Size, crop_areas, crop_matrix
 from rayjobs.pose.options import PoseOptions
-from rayjobs.pose.runtime import Runtime
+from rayjobs.pose.runtime.findings import Findings
+from rayjobs.pose.runtime.network import Network
+from rayjobs.pose.runtime.runtime import Runtime
 from rayjobs.pose.yolox import Boxes, Yolox
-from rayjobs.skeleton import CONFIDENT, POINT_COUNT
 
 _MEAN, _DEVIATION = np.array([123.675, 116.28, 103.53]), np.array([58.395, 57.12, 57.375])
 _LEVELS = Levels(tuple((1 / _DEVIATION).tolist()), tuple((-_MEAN / _DEVIATION).tolist()))

@@ -1,6 +1,5 @@
 """A model, loaded and warm, that turns frames into people."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, overload
@@ -9,11 +8,12 @@ import cv2
 import numpy as np
 
 from rayjobs.errors import UsageError
+from rayjobs.hardware import allowed_cpus
 from rayjobs.models.catalogue import Model, resolve
 from rayjobs.people import People
 from rayjobs.pose.loading import load_model
-from rayjobs.pose.operations import Image, Size, size_of
-from rayjobs.pose.options import PROVIDERS, PoseOptions, require_between, require_one_of
+from rayjobs.pose.ops.operations import Image, Size, size_of
+from rayjobs.pose.options import BATCH_SIZE, PROVIDERS, PoseOptions, require_between, require_one_of
 from rayjobs.pose.pipeline import Prepared
 
 __all__ = ["Estimator", "Prepared"]
@@ -31,7 +31,7 @@ class Estimator:
         model: str | Path | Model = "dwpose",
         *,
         provider: str = "auto",
-        batch_size: int = 8,
+        batch_size: int = BATCH_SIZE,
         threads: int | None = None,
         **pose_options: Any,
     ) -> None:
@@ -42,7 +42,7 @@ class Estimator:
             require_between("threads", threads, 1, 4096)
             cv2.setNumThreads(1)  # Its own pool would come on top of the threads that were allowed.
         self.model = model if isinstance(model, Model) else resolve(model)
-        loaded = load_model(self.model, self.options, str(provider), batch_size, threads or _usable_cores())
+        loaded = load_model(self.model, self.options, str(provider), batch_size, threads or allowed_cpus())
         self._reader, self._pipeline = loaded.reader, loaded.pipeline
         self.provider = loaded.runtime.provider
         self.batch_size = batch_size
@@ -85,7 +85,3 @@ class Estimator:
             raise UsageError(f"a frame must be (height, width, 3) uint8 RGB, not {frame.shape} {frame.dtype}")
         # Frames are read ahead, and a camera's loop may fill the same array again.
         return self.prepare(frame.copy(), size_of(frame))
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -5,7 +5,7 @@ from typing import Protocol, TypeAlias
 
 from rayjobs.device import Array
 from rayjobs.people import Floats, People
-from rayjobs.pose.operations import Size
+from rayjobs.pose.ops.operations import Size
 
 Detections: TypeAlias = Floats
 """(P, 5 or more), best first: x0, y0, x1, y1, the score, then whatever else the family's crops need.

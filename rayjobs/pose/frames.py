@@ -7,11 +7,11 @@ from av.codec.hwaccel import HWAccel
 
 from rayjobs.device import Gpu
 from rayjobs.pose.nvdec import Decoded, NotOnGpu, Nvdec
-from rayjobs.pose.operations import Image, Size
+from rayjobs.pose.ops.operations import Image, Size
+from rayjobs.pose.ops.scaling import Scaling
 from rayjobs.pose.options import PoseOptions
 from rayjobs.pose.pipeline import Prepared
-from rayjobs.pose.runtime import Runtime
-from rayjobs.pose.scaling import Scaling
+from rayjobs.pose.runtime.runtime import Runtime
 from rayjobs.video.pictures import Converter, is_on_gpu
 from rayjobs.video.reader import Video
 

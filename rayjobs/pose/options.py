@@ -1,19 +1,23 @@
 """The settings that change a model's results."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from numbers import Integral
+from typing import Any, Literal, get_args
 
 from rayjobs.errors import UsageError
 
-PROVIDERS = ("auto", "cuda", "tensorrt", "cpu")
-PRECISIONS = ("fp32", "fp16", "fp16-all")
+BATCH_SIZE = 8
+Provider = Literal["auto", "cuda", "tensorrt", "cpu"]
+Precision = Literal["fp32", "fp16", "fp16-all"]
+Decoder = Literal["host", "nvdec"]
+PROVIDERS, PRECISIONS = get_args(Provider), get_args(Precision)
 
 
 @dataclass(frozen=True)
 class PoseOptions:
     detect_resolution: int = 512
     """The short side of the working image, from which the detector's input and the crops are taken."""
-    precision: str = "fp32"
+    precision: Precision = "fp32"
     """`fp16` halves the detector alone, since fingers suffer in half precision; `fp16-all` every network."""
     detect_every: int = 1
     """Detect on every N-th frame, and interpolate between two detections that agree."""
@@ -26,6 +30,25 @@ class PoseOptions:
         require_between("detect_resolution", self.detect_resolution, 64, 4096)
         require_between("detect_every", self.detect_every, 1, 256)
         require_one_of("precision", self.precision, PRECISIONS)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Which frames are estimated, and how. With the model, these decide the result."""
+
+    fps: float = 24
+    frame_stride: int = 1
+    options: PoseOptions = field(default_factory=PoseOptions)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As a result records them."""
+        return {"frame_stride": self.frame_stride, **asdict(self.options)}
+
+    @property
+    def alignment(self) -> int:
+        """Segments start this many frames apart, or a multiple: on a frame that is kept and detected."""
+        return self.frame_stride * self.options.detect_every
 
 
 def require_between(name: str, value: object, low: int, high: int) -> None:

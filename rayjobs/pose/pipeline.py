@@ -12,8 +12,8 @@ from rayjobs.device import Array, Device
 from rayjobs.people import People
 from rayjobs.pose.family import Detections, Family
 from rayjobs.pose.interpolation import pair_up
-from rayjobs.pose.network import NotFinite
-from rayjobs.pose.operations import Size, size_of
+from rayjobs.pose.ops.operations import Size, size_of
+from rayjobs.pose.runtime.network import NotFinite
 
 _ENOUGH_BYTES = 96 * 2**20
 """A window whose pictures take this much is not made longer just to fill the detector's batch."""

@@ -12,9 +12,7 @@ import numpy as np
 from rayjobs.device import Array, Device
 from rayjobs.models.detector_shape import FixedShape, free_shape
 from rayjobs.people import Floats
-from rayjobs.pose.findings import Findings
-from rayjobs.pose.network import Network
-from rayjobs.pose.operations import (
+from rayjobs.pose.ops.operations import (
     MAX_PEOPLE,
     YOLOX_STRIDES,
     Levels,
@@ -26,7 +24,9 @@ from rayjobs.pose.operations import (
     size_of,
 )
 from rayjobs.pose.options import PoseOptions
-from rayjobs.pose.runtime import Runtime
+from rayjobs.pose.runtime.findings import Findings
+from rayjobs.pose.runtime.network import Network
+from rayjobs.pose.runtime.runtime import Runtime
 
 _USUAL_SIZE = (640, 640)
 _FILL = 114

@@ -16,10 +16,10 @@ from typing import Any, Literal
 import cv2
 import numpy as np
 
-from rayjobs.cluster.resources import allowed_cpus
 from rayjobs.device import Gpu
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.files import atomic_writer
+from rayjobs.hardware import allowed_cpus
 from rayjobs.ssim.metric import Metric, score
 from rayjobs.video.reader import Image, read_every_frame
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from rayjobs.cluster.logs import say
+from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.files import write_text_atomically
 from rayjobs.settings import home_dir
 from rayjobs.ssim.discovery import Task
-from rayjobs.ssim.outcomes import Outcome, Status
+from rayjobs.ssim.outcomes import Outcome, TaskStatus
 
 VERSION = 1
 
@@ -35,7 +35,7 @@ class Durations:
 
     def remember(self, outcomes: Mapping[Task, Outcome]) -> None:
         seconds = {
-            t.name: round(o.duration_s or 0, 2) for t, o in outcomes.items() if o.status is Status.PASSED
+            t.name: round(o.duration_s or 0, 2) for t, o in outcomes.items() if o.status is TaskStatus.PASSED
         }
         stored = {**self._stored(), "version": VERSION, self._tier: {**self.read(), **seconds}}
         try:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rayjobs.cluster.supervised import Command
 from rayjobs.errors import UsageError
+from rayjobs.process.supervised import Command
 from rayjobs.ssim.discovery import Task
 from rayjobs.ssim.logs import Logs
 

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 from rayjobs.files import atomic_writer
 from rayjobs.ssim.discovery import Task
 from rayjobs.ssim.logs import Logs
-from rayjobs.ssim.outcomes import Outcome, Status, Tally
+from rayjobs.ssim.outcomes import Outcome, Tally, TaskStatus
 
 LOG_TAIL_BYTES = 2**16
 _FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -26,7 +26,7 @@ def read_tally(report: Path) -> Tally | None:
 
 
 def write_junit(path: Path, outcomes: Mapping[Task, Outcome], logs: Logs) -> None:
-    """A test suite for each task, so that a CI page shows the same verdict as the lane."""
+    """A test suite for each task, so that a CI page shows the same outcome as the lane."""
     root = Element("testsuites", name="rayjobs ssim")
     root.extend([_suite(task, outcome, logs) for task, outcome in outcomes.items()])
     _count(root, sum(outcome.duration_s or 0 for outcome in outcomes.values()))
@@ -58,10 +58,10 @@ def _case_for_task(task: Task, outcome: Outcome, log: Path) -> Element:
     case = Element("testcase", classname=_legal(task.file.stem), name=_legal(task.name))
     case.set("time", f"{outcome.duration_s or 0:.3f}")
     message = _legal(f"{outcome.status}: {outcome.note or f'exit code {outcome.exit_code}'}")
-    if outcome.status is Status.SKIPPED:
+    if outcome.status is TaskStatus.SKIPPED:
         SubElement(case, "skipped", message=message)
     else:
-        tag = "failure" if outcome.status is Status.FAILED else "error"
+        tag = "failure" if outcome.status is TaskStatus.FAILED else "error"
         SubElement(case, tag, message=message).text = _legal(_tail(log))
     return case
 

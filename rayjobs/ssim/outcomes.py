@@ -9,11 +9,11 @@ from signal import strsignal
 from rayjobs.ssim.discovery import Task
 
 PYTEST_COLLECTED_NOTHING = 5
-# A task that itself brings down its actor or node must not go on to bring down all the others.
+# A task that itself crashes its actor or node must not crash all the others in turn.
 MAX_LOSSES = 4
 
 
-class Status(StrEnum):
+class TaskStatus(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     TERMINATED = "terminated"
@@ -30,19 +30,19 @@ class Tally:
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Status
+    status: TaskStatus
     note: str = ""
     exit_code: int | None = None  # None if pytest never ran to an end.
     duration_s: float | None = None
 
     @property
     def fails_lane(self) -> bool:
-        return self.status in (Status.FAILED, Status.TERMINATED) or self.exit_code is None
+        return self.status in (TaskStatus.FAILED, TaskStatus.TERMINATED) or self.exit_code is None
 
 
 def judge(exit_code: int, duration_s: float, tally: Tally | None, *, filtered: bool) -> Outcome:
     """The outcome of a pytest that ended by itself. `filtered`: the user selected tests, as with -k."""
-    status, note = Status.FAILED, ""
+    status, note = TaskStatus.FAILED, ""
     if exit_code < 0:
         note = f"ended by a signal: {strsignal(-exit_code)}"
     elif exit_code not in (0, PYTEST_COLLECTED_NOTHING):
@@ -50,18 +50,18 @@ def judge(exit_code: int, duration_s: float, tally: Tally | None, *, filtered: b
     elif tally is None:
         note = "pytest ended without writing its report"
     elif tally.ran:
-        status = Status.FAILED if exit_code else Status.PASSED
+        status = TaskStatus.FAILED if exit_code else TaskStatus.PASSED
     elif tally.skipped:
-        status, note = Status.SKIPPED, "all its tests skipped"
+        status, note = TaskStatus.SKIPPED, "all its tests skipped"
     elif filtered:
-        status, note = Status.SKIPPED, "no test selected"
+        status, note = TaskStatus.SKIPPED, "no test selected"
     else:
         note = "no test ran"
     return Outcome(status, note, exit_code, duration_s)
 
 
-class Ledger:
-    """Where each task stands, and whether the lane goes on."""
+class Results:
+    """Where each task stands, and whether the lane continues."""
 
     def __init__(self, tasks: Sequence[Task], *, keep_going: bool = False) -> None:
         self.tasks = tasks
@@ -74,7 +74,7 @@ class Ledger:
 
     def record(self, task: Task, outcome: Outcome) -> None:
         self._outcomes[task] = outcome
-        if outcome.status is Status.FAILED:
+        if outcome.status is TaskStatus.FAILED:
             self.fail_fast(task)
 
     def fail_fast(self, task: Task) -> None:
@@ -85,9 +85,9 @@ class Ledger:
         """Note that a task's actor or node has gone, which is no test failure. True if it will run again."""
         self._losses[task] += 1
         if self.halt_reason:
-            self.record(task, Outcome(Status.TERMINATED, cause))
+            self.record(task, Outcome(TaskStatus.TERMINATED, cause))
         elif self._losses[task] >= MAX_LOSSES:
-            self.record(task, Outcome(Status.FAILED, f"lost {MAX_LOSSES} times; the last time, {cause}"))
+            self.record(task, Outcome(TaskStatus.FAILED, f"lost {MAX_LOSSES} times; the last time, {cause}"))
         else:
             self.waiting.append(task)
         return task in self.waiting
@@ -100,11 +100,11 @@ class Ledger:
         self.halt_reason = self.halt_reason or reason
 
     def outcomes(self) -> dict[Task, Outcome]:
-        unrun = Outcome(Status.SKIPPED, f"not run: {self.halt_reason}")
+        unrun = Outcome(TaskStatus.SKIPPED, f"not run: {self.halt_reason}")
         return {task: self._outcomes.get(task, unrun) for task in self.tasks}
 
     def ran_no_test(self) -> bool:
-        return all(o.status is Status.SKIPPED and not o.fails_lane for o in self.outcomes().values())
+        return all(o.status is TaskStatus.SKIPPED and not o.fails_lane for o in self.outcomes().values())
 
     def exit_status(self) -> int:
         if self.interrupted:

@@ -23,7 +23,7 @@ class Hold:
 
 
 @dataclass
-class Node:
+class GpuNode:
     id: str
     gpus: int
     holds: list[Hold] = field(default_factory=list)
@@ -39,11 +39,11 @@ class Node:
 
 @dataclass(frozen=True)
 class _Reservation:
-    node: Node
+    node: GpuNode
     start_s: float
     gpus: int
 
-    def allows(self, node: Node, hold: Hold) -> bool:
+    def allows(self, node: GpuNode, hold: Hold) -> bool:
         ends_in_time = hold.remaining_s <= self.start_s
         return node is not self.node or ends_in_time or node.free_gpus(self.start_s) >= self.gpus + hold.gpus
 
@@ -59,10 +59,10 @@ def longest_first(tasks: Iterable[Task], expected_s: Mapping[Task, float]) -> li
 
 
 def pack(
-    waiting: Iterable[Task], nodes: Sequence[Node], expected_s: Mapping[Task, float]
+    waiting: Iterable[Task], nodes: Sequence[GpuNode], expected_s: Mapping[Task, float]
 ) -> list[tuple[Task, str]]:
     """The tasks to start now, each with its node's id."""
-    nodes = [Node(node.id, node.gpus, list(node.holds)) for node in nodes]
+    nodes = [GpuNode(node.id, node.gpus, list(node.holds)) for node in nodes]
     starts = []
     reservation = None
     for task in longest_first(waiting, expected_s):
@@ -70,7 +70,7 @@ def pack(
         with_room = [node for node in nodes if node.free_gpus() >= task.gpus]
         allowed = [node for node in with_room if reservation is None or reservation.allows(node, hold)]
         if allowed:
-            tightest = min(allowed, key=Node.free_gpus)  # Keeps whole nodes free for wide tasks.
+            tightest = min(allowed, key=GpuNode.free_gpus)  # Keeps whole nodes free for wide tasks.
             tightest.holds.append(hold)
             starts.append((task, tightest.id))
         elif reservation is None:
@@ -78,7 +78,7 @@ def pack(
     return starts
 
 
-def _reserve(gpus: int, nodes: Sequence[Node]) -> _Reservation | None:
+def _reserve(gpus: int, nodes: Sequence[GpuNode]) -> _Reservation | None:
     offers = [_Reservation(node, node.wait_s(gpus), gpus) for node in nodes]
     return min((o for o in offers if o.start_s < math.inf), key=lambda offer: offer.start_s, default=None)
 

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rayjobs.cluster.logs import say
+from rayjobs.console import say
 from rayjobs.ssim.discovery import Task
 from rayjobs.ssim.junit import write_junit
 from rayjobs.ssim.logs import Logs
-from rayjobs.ssim.outcomes import Ledger, Outcome, Status
+from rayjobs.ssim.outcomes import Outcome, Results, TaskStatus
 from rayjobs.ssim.packing import expected_durations, longest_first
 
 
@@ -24,26 +24,26 @@ def print_plan(tasks: Sequence[Task], remembered_s: Mapping[str, float]) -> None
     _print_columns(rows)
 
 
-def report(ledger: Ledger, logs: Logs, junit_xml: Path | None) -> None:
+def report(results: Results, logs: Logs, junit_xml: Path | None) -> None:
     logs.refresh()
-    if ledger.ran_no_test():
+    if results.ran_no_test():
         say("no test ran, so the lane fails")
     try:
-        _print_summary(ledger.outcomes(), logs)
+        _print_summary(results.outcomes(), logs)
     finally:  # Also when the summary was piped into `head`.
         if junit_xml:
-            write_junit(junit_xml, ledger.outcomes(), logs)
+            write_junit(junit_xml, results.outcomes(), logs)
 
 
 def _print_summary(outcomes: Mapping[Task, Outcome], logs: Logs) -> None:
     _print_columns([_row(task, outcome) for task, outcome in outcomes.items()])
     for task, outcome in outcomes.items():
-        if outcome.status is Status.FAILED:
+        if outcome.status is TaskStatus.FAILED:
             print(f"\n----- log of {task.name} -----")
             _print_log(logs.log(task))
     counts = Counter(outcome.status for outcome in outcomes.values())
     print(f"\nLogs: {logs.folder}")
-    print(", ".join(f"{status}={counts[status]}" for status in Status), flush=True)
+    print(", ".join(f"{status}={counts[status]}" for status in TaskStatus), flush=True)
 
 
 def _row(task: Task, outcome: Outcome) -> list[str]:

@@ -158,7 +158,7 @@ class _Decoder:
                 self.source.container.seek(ticks, stream=self.source.stream)
             except (av.FFmpegError, OverflowError):
                 return
-        # The seek may land early, or not be possible: pass over whole groups of pictures undecoded.
+        # The seek may land early, or not be possible: skip whole groups of pictures undecoded.
         packets, held = self._packets(), list[_Packet]()
         for packet in packets:
             if packet.is_keyframe and packet.pts is not None and packet.pts <= ticks:

@@ -8,8 +8,18 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.people import Floats, People
-from rayjobs.skeleton import BODY_LIMBS, CONFIDENT, FACE, FEET, FOOT_LIMBS, HAND_LIMBS, LEFT_HAND, RIGHT_HAND
+from rayjobs.people import (
+    BODY_LIMBS,
+    CONFIDENT,
+    FACE,
+    FEET,
+    FOOT_LIMBS,
+    HAND_LIMBS,
+    LEFT_HAND,
+    RIGHT_HAND,
+    Floats,
+    People,
+)
 
 Colour = tuple[int, int, int]
 Limb = tuple[int, int]

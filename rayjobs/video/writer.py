@@ -11,7 +11,7 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
 from rayjobs.errors import RayjobsError
-from rayjobs.files import sync_folder, temporary_name
+from rayjobs.files import sync, temporary_name
 from rayjobs.video.pictures import Image
 
 _BT709_MATRIX = 1
@@ -42,7 +42,7 @@ def write_video(
     finally:
         if os.path.lexists(temporary):
             temporary.unlink()
-    sync_folder(path.parent)
+    sync(path.parent)
 
 
 def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, crf: int) -> None:

@@ -13,11 +13,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rayjobs.cluster.routing import hand_off
-from rayjobs.cluster.session import ADDRESS_VARIABLE, ray_session
+from rayjobs.cluster.client import hand_off
+from rayjobs.cluster.session import ray_session
+from rayjobs.corpus.spread import LARGE_VIDEOS
 from rayjobs.errors import UsageError
+from rayjobs.process.environment import ADDRESS_VARIABLE
 from tests.lane.processes import is_alive
-from tests.support.commands import require, wait_until
+from tests.support.commands import rayjobs, require, wait_until
 
 DRIVER = """
 import json, os, signal, subprocess, sys
@@ -152,3 +154,29 @@ def test_local_beats_a_cluster_from_the_settings():
 def test_a_pipe_is_not_sent_to_a_cluster(pipe):
     with pytest.raises(UsageError, match=f"{pipe}: a cluster can't read"):
         hand_off(["extract", pipe], name="extract", local=False, cluster="7", detach=False)
+
+
+def test_the_variable_names_the_cluster_for_every_command_that_goes_to_one(tmp_path):
+    for number in range(LARGE_VIDEOS):
+        result = tmp_path / f"dataset/{number}/npz"
+        result.mkdir(parents=True)
+        for name in ("poses.npz", ".complete"):
+            (result / name).touch()
+    for name in ("a.mp4", "a.py", "a.yaml"):
+        (tmp_path / name).touch()
+    commands = [
+        "extract a.mp4",
+        "map a.py:A a.mp4 --out mapped",
+        "verify dataset",
+        "report dataset",
+        "export dataset --to native",
+        "submit --on ray --no-snapshot a.py",
+        "queue run . --gpus-per-run 1",
+    ]
+    for command in commands:
+        done = rayjobs(*command.split(), cwd=tmp_path, env={"RAYJOBS_CLUSTER": "404"})
+        assert (done.returncode, "there is no cluster 404" in done.stderr) == (2, True), command + done.stderr
+    assert (
+        rayjobs("submit", "--on", "local", "a.py", cwd=tmp_path, env={"RAYJOBS_CLUSTER": "404"}).returncode
+        == 0
+    )

@@ -8,8 +8,8 @@ from pose_format import Pose
 from pose_format.pose_visualizer import PoseVisualizer
 
 from rayjobs.corpus.export import Export
-from rayjobs.corpus.targets import Target
-from rayjobs.dataset import layout, recipe
+from rayjobs.dataset import layout, settings
+from rayjobs.dataset.layout import Target
 from rayjobs.dataset.loading import load
 from rayjobs.dataset.results import check_result
 from rayjobs.files import temporary_name
@@ -106,7 +106,7 @@ def test_migrating_mends_hands_once_and_leaves_the_corpus_alone(dataset, tmp_pat
             assert check_result(out, video_id) is None
             assert hands_are_on_wrists(load(out / video_id))
     wanted = {"format": None, "model": "dwpose", "model_hashes": {"pose": "ab"}, "fps": 24, "frame_stride": 1}
-    assert recipe.check(native, wanted)["format"] == "native"
+    assert settings.check(native, wanted)["format"] == "native"
 
 
 def test_the_main_person_is_the_dominant_track(dataset, tmp_path):

@@ -3,12 +3,11 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from rayjobs.corpus import doubts, throughput
+from rayjobs.corpus import flags, throughput
 from rayjobs.corpus.summaries import Summaries
-from rayjobs.dataset.journal import Journal
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.plans import Plan
-from rayjobs.dataset.state import FinishedSegment
+from rayjobs.dataset.state.journal import Journal, Plan
+from rayjobs.dataset.state.status import FinishedSegment
 from rayjobs.people import People
 from tests.support.commands import rayjobs, require
 from tests.support.poses import people_at, rewrite, store, store_old
@@ -73,19 +72,19 @@ def test_a_run_in_progress(tmp_path, open_report):
     assert texts(page, "#devices tbody tr") == ["n2 1 200 20 s 10", "n1 0 500 10 s 50"]
     assert "peak 60 frames/s" in page.inner_text("#throughput")
     assert texts(page, "#spreads .shares")[0] == "33%67%0%0%0%0%"
-    assert texts(page, "#doubtful .id") == ["empty", "handless", "jumpy", "fine"]
-    assert texts(page, "#doubtful td:nth-child(3)") == [*doubts.REASONS, ""]
+    assert texts(page, "#flagged .id") == ["empty", "handless", "jumpy", "fine"]
+    assert texts(page, "#flagged td:nth-child(3)") == [*flags.REASONS, ""]
 
     skeleton = (
-        page.locator("#doubtful tbody tr").last.locator("path").first.evaluate("p => p.getBBox().height")
+        page.locator("#flagged tbody tr").last.locator("path").first.evaluate("p => p.getBBox().height")
     )
     assert skeleton == pytest.approx(0.91 * 200 / 240 * 255, abs=3)
     page.get_by_role("button", name="Length").click()
-    assert texts(page, "#doubtful .id") == ["jumpy", "fine", "handless", "empty"]
+    assert texts(page, "#flagged .id") == ["jumpy", "fine", "handless", "empty"]
     page.get_by_role("button", name="Length").click()
-    assert texts(page, "#doubtful .id") == ["empty", "handless", "fine", "jumpy"]
+    assert texts(page, "#flagged .id") == ["empty", "handless", "fine", "jumpy"]
     page.get_by_role("button", name="Video").click()
-    assert texts(page, "#doubtful .id") == sorted(SCENES)
+    assert texts(page, "#flagged .id") == sorted(SCENES)
 
 
 def test_ids_and_causes_stay_text(tmp_path, open_report):
@@ -99,7 +98,7 @@ def test_ids_and_causes_stay_text(tmp_path, open_report):
     page = open_report(dataset)
     assert page.title() == f"{MARKUP}: rayjobs report"
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
-    assert texts(page, "#doubtful .id") == [MARKUP, r"\udcff"]
+    assert texts(page, "#flagged .id") == [MARKUP, r"\udcff"]
     assert texts(page, "summary, li") == [f"1 failed </script>{MARKUP}", f"</script>{MARKUP}"]
 
 
@@ -108,7 +107,7 @@ def test_an_old_corpus_without_journals(tmp_path, open_report):
         store_old(tmp_path, video_id, frames, per_frame=video_id == "jumpy")
     rewrite(store_old(tmp_path, "torn"), frame_payloads=None)
     page = open_report(tmp_path)
-    assert texts(page, "#doubtful .id") == ["empty", "handless", "jumpy", "fine"]
+    assert texts(page, "#flagged .id") == ["empty", "handless", "jumpy", "fine"]
     assert texts(page, "summary") == ["1 unreadable holds neither native nor SignVerse poses"]
     assert "2026-03-04 05:06:07" in page.inner_text("#throughput")
 
@@ -137,9 +136,9 @@ def test_no_reason_crowds_out_another(tmp_path):
     for video_id, frames in SCENES.items():
         store(tmp_path, video_id, frames)
     qualities = Summaries.gather(tmp_path, list(SCENES)).qualities
-    rows, flagged = doubts.most_doubtful(qualities | {f"e{n}": qualities["empty"] for n in range(2000)})
+    rows, flagged = flags.most_flagged(qualities | {f"e{n}": qualities["empty"] for n in range(2000)})
     assert list(flagged.values()) == [2001, 1, 1]
-    assert len(rows) <= 3 * doubts.ROWS_PER_REASON
+    assert len(rows) <= 3 * flags.ROWS_PER_REASON
     assert {"handless", "jumpy"} <= {row.video_id for row in rows}
 
 

@@ -10,7 +10,8 @@ from rayjobs.dataset import layout
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.loading import load
 from rayjobs.dataset.results import check_result
-from rayjobs.dataset.state import Status, read_state
+from rayjobs.dataset.state.failures import Status
+from rayjobs.dataset.state.status import read_state
 from tests.support.commands import rayjobs
 from tests.support.markers import walking_frames
 from tests.support.poses import contents, rewrite, store, store_old, three_people

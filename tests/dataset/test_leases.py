@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Barrier
 
-from rayjobs.dataset.leases import Leases, claimed_keys
+from rayjobs.leases import Leases, claimed_keys
 from tests.support.commands import wait_until
 
 HOLD_AND_DIE = """

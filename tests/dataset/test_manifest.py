@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayjobs.dataset import manifest
-from rayjobs.dataset.manifest import Entry, read_manifest
-from rayjobs.dataset.manifest_text import MAX_FILE_BYTES
+from rayjobs.dataset.manifest.entries import Entry, read_manifest
+from rayjobs.dataset.manifest.rows import MAX_FILE_BYTES
 from rayjobs.errors import UsageError
 
 FILES = (
@@ -35,7 +34,9 @@ def touch(folder, *names):
 @pytest.fixture(params=["asked", "listed"])
 def videos(request, tmp_path, monkeypatch):
     """A folder of videos, searched in each of the two ways."""
-    monkeypatch.setattr(manifest, "_FEW_ROWS", 10**6 if request.param == "asked" else 0)
+    monkeypatch.setattr(
+        "rayjobs.dataset.manifest.entries._FEW_ROWS", 10**6 if request.param == "asked" else 0
+    )
     return touch(tmp_path / "videos", *FILES)
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import rayjobs
 from rayjobs.dataset import layout
-from rayjobs.dataset.archive import BadResult
-from rayjobs.dataset.frames import PoseFrames
+from rayjobs.dataset.formats.archive import BadResult
+from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.results import check_result, write_result
 from rayjobs.errors import UsageError

@@ -11,8 +11,7 @@ from rayjobs.dataset import layout
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.poses import frames_of
 from rayjobs.dataset.results import check_result, write_result
-from rayjobs.people import People
-from rayjobs.skeleton import BODY, FACE, FEET, LEFT_HAND, LEFT_WRIST, RIGHT_HAND, RIGHT_WRIST
+from rayjobs.people import BODY, FACE, FEET, LEFT_HAND, LEFT_WRIST, RIGHT_HAND, RIGHT_WRIST, People
 from tests.support.poses import hands_are_on_wrists, old_payload, rewrite, store, store_old, three_people
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from rayjobs.dataset.journal import Journal
-from rayjobs.dataset.leases import Leases
-from rayjobs.dataset.plans import Plan
-from rayjobs.dataset.state import Status, read_state
+from rayjobs.dataset.state.failures import Status
+from rayjobs.dataset.state.journal import Journal, Plan
+from rayjobs.dataset.state.status import read_state
 from rayjobs.errors import UsageError
+from rayjobs.leases import Leases
 from tests.support.commands import rayjobs
 from tests.support.corpora import status_of
 

@@ -1,4 +1,5 @@
 from itertools import permutations
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayjobs
-from rayjobs.dataset.assignment import cheapest_columns
+from rayjobs.dataset import tracks
 from rayjobs.dataset.tracks import Tracker
 from tests.support.poses import people_at, segments
 
@@ -103,10 +104,12 @@ def test_ids_do_not_depend_on_the_cuts():
 
 
 @given(st.integers(1, 4), st.integers(0, 2), st.integers(0, 2**32 - 1))
-def test_the_pairing_is_the_cheapest(rows, spare, seed):
+def test_the_pairing_is_the_cheapest(monkeypatch, rows, spare, seed):
+    monkeypatch.setattr(tracks, "_posture_costs", lambda *_: 0)
+    monkeypatch.setattr(tracks, "_COST_OF_A_NEW_TRACK", 1000)
     costs = np.random.default_rng(seed).integers(0, 9, (rows, rows + spare)).astype(float)
     costs[(costs == 8) & ~np.eye(*costs.shape, dtype=bool)] = np.inf
-    columns = cheapest_columns(costs.tolist())
+    columns = tracks._careful_choices([Mock()] * rows, [Mock()] * (rows + spare), costs.tolist())
     best = min(costs[range(rows), choice].sum() for choice in permutations(range(rows + spare), rows))
     assert len(set(columns)) == rows
     assert costs[range(rows), columns].sum() == best

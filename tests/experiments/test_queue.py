@@ -7,12 +7,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rayjobs.dataset.leases import Leases
+from rayjobs.experiments.executors import ExecutorLost, LocalExecutor
 from rayjobs.experiments.queue.arrivals import Arrivals
 from rayjobs.experiments.queue.config import Template
 from rayjobs.experiments.queue.folder import QueueFolder, state_folder
-from rayjobs.experiments.queue.runner import MAX_DEATHS, Plan, run_queue
-from rayjobs.experiments.workers import LocalWorker, WorkerLost
+from rayjobs.experiments.queue.runner import MAX_DEATHS, QueueOptions, run_queue
+from rayjobs.leases import Leases
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
 
 # Notes each start. A config that says "hold" runs until ./go exists, and one that says "fail" fails.
@@ -217,7 +217,7 @@ def test_a_config_that_a_dead_runner_left_half_way_back_runs_once(queue):
 def test_a_worker_that_was_lost_while_idle_is_replaced_before_it_gets_another_config(queue):
     calls = []
 
-    class LostOnce(LocalWorker):
+    class LostOnce(LocalExecutor):
         def ready(self):
             calls.append("ready")
             return True
@@ -225,11 +225,13 @@ def test_a_worker_that_was_lost_while_idle_is_replaced_before_it_gets_another_co
         def start(self, command):
             calls.append("start")
             if calls.count("start") == 1:
-                raise WorkerLost("gone")
+                raise ExecutorLost("gone")
             super().start(command)
 
     drop(queue, a="a: 1", b="a: 1")
-    plan = Plan(queue, Template.parse("true", {}), shuffle=False, single=False, forever=False, settle_s=0)
+    plan = QueueOptions(
+        queue, Template.parse("true", {}), shuffle=False, single=False, forever=False, settle_s=0
+    )
     assert run_queue(plan, [LostOnce()], "0") == 0
     assert calls[:4] == ["ready", "start"] * 2
     assert names(queue / "finished") == ["a.log", "a.yaml", "b.log", "b.yaml"]

@@ -1,4 +1,4 @@
-"""`rayjobs submit` without Slurm. tests/slurm/test_submit.py has the rest."""
+"""`rayjobs submit` without Slurm. tests/lab/test_submit.py has the rest."""
 
 import importlib.util
 import shlex

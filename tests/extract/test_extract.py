@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import rayjobs as api
-from rayjobs.extract import driver
+from rayjobs.engine import scheduler
 from tests.support.commands import rayjobs, start_rayjobs
 from tests.support.corpora import SIZE, events, make_clip, make_corpus, results, status_of, stray_files
 from tests.support.faulty_models import FaultyLoader
@@ -136,7 +136,7 @@ def test_a_source_that_two_ids_name_is_not_deleted(tmp_path, extract):
 
 
 def test_long_videos_start_first(tmp_path, drive, monkeypatch):
-    monkeypatch.setattr(driver, "_GATHER_S", math.inf)  # However long the probes take.
+    monkeypatch.setattr(scheduler, "_GATHER_S", math.inf)  # However long the probes take.
     make_video(
         tmp_path / "short-but-large.mp4", np.random.default_rng(0).integers(0, 99, (8, 120, 160, 3), np.uint8)
     )
@@ -264,7 +264,7 @@ def test_wrong_usage_is_refused_before_anything_starts(tmp_path, options, messag
     assert [path.name for path in tmp_path.iterdir()] == ["manifest.txt"]
 
 
-def test_a_broken_model_stops_the_run_and_charges_no_video(tmp_path, extract, marker_model):
+def test_a_broken_model_stops_the_run_and_fails_no_video(tmp_path, extract, marker_model):
     broken = shutil.copytree(marker_model, tmp_path / "broken")
     (broken / "pose.onnx").write_bytes(b"not a network")
     done = extract(make_corpus(tmp_path, a=3), tmp_path / "out", "--model", broken, status=2)

@@ -9,11 +9,10 @@ import pytest
 
 from rayjobs import Estimator, VideoError, read_frames
 from rayjobs.extract import segment
-from rayjobs.extract.request import Sampling
 from rayjobs.extract.segment import ModelError, SegmentRunner
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.loading import load_model
-from rayjobs.pose.options import FAST, PoseOptions
+from rayjobs.pose.options import FAST, PoseOptions, Sampling
 from tests.support.commands import wait_until
 from tests.support.corpora import make_clip
 from tests.support.markers import assert_same_people, walking_frames

@@ -2,10 +2,10 @@
 
 import pytest
 
-from rayjobs.device import has_gpu
+from rayjobs.hardware import visible_gpus
 
 
 @pytest.fixture(scope="session", autouse=True)
 def needs_a_gpu():
-    if not has_gpu():
+    if not visible_gpus():
         pytest.skip("there is no GPU")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rayjobs.device import Gpu
-from rayjobs.pose.cuda_operations import CudaOperations, kernel_source
+from rayjobs.pose.ops.cuda import CudaOperations, kernel_source
 from tests.support.operation_checks import Body, SameAsOpenCv, noise
 
 

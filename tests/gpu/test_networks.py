@@ -27,7 +27,7 @@ def model(tmp_path_factory):
 
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_a_convolution_needs_no_step_down(model, provider):
-    from rayjobs.pose.gpu_probe import probe_gpu
+    from rayjobs.pose.runtime.gpu_probe import probe_gpu
 
     assert probe_gpu(provider)[1] == []
 

@@ -13,13 +13,12 @@ pytest.importorskip("av")
 pytest.importorskip("onnxruntime")
 
 from rayjobs.errors import RayjobsError
-from rayjobs.extract.request import Sampling
 from rayjobs.extract.segment import SegmentRunner
 from rayjobs.models import catalogue
 from rayjobs.models.samples import sample_clips
+from rayjobs.people import CONFIDENT
 from rayjobs.pose.loading import load_model
-from rayjobs.pose.options import FAST, PoseOptions
-from rayjobs.skeleton import CONFIDENT
+from rayjobs.pose.options import FAST, PoseOptions, Sampling
 
 REFERENCE_DATA = os.environ.get("RAYJOBS_REFERENCE_DATA")
 MODES = {

@@ -11,8 +11,8 @@ import psutil
 import pytest
 import ray
 
-from rayjobs.cluster.supervised_actor import new_supervisor
-from rayjobs.cluster.supervised_ports import ReservedPort
+from rayjobs.cluster.command_actor import new_command_actor
+from rayjobs.process.ports import ReservedPort
 from tests.lane.processes import MEMBERS, family, is_alive, wait_for_end
 from tests.lane.suites import QUICK, rows
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
@@ -187,7 +187,7 @@ def test_task_that_no_node_can_hold_is_refused(suite, run_lane):
 
 
 def test_lane_works_around_and_waits_for_gpus_of_another_job(suite, start_lane):
-    other = new_supervisor(1)
+    other = new_command_actor(1)
     (held,) = ray.get(other.place.remote()).gpus
     wait_until(lambda: ray.available_resources().get("GPU") == 3, "Ray to count the GPU as held")
     suite.add("narrow", gpus=3)

@@ -6,12 +6,12 @@ from rayjobs.ssim.discovery import Task
 from rayjobs.ssim.durations import Durations
 from rayjobs.ssim.invocation import Invocation, suite_arguments
 from rayjobs.ssim.logs import Logs
-from rayjobs.ssim.outcomes import MAX_LOSSES, Ledger, Outcome, Status, Tally, judge
+from rayjobs.ssim.outcomes import MAX_LOSSES, Outcome, Results, Tally, TaskStatus, judge
 
 A, B = Task(Path("test_a.py")), Task(Path("test_b.py"))
-PASSED = Outcome(Status.PASSED, "", 0, 3.0)
-FAILED = Outcome(Status.FAILED, "", 1, 1.0)
-EMPTY = Outcome(Status.SKIPPED, "no test selected", 5, 1.0)
+PASSED = Outcome(TaskStatus.PASSED, "", 0, 3.0)
+FAILED = Outcome(TaskStatus.FAILED, "", 1, 1.0)
+EMPTY = Outcome(TaskStatus.SKIPPED, "no test selected", 5, 1.0)
 
 
 @pytest.mark.parametrize(
@@ -39,32 +39,32 @@ def test_judge(exit_code, tally, filtered, status, note):
         ([PASSED, EMPTY], 0),
         ([EMPTY, EMPTY], 1),
         ([PASSED, FAILED], 1),
-        ([PASSED, Outcome(Status.TERMINATED, "", 0, 1.0)], 1),
+        ([PASSED, Outcome(TaskStatus.TERMINATED, "", 0, 1.0)], 1),
         ([PASSED], 1),
     ],
 )
 def test_exit_status(outcomes, exit_status):
-    ledger = Ledger([A, B])
+    results = Results([A, B])
     for task, outcome in zip([A, B], outcomes, strict=False):
-        ledger.record(task, outcome)
-    assert ledger.exit_status() == exit_status
+        results.record(task, outcome)
+    assert results.exit_status() == exit_status
 
 
 @pytest.mark.parametrize(("keep_going", "reason"), [(False, "test_a.py failed"), (True, None)])
 def test_first_failure_halts_unless_told_to_keep_going(keep_going, reason):
-    ledger = Ledger([A, B], keep_going=keep_going)
-    ledger.record(A, FAILED)
-    ledger.record(B, FAILED)
-    assert ledger.halt_reason == reason
+    results = Results([A, B], keep_going=keep_going)
+    results.record(A, FAILED)
+    results.record(B, FAILED)
+    assert results.halt_reason == reason
 
 
 def test_lost_task_runs_again_but_not_for_ever():
-    ledger = Ledger([A, B])
+    results = Results([A, B])
     for loss in range(1, MAX_LOSSES + 1):
-        assert ledger.halt_reason is None
-        ledger.waiting.remove(A)
-        assert ledger.lose(A, "its node was lost") == (loss < MAX_LOSSES)
-    assert ledger.outcomes()[A].status is Status.FAILED
+        assert results.halt_reason is None
+        results.waiting.remove(A)
+        assert results.lose(A, "its node was lost") == (loss < MAX_LOSSES)
+    assert results.outcomes()[A].status is TaskStatus.FAILED
 
 
 def test_durations_are_those_of_the_last_pass_in_the_same_tier(tmp_path):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayjobs.ssim.discovery import Task
-from rayjobs.ssim.packing import Hold, Node, expected_durations, longest_first, pack
+from rayjobs.ssim.packing import GpuNode, Hold, expected_durations, longest_first, pack
 
 
 def suite_of(**shapes):
@@ -22,7 +22,7 @@ def simulate(expected_s, sizes):
     """Each task's start and node, if every task takes as long as expected."""
     now, schedule = 0, {}
     while len(schedule) < len(expected_s):
-        nodes = {name: Node(name, gpus) for name, gpus in sizes.items()}
+        nodes = {name: GpuNode(name, gpus) for name, gpus in sizes.items()}
         for task, (start, node) in schedule.items():
             if start + expected_s[task] > now:
                 nodes[node].holds.append(Hold(start + expected_s[task] - now, task.gpus))
@@ -33,7 +33,7 @@ def simulate(expected_s, sizes):
 
 
 def test_longest_starts_first():
-    assert started([Node("n", 2)], a=(1, 5), b=(1, 50), c=(1, 20)) == [("b", "n"), ("c", "n")]
+    assert started([GpuNode("n", 2)], a=(1, 5), b=(1, 50), c=(1, 20)) == [("b", "n"), ("c", "n")]
 
 
 def test_new_tasks_count_as_long_and_the_widest_of_equals_goes_first():
@@ -44,31 +44,31 @@ def test_new_tasks_count_as_long_and_the_widest_of_equals_goes_first():
 
 
 def test_narrow_task_leaves_whole_nodes_to_wide_ones():
-    nodes = [Node("empty", 4), Node("busy", 4, [Hold(10, 3)])]
+    nodes = [GpuNode("empty", 4), GpuNode("busy", 4, [Hold(10, 3)])]
     assert started(nodes, narrow=(1, 9), wide=(4, 8)) == [("narrow", "busy"), ("wide", "empty")]
 
 
 def test_only_tasks_that_end_in_time_fill_a_reserved_node():
-    nodes = [Node("n", 4, [Hold(10, 2)])]
+    nodes = [GpuNode("n", 4, [Hold(10, 2)])]
     assert started(nodes, wide=(4, 60), late=(1, 11), quick=(1, 10)) == [("quick", "n")]
 
 
 def test_gpus_that_the_waiting_task_will_not_need_are_used():
-    nodes = [Node("n", 4, [Hold(10, 2)])]
+    nodes = [GpuNode("n", 4, [Hold(10, 2)])]
     assert started(nodes, wide=(3, 60), a=(1, 50), b=(1, 50)) == [("a", "n")]
 
 
 def test_overdue_task_does_not_let_narrow_ones_starve_a_wide_one():
-    assert started([Node("n", 4, [Hold(0, 1)])], wide=(4, 60), quick=(1, 1)) == []
+    assert started([GpuNode("n", 4, [Hold(0, 1)])], wide=(4, 60), quick=(1, 1)) == []
 
 
 def test_only_the_node_that_is_free_soonest_is_reserved():
-    nodes = [Node("soon", 4, [Hold(5, 3)]), Node("late", 4, [Hold(9, 2)])]
+    nodes = [GpuNode("soon", 4, [Hold(5, 3)]), GpuNode("late", 4, [Hold(9, 2)])]
     assert started(nodes, wide=(4, 60), narrow=(1, 50)) == [("narrow", "late")]
 
 
 def test_node_that_another_job_blocks_is_not_reserved():
-    assert started([Node("n", 4, [Hold(math.inf, 1)])], wide=(4, 60), narrow=(1, 50)) == [("narrow", "n")]
+    assert started([GpuNode("n", 4, [Hold(math.inf, 1)])], wide=(4, 60), narrow=(1, 50)) == [("narrow", "n")]
 
 
 def test_first_run_of_a_mixed_suite_leaves_no_gpu_idle():

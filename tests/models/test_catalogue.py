@@ -1,7 +1,6 @@
 import hashlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import venv
@@ -62,21 +61,34 @@ def test_a_cache_that_cannot_be_written_names_its_variable(tmp_path, monkeypatch
         resolve("holistic")
 
 
-def test_the_lock_of_a_host_that_went_silent_is_taken_over(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "ABANDONED_AFTER_S", 0.2)
-    (tmp_path / cache.LOCK_NAME).write_text(json.dumps({"version": 1, "host": "elsewhere", "pid": 1}))
-    cache.fill_once(tmp_path, (tmp_path / "file").exists, (tmp_path / "file").touch)
-    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+CLAIM_AND_DIE = """
+import os, sys, pathlib
+from rayjobs.models.cache import fill_once
+fill_once(pathlib.Path(sys.argv[1]), lambda: False, lambda: os._exit(0))
+"""
 
 
-def test_the_lock_of_a_dead_process_that_nobody_has_reaped_is_taken_at_once(tmp_path, monkeypatch):
-    with subprocess.Popen(["true"]) as dead, monkeypatch.context() as patch:
+def test_the_claim_of_a_host_that_went_silent_is_taken_over(tmp_path, monkeypatch):
+    folder = tmp_path / "model"
+    subprocess.run([sys.executable, "-c", CLAIM_AND_DIE, folder], check=True)
+    (holder,) = tmp_path.glob(".leases-*/holders/*")
+    holder.write_text(json.dumps({"version": 1, "pid_space": "elsewhere", "pid": 1, "started": 1}))
+    monkeypatch.setattr(cache, "LEASE_S", 0.2)
+    cache.fill_once(folder, (folder / "file").exists, (folder / "file").touch)
+    assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == [folder / "file"]
+
+
+def test_the_claim_of_a_dead_process_that_nobody_has_reaped_is_taken_at_once(tmp_path, monkeypatch):
+    folder = tmp_path / "model"
+    with (
+        subprocess.Popen([sys.executable, "-c", CLAIM_AND_DIE, folder]) as dead,
+        monkeypatch.context() as patch,
+    ):
         os.waitid(os.P_PID, dead.pid, os.WEXITED | os.WNOWAIT)
-        holder = {"version": 1, "host": socket.gethostname(), "pid": dead.pid}
-        (tmp_path / cache.LOCK_NAME).write_text(json.dumps(holder))
+        assert list(tmp_path.glob(".leases-*/claims/*"))
         patch.setattr(cache.time, "sleep", lambda _: pytest.fail("it waited"))
-        cache.fill_once(tmp_path, (tmp_path / "file").exists, (tmp_path / "file").touch)
-    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+        cache.fill_once(folder, (folder / "file").exists, (folder / "file").touch)
+    assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == [folder / "file"]
 
 
 @pytest.fixture

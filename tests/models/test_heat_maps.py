@@ -2,7 +2,7 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 
-from rayjobs.models.heat_maps import with_refined_landmarks
+from rayjobs.models.mediapipe import with_refined_landmarks
 
 PASS_THROUGH = """
 <ir_version: 8, opset_import: ["" : 17]>

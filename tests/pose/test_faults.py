@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from rayjobs.pose.faults import Fault, classify
+from rayjobs.errors import Fault, classify
 
 TEXTS = {
     Fault.OUT_OF_MEMORY: [

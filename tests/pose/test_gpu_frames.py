@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from rayjobs.device import has_gpu
+from rayjobs.hardware import visible_gpus
 from rayjobs.pose.nvdec import CHECKED_FRAMES
 from tests.support.frame_checks import Reader, SameImagesAsTheHost, assert_same_as_host, ordinary_video
 from tests.support.videos import make_video
@@ -111,7 +111,7 @@ def test_the_host_carries_on_where_nvdec_fails(gpu, tmp_path, fps):
     ]
 
 
-@pytest.mark.skipif(has_gpu(), reason="this machine has a GPU")
+@pytest.mark.skipif(bool(visible_gpus()), reason="this machine has a GPU")
 def test_pyavs_own_nvdec_without_a_driver_leaves_the_video_to_the_host(gpu, tmp_path):
     gpu.use_real_nvdec()
     reader = Reader("cuda", SIZE, "nvdec")

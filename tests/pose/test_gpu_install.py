@@ -8,8 +8,8 @@ import pytest
 
 from rayjobs import Estimator
 from rayjobs.device import DeviceError
-from rayjobs.pose import gpu_install
-from rayjobs.pose.gpu_install import install_problems
+from rayjobs.pose.runtime import gpu_install
+from rayjobs.pose.runtime.gpu_install import install_problems
 from tests.support.packages import install
 
 SOUND = ["onnxruntime-gpu==1.26.0", "cupy-cuda12x==14.3.0", "nvidia-cudnn-cu12==9.10.2.21"]

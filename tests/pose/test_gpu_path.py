@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from rayjobs import Estimator
-from rayjobs.device import DeviceError, has_gpu
-from rayjobs.pose.faults import Fault, classify
-from rayjobs.pose.gpu_probe import probe_gpu
-from rayjobs.pose.model_cache import engine_folder
-from rayjobs.pose.operations import MAX_PEOPLE
+from rayjobs.device import DeviceError
+from rayjobs.errors import Fault, classify
+from rayjobs.hardware import visible_gpus
+from rayjobs.pose.ops.operations import MAX_PEOPLE
 from rayjobs.pose.options import FAST, PoseOptions
-from rayjobs.pose.sessions import cuda_provider, open_session
+from rayjobs.pose.runtime.gpu_probe import probe_gpu
+from rayjobs.pose.runtime.model_cache import engine_folder
+from rayjobs.pose.runtime.sessions import cuda_provider, open_session
 from tests.support.markers import (
     Figure,
     assert_finds_markers,
@@ -187,10 +188,10 @@ def test_the_probe_runs_kernels_and_a_session(gpu):
 )
 def test_a_gpu_counts_as_given_when_the_environment_names_one(monkeypatch, visible, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert has_gpu() is expected
+    assert bool(visible_gpus()) is expected
 
 
-@pytest.mark.skipif(has_gpu(), reason="this machine has a GPU")
+@pytest.mark.skipif(bool(visible_gpus()), reason="this machine has a GPU")
 class TestWithRealLibrariesAndNoGpu:
     @pytest.mark.parametrize("provider", ["auto", "cuda", "tensorrt"])
     def test_a_gpu_that_was_given_never_becomes_the_cpu(self, marker_model, monkeypatch, provider):

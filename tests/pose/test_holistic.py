@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rayjobs import Estimator, read_frames
+from rayjobs.people import BODY, CONFIDENT, FACE, LEFT_HAND, LEFT_WRIST, RIGHT_HAND, RIGHT_WRIST
 from rayjobs.pose.options import FAST
-from rayjobs.skeleton import BODY, CONFIDENT, FACE, LEFT_HAND, LEFT_WRIST, RIGHT_HAND, RIGHT_WRIST
 from tests.support.markers import assert_same_people
 
 NOSE, LEFT_EYE, RIGHT_EYE = 0, 1, 2

@@ -1,8 +1,8 @@
 import pytest
 
 from rayjobs.device import NVRTC_OPTIONS, Cpu
-from rayjobs.pose.cuda_operations import CudaOperations, kernel_source
-from rayjobs.pose.opencv_operations import OpenCvOperations
+from rayjobs.pose.ops.cuda import CudaOperations, kernel_source
+from rayjobs.pose.ops.opencv import OpenCvOperations
 from tests.support.cpu_kernels import kernel_names, launcher
 from tests.support.operation_checks import Body, KnownAnswers, SameAsOpenCv
 

@@ -9,8 +9,8 @@ from onnx.reference import ReferenceEvaluator
 
 from rayjobs import Estimator, RayjobsError
 from rayjobs.device import DeviceError
-from rayjobs.pose.faults import Fault, classify
-from rayjobs.pose.half_precision import with_half_backbone
+from rayjobs.errors import Fault, classify
+from rayjobs.pose.runtime.half_precision import with_half_backbone
 from tests.support.marker_networks import Graph
 from tests.support.markers import (
     assert_finds_markers,

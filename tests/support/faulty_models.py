@@ -11,7 +11,7 @@ from pathlib import Path
 
 import ray.cloudpickle
 
-from rayjobs.extract.actor import load_for
+from rayjobs.extract.job import load_for
 
 STICKY = "CUDA failure 700: an illegal memory access was encountered ; GPU=0 ; hostname=node"
 OUT_OF_MEMORY = "CUDA failure 2: out of memory ; GPU=0 ; hostname=node"

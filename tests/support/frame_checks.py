@@ -7,7 +7,7 @@ import pytest
 from rayjobs import VideoError
 from rayjobs.pose.frames import FrameReader
 from rayjobs.pose.options import PoseOptions
-from rayjobs.pose.runtime import starting
+from rayjobs.pose.runtime.runtime import starting
 from rayjobs.video.reader import Video
 from tests.support.videos import cut_short, make_numbered_video, make_video
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from rayjobs.device import Cpu
-from rayjobs.pose.kernel_check import differing_operations
-from rayjobs.pose.opencv_operations import OpenCvOperations
-from rayjobs.pose.operations import MAX_PEOPLE, Levels, Rectangle, cell_count, crop_areas, crop_matrix
+from rayjobs.pose.ops.kernel_check import differing_operations
+from rayjobs.pose.ops.opencv import OpenCvOperations
+from rayjobs.pose.ops.operations import MAX_PEOPLE, Levels, Rectangle, cell_count, crop_areas, crop_matrix
 from tests.support.markers import Figure, draw_people
 
 OPENCV = OpenCvOperations()

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from rayjobs.dataset.frames import PoseFrames
+from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.results import Meta, write_result
-from rayjobs.people import People
-from rayjobs.skeleton import FACE, FEET, LEFT_HAND, LEFT_WRIST, RIGHT_HAND, RIGHT_WRIST
+from rayjobs.people import FACE, FEET, LEFT_HAND, LEFT_WRIST, RIGHT_HAND, RIGHT_WRIST, People
 
 WIDTH, HEIGHT = 320, 240
 OPENPOSE_ORDER = [0, None, 6, 8, 10, 5, 7, 9, 12, 14, 16, 11, 13, 15, 2, 1, 4, 3]

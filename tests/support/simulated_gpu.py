@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 
 from rayjobs.device import Gpu
-from rayjobs.pose import acceleration, binding, sessions
+from rayjobs.pose.runtime import acceleration, sessions
 from rayjobs.video import decoding, reader
 from tests.support.simulated_cuda import SimulatedCuda
 
@@ -50,7 +50,7 @@ class SimulatedGpu(SimulatedCuda):
         monkeypatch.setattr(onnxruntime, "InferenceSession", self._session_class())
         monkeypatch.setattr(onnxruntime, "get_available_providers", onnxruntime.get_all_providers)
         monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
-        monkeypatch.setattr(binding.Binding, "run", lambda bound: self._run(bound._session, bound))
+        monkeypatch.setattr(sessions.Binding, "run", lambda bound: self._run(bound._session, bound))
         monkeypatch.setattr(reader, "timed_frames", self._timed_frames)
         for module in (sessions, acceleration):
             monkeypatch.setattr(module, "tensorrt_version", lambda: 100000)

@@ -1,4 +1,4 @@
-const table = document.getElementById("doubtful");
+const table = document.getElementById("flagged");
 const inOrder = new Intl.Collator(undefined, { numeric: true }).compare;
 
 function compare(a, b) {

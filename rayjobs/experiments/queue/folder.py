@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from rayjobs.dataset.leases import Leases
+from rayjobs.console import printable
 from rayjobs.files import write_text_atomically
+from rayjobs.leases import Leases, claimed_keys
 
 VERSION = 1
 RUNNING, FINISHED, FAILED = "running", "finished", "failed"
@@ -109,7 +110,7 @@ class QueueFolder:
         return destination
 
     def put_back(self, config: Path) -> None:
-        """It keeps its time, and so its place in the queue. Its log goes on at the next try."""
+        """It keeps its time, and so its place in the queue. Its log continues at the next try."""
         history = self.history(config)
         self._save(config, history)
         with suppress(FileNotFoundError):
@@ -184,3 +185,46 @@ def _is_same_file(one: Path, other: Path) -> bool:
         return os.path.samestat(one.lstat(), other.lstat())
     except FileNotFoundError:
         return False
+
+
+_MAX_LISTED = 20
+
+
+def read_status(root: Path) -> dict[str, dict[str, str]]:
+    """For each stage, its configs from the oldest, each with a remark that may be empty."""
+    alive = claimed_keys(state_folder(root))
+    return {
+        "queued": {path.name: "" for path in _oldest_first(root)},
+        RUNNING: {
+            path.name: "" if path.stem in alive else "its runner is gone; the next one will queue it again"
+            for path in _oldest_first(root / RUNNING)
+        },
+        FINISHED: {path.name: "" for path in _oldest_first(root / FINISHED)},
+        FAILED: {path.name: _reason(path) for path in _oldest_first(root / FAILED)},
+    }
+
+
+def describe(status: dict[str, dict[str, str]]) -> str:
+    lines = []
+    for stage, configs in status.items():
+        lines.append(f"{stage}: {len(configs)}")
+        for name, remark in list(configs.items())[:_MAX_LISTED]:
+            lines.append(f"  {printable(name)}  {printable(remark)}".rstrip())
+        if len(configs) > _MAX_LISTED:
+            lines.append(f"  and {len(configs) - _MAX_LISTED} more")
+    return "\n".join(lines)
+
+
+def _oldest_first(folder: Path) -> list[Path]:
+    times = {}
+    for path in configs_in(folder):
+        with suppress(FileNotFoundError):
+            times[path] = path.lstat().st_mtime_ns
+    return sorted(times, key=times.__getitem__)
+
+
+def _reason(config: Path) -> str:
+    try:
+        return config.with_suffix(".txt").read_text(errors="replace").partition("\n")[0]
+    except FileNotFoundError:
+        return ""

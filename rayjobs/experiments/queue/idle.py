@@ -1,6 +1,5 @@
 """`--start-on-idle`: waiting until nobody has used the GPUs for a while."""
 
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +7,9 @@ from typing import Any
 
 import pynvml
 
-from rayjobs.cluster.logs import say
+from rayjobs.console import say
 from rayjobs.errors import UsageError
+from rayjobs.hardware import visible_gpus
 
 _MAX_INTERVAL_S = 5.0
 
@@ -47,12 +47,7 @@ def _watch(handles: Sequence[Any], idleness: Idleness) -> None:
 
 
 def _own_gpus(devices: str | None) -> list[str]:
-    every = ",".join(map(str, range(pynvml.nvmlDeviceGetCount())))
-    visible = []
-    for name in map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")):
-        if not name.isdecimal() and not name.startswith(("GPU-", "MIG-")):
-            break  # CUDA stops at the first name that it does not know
-        visible.append(name)
+    visible = visible_gpus()
     if not visible:
         raise UsageError("--start-on-idle: no GPU is visible; see CUDA_VISIBLE_DEVICES")
     # --devices is the training script's to read, and may also be "auto" or "-1".

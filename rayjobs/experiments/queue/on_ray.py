@@ -5,17 +5,17 @@ import math
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayjobs.cluster.logs import say
 from rayjobs.cluster.session import ray_session
-from rayjobs.cluster.supervised_environment import user_environment
+from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.experiments.queue.config import SUBMITTERS_PATH
 from rayjobs.experiments.queue.idle import Idleness, wait_until_idle
-from rayjobs.experiments.queue.runner import Plan, run_queue
-from rayjobs.experiments.ray_workers import RayWorker, node_resources
+from rayjobs.experiments.queue.runner import QueueOptions, run_queue
+from rayjobs.experiments.ray_executors import RayExecutor, node_resources
+from rayjobs.process.environment import user_environment
 
 
-def run_on_ray(plan: Plan, gpus_per_run: float, idleness: Idleness | None, local: bool) -> int:
+def run_on_ray(options: QueueOptions, gpus_per_run: float, idleness: Idleness | None, local: bool) -> int:
     env = user_environment()
     env["PATH"] = ":".join(filter(None, (env.pop(SUBMITTERS_PATH, None), env.get("PATH"))))
     with ray_session(local=local):
@@ -30,8 +30,8 @@ def run_on_ray(plan: Plan, gpus_per_run: float, idleness: Idleness | None, local
         say(f"Running up to {slots} at a time on {sum(gpus.values())} GPU(s)")
         # Each run sees just its own GPUs, which it therefore counts from 0.
         devices = ",".join(map(str, range(math.ceil(gpus_per_run))))
-        workers = [RayWorker(gpus_per_run) for _ in range(1 if plan.single else slots)]
-        return run_queue(plan, workers, devices, env)
+        executors = [RayExecutor(gpus_per_run) for _ in range(1 if options.single else slots)]
+        return run_queue(options, executors, devices, env)
 
 
 def runs_per_node(gpus: int, gpus_per_run: float) -> int:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from rayjobs.device import Array
 from rayjobs.people import Floats
-from rayjobs.pose.findings import Decode, Findings
-from rayjobs.pose.network import Network
-from rayjobs.pose.operations import Levels
-from rayjobs.pose.runtime import Runtime
+from rayjobs.pose.ops.operations import Levels
+from rayjobs.pose.runtime.findings import Decode, Findings
+from rayjobs.pose.runtime.network import Network
+from rayjobs.pose.runtime.runtime import Runtime
 
 Points = NDArray[np.float64]
 """(..., 2), in the image's pixels."""

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from rayjobs.device import Array
 from rayjobs.people import Floats
-from rayjobs.pose.findings import Findings
 from rayjobs.pose.holistic.crops import TOLERANCE_PX, Crop, Points, sigmoid
-from rayjobs.pose.network import Network
-from rayjobs.pose.operations import Levels, size_of
-from rayjobs.pose.runtime import Runtime
+from rayjobs.pose.ops.operations import Levels, size_of
+from rayjobs.pose.runtime.findings import Findings
+from rayjobs.pose.runtime.network import Network
+from rayjobs.pose.runtime.runtime import Runtime
 
 TRAINED_SIDE_PX = 224
 _MIN_SCORE = 0.25

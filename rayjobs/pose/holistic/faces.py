@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rayjobs.people import Floats
-from rayjobs.pose.findings import Findings
-from rayjobs.pose.holistic.bodies import Body
+from rayjobs.pose.holistic.bodies import HEAD, LEFT_EYE, MESH_LEFT_EYE, MESH_RIGHT_EYE, RIGHT_EYE, Body
 from rayjobs.pose.holistic.crops import (
     Crop,
     CropNetwork,
@@ -15,8 +14,8 @@ from rayjobs.pose.holistic.crops import (
     quarter_turn,
     sigmoid,
 )
-from rayjobs.pose.holistic.points import HEAD, LEFT_EYE, MESH_LEFT_EYE, MESH_RIGHT_EYE, RIGHT_EYE
-from rayjobs.pose.runtime import Runtime
+from rayjobs.pose.runtime.findings import Findings
+from rayjobs.pose.runtime.runtime import Runtime
 
 _MAX_MISFIT = 0.12
 _MIN_PRESENCE = 0.02

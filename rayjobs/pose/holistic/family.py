@@ -8,18 +8,24 @@ import numpy as np
 
 from rayjobs.device import Array
 from rayjobs.models.catalogue import Model
-from rayjobs.people import People
+from rayjobs.people import CONFIDENT, FACE, LEFT_HAND, POINT_COUNT, RIGHT_HAND, People
 from rayjobs.pose.family import Detections
-from rayjobs.pose.holistic.bodies import MARGIN, Body, BodyNetwork, distinct
+from rayjobs.pose.holistic.bodies import (
+    BODY_FROM_LANDMARKS,
+    FACE_FROM_MESH,
+    HEAD,
+    MARGIN,
+    Body,
+    BodyNetwork,
+    distinct,
+)
 from rayjobs.pose.holistic.crops import Crop, Points, Sighting, unit
 from rayjobs.pose.holistic.faces import FaceNetwork
 from rayjobs.pose.holistic.hands import LEFT, RIGHT, HandNetworks
-from rayjobs.pose.holistic.points import BODY_FROM_LANDMARKS, FACE_FROM_MESH, HEAD
 from rayjobs.pose.holistic.search import Search
-from rayjobs.pose.operations import Size, size_of
+from rayjobs.pose.ops.operations import Size, size_of
 from rayjobs.pose.options import PoseOptions
-from rayjobs.pose.runtime import Runtime
-from rayjobs.skeleton import CONFIDENT, FACE, LEFT_HAND, POINT_COUNT, RIGHT_HAND
+from rayjobs.pose.runtime.runtime import Runtime
 
 # After a detection's box and score comes its crop.
 _CENTRE, _UP, _COLUMNS = slice(5, 7), slice(7, 9), 9
@@ -60,7 +66,7 @@ class Holistic:
         return [People.concatenate(list(islice(people, len(group)))) for group in groups]
 
     def outgrew(self, detections: Detections, people: People, size: Size) -> bool:
-        # A crop that cuts a person off is mended by the body network itself, unless it loses the person.
+        # A crop that cuts a person off is corrected by the body network itself, unless it loses the person.
         return len(people) < len(detections)
 
 

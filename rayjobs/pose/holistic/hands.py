@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rayjobs.people import Floats
-from rayjobs.pose.findings import Findings
-from rayjobs.pose.holistic.bodies import Body
+from rayjobs.pose.holistic.bodies import FOREFINGERS, LITTLE_FINGERS, WRISTS, Body
 from rayjobs.pose.holistic.crops import (
     Crop,
     CropNetwork,
@@ -17,9 +16,9 @@ from rayjobs.pose.holistic.crops import (
     look_until_framed,
     unit,
 )
-from rayjobs.pose.holistic.points import FOREFINGERS, LITTLE_FINGERS, WRISTS
-from rayjobs.pose.operations import size_of
-from rayjobs.pose.runtime import Runtime
+from rayjobs.pose.ops.operations import size_of
+from rayjobs.pose.runtime.findings import Findings
+from rayjobs.pose.runtime.runtime import Runtime
 
 LEFT, RIGHT = 0, 1
 _MIN_WRIST_VISIBILITY = 0.1

@@ -10,9 +10,9 @@ from rayjobs.pose.holistic.bodies import MARGIN, Body, BodyNetwork, body_crop, d
 from rayjobs.pose.holistic.crops import length
 from rayjobs.pose.holistic.detector import TRAINED_SIDE_PX, Candidate, Detector
 from rayjobs.pose.holistic.faces import FaceNetwork
-from rayjobs.pose.operations import size_of
+from rayjobs.pose.ops.operations import size_of
 from rayjobs.pose.options import PoseOptions
-from rayjobs.pose.runtime import Runtime
+from rayjobs.pose.runtime.runtime import Runtime
 
 _PLAINLY_A_PERSON = 0.5
 """MediaPipe's own bar for the whole frame. It admits a face that fills the frame and hides the body."""

@@ -1,0 +1,57 @@
+"""`rayjobs map`"""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from rayjobs.cli import command, options
+from rayjobs.engine.job import RunOptions
+
+
+@command("map", no_args_is_help=True)
+def map_videos(
+    target: Annotated[str, Argument(metavar="CLASS", help="As FILE.py:CLASS or MODULE:CLASS.")],
+    manifest: options.Manifest,
+    out: Annotated[Path, Option(metavar="DIR", help="Gets a folder for each video.")],
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="For the class's __init__. Repeatable.")
+    ] = None,
+    gpus_per_actor: Annotated[float, Option(metavar="N", help="Whole GPUs, or a share such as 0.5.")] = 0,
+    video_dir: options.VideoDirs = None,
+    workers: options.Workers = None,
+    limit: options.Limit = None,
+    force: options.Force = False,
+    retry_failed: options.RetryFailed = False,
+    max_video_tries: options.VideoTries = RunOptions.video_tries,
+    max_gpu_tries: options.GpuTries = RunOptions.gpu_tries,
+    hang_timeout: options.HangTimeout = RunOptions.hang_timeout_s,
+    video_timeout: Annotated[
+        float | None, Option(min=1, metavar="SECONDS", help="Also restart it if one call takes longer.")
+    ] = None,
+    local: options.Local = False,
+    cluster: options.ClusterId = None,
+    detach: options.Detach = False,
+) -> None:
+    """Build CLASS once in each actor, and call it with (video, out) for each video. Rerun it to resume."""
+    from rayjobs.cluster.client import hand_off
+    from rayjobs.cluster.session import ray_session
+    from rayjobs.dataset.manifest.entries import read_manifest
+    from rayjobs.engine.driver import run_job, slurm_signals
+    from rayjobs.mapping.job import MapJob
+    from rayjobs.mapping.user_class import UserClass, parse_settings
+
+    user_class = UserClass(target, parse_settings(settings or ()))
+    run = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
+    with slurm_signals() as drain:
+        job = MapJob(user_class, out, run, gpus_per_actor, video_timeout)
+        entries = read_manifest(manifest, video_dir or ())[:limit]
+        name = f"map-{user_class.name}"
+        status = hand_off(sys.argv[1:], name=name, local=local, cluster=cluster, detach=detach, resume=True)
+        if status is None:
+            summary = run_job(job, run, entries, partial(ray_session, local=local), drain=drain)
+            print(summary)
+            status = summary.exit_status
+    raise Exit(status)

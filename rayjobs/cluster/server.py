@@ -1,0 +1,244 @@
+"""A cluster's batch script, and what it runs: start the nodes, serve jobs, drain, and requeue or end."""
+
+import signal
+import sys
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rayjobs import signals
+from rayjobs.cluster.job_watch import JobWatch
+from rayjobs.cluster.jobs import UNFINISHED, Job, JobRequest, resumable_jobs
+from rayjobs.cluster.jobs_api import ApiError, JobsApi
+from rayjobs.cluster.node import NodeSpec, write_new_token
+from rayjobs.cluster.registry import MARK, Address, ClusterFolder
+from rayjobs.cluster.steps import ClusterLimits, NodeStep, WorkerNode
+from rayjobs.console import say
+from rayjobs.errors import RayjobsError
+from rayjobs.slurm.activation import find_environment, own_environment, setup_lines
+from rayjobs.slurm.allocation import WARNING_S, Allocation, Deadline, granted_cpus, overridden_gpus_per_node
+from rayjobs.slurm.profiles import Profile
+from rayjobs.slurm.queries import SlurmError
+from rayjobs.slurm.sbatch import BatchScript, Resources, command_line
+
+_TICK_S = 0.1
+_BUSY_PERIOD_S, _IDLE_PERIOD_S, _NODE_PERIOD_S = 0.4, 2, 3
+_SILENT_HEAD_LIMIT_S = 300
+_FOLLOWERS_TIME_S = 3  # to read a job's end, before its files go with the cluster
+_STOP_TIME_S = 8
+_RESUMABLE_COMMANDS = (["rayjobs", "extract"], ["rayjobs", "map"], ["rayjobs", "queue", "run"])
+
+
+class _Terminated(Exception):
+    """Slurm is ending or requeueing the job."""
+
+
+def serve(command: list[str], idle_s: float, limits: ClusterLimits) -> int:
+    """Run the cluster, and give the batch job's exit status. With a `command`, that is the command's."""
+    return _Server(Allocation.current(), idle_s, limits).run(command)
+
+
+class _Server:
+    def __init__(self, allocation: Allocation, idle_s: float, limits: ClusterLimits) -> None:
+        self._allocation, self._folder = allocation, ClusterFolder.of(allocation.site, allocation.id)
+        self._idle_s, self._limits = idle_s, limits
+        self._head: NodeStep | None = None
+        self._workers: list[WorkerNode] = []
+        self._ending_signals = signals.collect(*signals.ENDING)
+        self._deadline = Deadline(allocation)
+
+    def run(self, command: list[str]) -> int:
+        if not self._allocation.restarts:
+            self._folder.remove()  # Slurm's job ids come round again.
+        if self._went_back_for_gpus():
+            return 0
+        self._folder.create()
+        command_job = None
+        if command:
+            name = "-".join(Path(word).stem for word in command[command[0] == "rayjobs" :][:2])
+            command_job = Job.named(self._folder, name, self._allocation.id)
+        watch = JobWatch(self._allocation, self._folder, command_job)
+        if command_job:
+            resume = any(command[: len(words)] == words for words in _RESUMABLE_COMMANDS)
+            command_job.create(JobRequest.from_here(command, resume))
+        may_requeue = False
+        try:
+            address = self._start()
+            may_requeue = True  # A cluster that can't even start would only fail again.
+            self._serve(address, watch, ends_when_done=bool(command))
+            status = UNFINISHED if resumable_jobs(self._folder) else 0
+        except _Terminated:
+            status = 128 + signal.SIGTERM
+        except RayjobsError as error:
+            say(f"rayjobs: {error}")
+            status = 1
+        finally:
+            command_status = command_job.exit_status() if command_job else None
+            self._end(watch, may_requeue)
+        if command_job:
+            return (status or 1) if command_status is None else command_status
+        return status
+
+    def _went_back_for_gpus(self) -> bool:
+        count = overridden_gpus_per_node()
+        if count is None or self._allocation.restarts:
+            return False
+        say(f"Slurm let the script's --gres win over --gpus-per-node. --gres=gpu:{count} avoids this.")
+        _outlast_sigterm()
+        try:
+            self._allocation.requeue_for_gpus(count)
+        except SlurmError as error:
+            raise RayjobsError(f"the job got too few GPUs, and could not ask again: {error}") from None
+        say(f"Requeued, now with {count} GPUs a node.")
+        return True
+
+    def _start(self) -> Address:
+        started_at = time.monotonic()
+        write_new_token(self._folder.token_path)
+        (head_host, head_cpus), *others = granted_cpus().items()
+        self._head = head = NodeStep(
+            self._allocation, NodeSpec("head", head_cpus, host=head_host), self._limits
+        )
+        while head.node is None:
+            self._tick()
+        assert head.node.dashboard
+        for host, cpus in others:
+            spec = NodeSpec("worker", cpus, host=host, head_address=head.node.address)
+            self._workers.append(WorkerNode(self._allocation, spec, self._limits))
+        while any(worker.is_on_first_try for worker in self._workers):
+            self._tick()
+        nodes = self._first_answer(JobsApi(head.node.dashboard, self._folder.token_path))
+        address = Address(
+            head_host, head.node.address, head.node.dashboard, sys.executable, self._allocation.restarts
+        )
+        self._folder.publish(address)
+        cpus, gpus = (
+            sum(int(node["resources_total"].get(kind, 0)) for node in nodes) for kind in ("CPU", "GPU")
+        )
+        say(
+            f"Cluster {self._allocation.id} is ready after {time.monotonic() - started_at:.0f} s: "
+            f"{len(nodes)} of {len(others) + 1} nodes, {cpus} CPUs, {gpus} GPUs. Dashboard: http://{address.dashboard}"
+        )
+        return address
+
+    def _first_answer(self, api: JobsApi) -> list[dict[str, Any]]:
+        """The living nodes, once the Jobs API answers. Ray says "started" before that."""
+        give_up_at = time.monotonic() + self._limits.join_timeout_s
+        while True:
+            try:
+                api.jobs()
+                return [node for node in api.nodes() if node["state"] == "ALIVE"]
+            except ApiError:
+                if time.monotonic() > give_up_at:
+                    raise
+            self._tick()
+
+    def _serve(self, address: Address, watch: JobWatch, ends_when_done: bool) -> None:
+        """Returns when the allocation is of no more use."""
+        api = JobsApi(address.dashboard, self._folder.token_path)
+        busy_at = answered_at = nodes_at = time.monotonic()
+        is_draining = False
+        while True:
+            if not is_draining and self._deadline.is_near():
+                is_draining = True
+                say("The allocation is about to end: draining.")
+                self._folder.draining_path.touch()
+            try:
+                is_busy = watch.update(address, is_draining)
+                if self._workers and time.monotonic() - nodes_at > _NODE_PERIOD_S:
+                    nodes_at = time.monotonic()
+                    self._tick([node["node_id"] for node in api.nodes() if node["state"] == "DEAD"])
+                answered_at = time.monotonic()
+            except (ApiError, SlurmError):
+                is_busy = True
+                if time.monotonic() - answered_at > _SILENT_HEAD_LIMIT_S:
+                    raise
+            busy_at = time.monotonic() if is_busy else busy_at
+            allowed_s = 0 if is_draining or ends_when_done else self._idle_s
+            if time.monotonic() - busy_at > max(allowed_s, _FOLLOWERS_TIME_S):
+                if allowed_s:
+                    say(f"Idle for {allowed_s / 60:g} min: giving the allocation back.")
+                return
+            if is_draining and self._deadline.is_last_moment() and resumable_jobs(self._folder):
+                return
+            self._pause(watch)
+
+    def _pause(self, watch: JobWatch) -> None:
+        for tick in range(round(_IDLE_PERIOD_S / _TICK_S)):
+            self._tick()
+            if (tick + 1) % round(_BUSY_PERIOD_S / _TICK_S) == 0 and watch.has_open_jobs():
+                return
+
+    def _tick(self, dead_node_ids: Collection[str] = ()) -> None:
+        """Wait a moment and look after the nodes."""
+        time.sleep(_TICK_S)
+        assert self._head
+        problem = self._head.problem(dead_node_ids)
+        if self._ending_signals:
+            raise _Terminated
+        if problem:
+            what = "was lost" if self._head.node else "failed to start"
+            raise RayjobsError(f"the head on {self._head.host} {what}: {problem}.{self._head.end_of_log()}")
+        for worker in self._workers:
+            worker.update(dead_node_ids)
+
+    def _end(self, watch: JobWatch, may_requeue: bool) -> None:
+        _outlast_sigterm()
+        self._folder.withdraw()
+        steps = [step for step in (self._head, *(worker.step for worker in self._workers)) if step]
+        for step in steps:
+            step.ask_to_end()
+        deadline = time.monotonic() + _STOP_TIME_S
+        for step in steps:
+            step.end_by(deadline)
+        with suppress(OSError):
+            watch.copy_last_output()
+        unfinished = resumable_jobs(self._folder)
+        if not (unfinished and self._comes_back(may_requeue, unfinished)):
+            self._folder.remove()
+
+    def _comes_back(self, may_requeue: bool, unfinished: list[Job]) -> bool:
+        refusal = "the cluster did not start"
+        try:
+            if may_requeue:
+                self._allocation.requeue(self._limits.max_requeues)
+        except SlurmError as error:
+            refusal = str(error)
+        try:
+            is_requeued = self._allocation.was_requeued()  # by us, or by Slurm
+        except SlurmError:
+            return True  # If not, the next look for clusters clears the folder away.
+        names = ", ".join(job.id for job in unfinished)
+        if is_requeued:
+            say(f"Requeued, to resume {names}.")
+        else:
+            say(f"Not requeued: {refusal}. To finish {names}, run the same command again.")
+        return is_requeued
+
+
+def _outlast_sigterm() -> None:
+    """A requeue sends it to all our processes. The scontrol calls that we still need inherit this."""
+    signals.ignore(signal.SIGTERM)
+
+
+_DEFAULTS = Resources(nodes=1, gpus=1, cpus=8, mem="32G", time="24:00:00")
+_OPTIONS = (
+    f"--job-name={MARK}",
+    f"--comment={MARK}",
+    f"--signal=B:USR1@{WARNING_S}",
+    "--no-kill",
+    "--requeue",
+    "--open-mode=append",
+)
+
+
+def cluster_script(
+    asked: Resources, profile: Profile, environment_name: str | None, serve_arguments: list[str]
+) -> BatchScript:
+    name = environment_name or profile.env
+    environment = find_environment(name) if name else own_environment()
+    serve = f"exec {environment.python} -P -m rayjobs cluster serve {command_line(serve_arguments)}"
+    body = ["trap '' USR1", *setup_lines(profile, environment), serve]
+    return BatchScript([*_OPTIONS, *profile.sbatch_options(asked, _DEFAULTS)], body)

@@ -1,0 +1,84 @@
+"""The people of consecutive frames, in flat arrays: a segment's work, and the unit that writers stream."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.dataset.formats.archive import BadResult, open_archive
+from rayjobs.files import atomic_writer
+from rayjobs.people import POINT_COUNT, People
+
+SEGMENT_VERSION = 1
+PERSON_SHAPES = {"keypoints": (POINT_COUNT, 2), "scores": (POINT_COUNT,), "boxes": (4,), "box_scores": ()}
+
+
+@dataclass(frozen=True, eq=False)
+class PoseFrames:
+    frame_index: NDArray[np.int32]  # (F,), from 1
+    person_offsets: NDArray[np.int64]  # (F + 1,): frame i's people are rows offsets[i]:offsets[i + 1]
+    people: People
+
+    @staticmethod
+    def from_frames(frames: Iterable[tuple[int, People]]) -> "PoseFrames":
+        pairs = list(frames)
+        return PoseFrames(
+            np.array([index for index, _ in pairs], np.int32),
+            np.cumsum([0, *(len(people) for _, people in pairs)], dtype=np.int64),
+            People.concatenate([people for _, people in pairs]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.frame_index)
+
+    def __iter__(self) -> Iterator[tuple[int, People]]:
+        offsets = self.person_offsets.tolist()
+        for position, index in enumerate(self.frame_index.tolist()):
+            yield index, select(self.people, slice(offsets[position], offsets[position + 1]))
+
+    def problem(self) -> str | None:
+        """Why these arrays do not fit together, if they don't."""
+        index, offsets = self.frame_index, self.person_offsets
+        if index.ndim != 1 or index.dtype != np.int32:
+            return "'frame_index' is not a list of int32"
+        if offsets.shape != (len(index) + 1,) or offsets.dtype != np.int64:
+            return f"'person_offsets' should be {len(index) + 1} values of int64, for {len(index)} frames"
+        if (index[:1] < 1).any() or (index[1:] <= index[:-1]).any():
+            return "the frame numbers do not rise from 1"
+        if offsets[0] != 0 or (offsets[1:] < offsets[:-1]).any():
+            return "'person_offsets' does not rise from 0"
+        for name, shape in PERSON_SHAPES.items():
+            array, wanted = getattr(self.people, name), (int(offsets[-1]), *shape)
+            if array.shape != wanted or array.dtype != np.float32:
+                return f"'{name}' is {array.shape} {array.dtype}, not {wanted} float32"
+        return None
+
+    def non_finite_array(self) -> str | None:
+        return next(
+            (name for name in PERSON_SHAPES if not np.isfinite(getattr(self.people, name)).all()), None
+        )
+
+    def save(self, path: Path) -> None:
+        with atomic_writer(path) as file:
+            np.savez(
+                file,
+                segment_version=np.int32(SEGMENT_VERSION),
+                frame_index=self.frame_index,
+                person_offsets=self.person_offsets,
+                **{name: getattr(self.people, name) for name in PERSON_SHAPES},
+            )
+
+    @staticmethod
+    def read(path: Path) -> "PoseFrames":
+        """A saved segment. Raises BadResult if it is missing, damaged or of another version."""
+        with open_archive(path) as archive:
+            if (version := archive.number("segment_version")) != SEGMENT_VERSION:
+                raise BadResult(path, f"a segment of version {version:g}, which this rayjobs cannot read")
+            people = People(*(archive.array(name) for name in PERSON_SHAPES))
+            return PoseFrames(archive.array("frame_index"), archive.array("person_offsets"), people)
+
+
+def select(people: People, rows: slice | NDArray[np.intp]) -> People:
+    return People(people.keypoints[rows], people.scores[rows], people.boxes[rows], people.box_scores[rows])

@@ -1,0 +1,91 @@
+"""The native format: flat arrays in one .npz that opens with a plain `np.load`."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.dataset.formats.archive import Archive, BadResult, Unreadable, archive_writer
+from rayjobs.dataset.formats.frames import PERSON_SHAPES, PoseFrames
+from rayjobs.dataset.formats.meta import Meta
+from rayjobs.dataset.layout import POSES, Format
+from rayjobs.dataset.poses import Poses, poses_of
+from rayjobs.people import People
+
+FORMAT_VERSION = 1
+_SPOOL_BYTES = 2**20
+
+
+def marker_fields(meta: Meta) -> dict[str, str]:
+    return {
+        "format": Format.NATIVE,
+        "format_version": str(FORMAT_VERSION),
+        "model": meta.model,
+        # Those of a migrated corpus are not known, and so must not bar any model from continuing it.
+        **({"model_hashes": json.dumps(meta.model_hashes, sort_keys=True)} if meta.model_hashes else {}),
+        **{name: str(value) for name, value in meta.settings.items()},
+    }
+
+
+def write(folder: Path, meta: Meta, chunks: Iterable[tuple[PoseFrames, NDArray[np.int32]]]) -> None:
+    """Write frames and their track ids. Each array waits in a file of its own, so memory stays flat."""
+    columns = {
+        "frame_index": (np.int32, ()),
+        "person_offsets": (np.int64, ()),
+        **{name: (np.float32, shape) for name, shape in PERSON_SHAPES.items()},
+        "track_id": (np.int32, ()),
+    }
+    with ExitStack() as stack:
+        # Beside the result: on a compute node, /tmp is often small, or is memory.
+        spools = {
+            name: stack.enter_context(SpooledTemporaryFile(_SPOOL_BYTES, dir=str(folder))) for name in columns
+        }
+        spools["person_offsets"].write(np.int64(0).tobytes())
+        frame_count = person_count = 0
+        for frames, track_id in chunks:
+            spools["frame_index"].write(frames.frame_index.tobytes())
+            spools["person_offsets"].write((frames.person_offsets[1:] + person_count).tobytes())
+            for name in PERSON_SHAPES:
+                spools[name].write(getattr(frames.people, name).tobytes())
+            spools["track_id"].write(track_id.tobytes())
+            frame_count += len(frames)
+            person_count += len(frames.people)
+
+        lengths = {"frame_index": frame_count, "person_offsets": frame_count + 1}
+        archive = stack.enter_context(archive_writer(folder / POSES))
+        archive.add("format_version", np.int32(FORMAT_VERSION))
+        archive.add("meta", json.dumps(asdict(meta)))
+        for name, (dtype, shape) in columns.items():
+            with archive.member(name, (lengths.get(name, person_count), *shape), dtype) as stream:
+                spools[name].seek(0)
+                shutil.copyfileobj(spools[name], stream, _SPOOL_BYTES)
+            spools[name].close()
+
+
+def read(archive: Archive) -> Poses:
+    version = archive.number("format_version")
+    if version > FORMAT_VERSION:
+        cause = (
+            f"format version {version:g} is newer than this rayjobs reads ({FORMAT_VERSION}); upgrade rayjobs"
+        )
+        raise Unreadable(archive.path, cause)
+    if version != FORMAT_VERSION:
+        raise BadResult(archive.path, f"there is no format version {version:g}")
+    try:
+        fields = json.loads(str(archive.array("meta")))
+    except json.JSONDecodeError:
+        raise BadResult(archive.path, "'meta' is not JSON") from None
+    people = People(*(archive.array(name) for name in PERSON_SHAPES))
+    frames = PoseFrames(archive.array("frame_index"), archive.array("person_offsets"), people)
+    if problem := frames.problem():
+        raise BadResult(archive.path, problem)
+    track_id = archive.array("track_id")
+    if track_id.shape != (len(people),) or track_id.dtype != np.int32:
+        raise BadResult(archive.path, f"'track_id' should be {len(people)} values of int32")
+    return poses_of(Meta.parse(fields, archive.path), frames, track_id)

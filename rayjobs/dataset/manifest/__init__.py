@@ -1,0 +1,1 @@
+"""From what users list to the videos that they mean."""

@@ -1,0 +1,149 @@
+"""A dataset's progress, folded from its journals, plans, claims and markers. Needs no cluster."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from rayjobs.dataset.layout import completed_ids, is_mapped, state_folder, video_ids
+from rayjobs.dataset.state.failures import Status
+from rayjobs.dataset.state.journal import Event, read_journals, read_plans
+from rayjobs.errors import UsageError
+from rayjobs.leases import claimed_keys, living_holders
+
+SPEED_WINDOW_S = 600.0
+
+
+class FinishedSegment(NamedTuple):
+    time: float  # when it ended
+    frames: int
+    seconds: float  # that its actor spent on it
+    host: str
+    gpu: str | None
+
+
+class VideoFailure(NamedTuple):
+    status: Status
+    cause: str
+    tries: list[Event]  # host, gpu, reason and work of each crash
+
+
+class Quarantine(NamedTuple):
+    host: str
+    gpu: str | None
+    cause: str
+
+
+@dataclass
+class State:
+    statuses: dict[str, Status] = field(default_factory=dict)
+    failures: dict[str, VideoFailure] = field(default_factory=dict)  # of the failed and the skipped
+    segments: list[FinishedSegment] = field(default_factory=list)  # oldest first
+    quarantined: list[Quarantine] = field(default_factory=list)  # in the current runs, else the last run
+    running_jobs: int = 0
+    frames_per_s: float | None = None  # lately, or in the last run
+    eta_s: float | None = None
+
+    def counts(self) -> dict[Status, int]:
+        counts = Counter(self.statuses.values())
+        return {status: counts[status] for status in Status}
+
+    def by_cause(self) -> list[tuple[Status, str, list[str]]]:
+        """Failed and skipped videos, the commonest cause first."""
+        groups = defaultdict(list)
+        for video_id, failure in sorted(self.failures.items()):
+            groups[failure.status, failure.cause].append(video_id)
+        return sorted(((*key, ids) for key, ids in groups.items()), key=lambda group: -len(group[2]))
+
+
+@dataclass
+class _Run:
+    started: float
+    plan: str | None
+    retries: bool  # failed and skipped videos
+    segments: list[FinishedSegment] = field(default_factory=list)
+    quarantined: list[Quarantine] = field(default_factory=list)
+
+
+def read_state(dataset: Path) -> State:
+    if not dataset.is_dir():
+        raise UsageError(f"{dataset}: no such dataset folder")
+    runs, outcomes, frames = _fold(dataset)
+    plans = read_plans(dataset)
+    living = [runs[holder] for holder in living_holders(state_folder(dataset)) if holder in runs]
+    state = State(statuses=dict.fromkeys(set(outcomes).union(*plans.values()), Status.PENDING))
+    # A run looks again for what was missing, and while it retries, no older failure stands.
+    _forget(outcomes, runs.values(), plans, lasting_too=False)
+    _forget(outcomes, (run for run in living if run.retries), plans, lasting_too=True)
+    for video_id, event in outcomes.items():
+        if event["event"] in (Status.FAILED, Status.SKIPPED):
+            state.statuses[video_id] = Status(event["event"])
+    # The results, not the journals, say what is complete: they can be copied in or deleted.
+    complete = video_ids(dataset) if is_mapped(dataset) else completed_ids(dataset)
+    state.statuses.update(dict.fromkeys(complete, Status.OK))
+    state.statuses.update(dict.fromkeys(claimed_keys(state_folder(dataset)), Status.RUNNING))
+    for video_id, event in outcomes.items():
+        if (status := state.statuses[video_id]) in (Status.FAILED, Status.SKIPPED):
+            state.failures[video_id] = VideoFailure(status, event["cause"], event.get("tries", []))
+
+    current = living or sorted(runs.values(), key=lambda run: run.started)[-1:]
+    state.running_jobs = len(living)
+    state.segments = sorted((one for run in runs.values() for one in run.segments), key=lambda one: one.time)
+    state.quarantined = [quarantine for run in current for quarantine in run.quarantined]
+    state.frames_per_s = sum(_frames_per_s(run, bool(living)) for run in current) or None
+    state.eta_s = _eta_s(state, frames) if living else None
+    return state
+
+
+def _fold(dataset: Path) -> tuple[dict[str, _Run], dict[str, Event], Counter[str]]:
+    """The runs by name; each video's latest outcome; and the frames done of each video."""
+    runs: dict[str, _Run] = {}
+    outcomes: dict[str, Event] = {}
+    frames: Counter[str] = Counter()
+    for writer, event in read_journals(dataset):
+        match event["event"]:
+            case "started":
+                runs[writer] = _Run(event["time"], event.get("plan"), event.get("retries", False))
+            case "segment" if writer in runs:
+                runs[writer].segments.append(
+                    FinishedSegment(*(event[key] for key in FinishedSegment._fields))
+                )
+                frames[event["video"]] += event["frames"]
+            case "quarantined" if writer in runs:
+                runs[writer].quarantined.append(Quarantine(event["host"], event["gpu"], event["cause"]))
+            case "ok" | "failed" | "skipped" | "reset":
+                if event["time"] >= outcomes.get(event["video"], event)["time"]:
+                    outcomes[event["video"]] = event
+    return runs, outcomes, frames
+
+
+def _forget(
+    outcomes: dict[str, Event], runs: Iterable[_Run], plans: dict[str, set[str]], lasting_too: bool
+) -> None:
+    """Drop the outcomes from before a run's start on the videos of its plan."""
+    latest_starts = {run.plan: run.started for run in sorted(runs, key=lambda run: run.started)}
+    for plan, started in latest_starts.items():
+        for video_id in outcomes.keys() & plans.get(plan or "", ()):
+            event = outcomes[video_id]
+            if event["time"] < started and (lasting_too or not event.get("lasts", True)):
+                del outcomes[video_id]
+
+
+def _frames_per_s(run: _Run, is_running: bool) -> float:
+    if not run.segments:
+        return 0.0
+    end = max(run.segments[-1].time, time.time() if is_running else 0.0)
+    start = max(run.started, end - SPEED_WINDOW_S) if is_running else run.started
+    return sum(one.frames for one in run.segments if one.time >= start) / max(end - start, 1e-3)
+
+
+def _eta_s(state: State, frames: Counter[str]) -> float | None:
+    """Takes the videos left to be as long as the finished ones. The longest go first, so it errs late."""
+    finished = [count for video_id, count in frames.items() if state.statuses.get(video_id) is Status.OK]
+    if not finished or not state.frames_per_s:
+        return None
+    mean = sum(finished) / len(finished)
+    left = (key for key, status in state.statuses.items() if status in (Status.PENDING, Status.RUNNING))
+    return sum(max(mean - frames[video_id], 0.0) for video_id in left) / state.frames_per_s

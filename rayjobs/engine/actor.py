@@ -1,0 +1,71 @@
+"""The warm actor: it sets its job up once, then runs whatever task it is given."""
+
+import secrets
+import socket
+import time
+from typing import Any, NamedTuple
+
+import ray
+
+from rayjobs.dataset.state.failures import Location
+from rayjobs.engine.job import VideoJob
+from rayjobs.engine.messages import Cause, Failure, Finalize, Probe, Report, Segment, Task, TaskResult, title
+
+HEARTBEAT_S = 0.5
+
+
+class Reply(NamedTuple):
+    value: Any
+    process: str  # differs after a restart
+    report: Report
+
+
+class VideoActor:
+    """Ray calls it on several threads."""
+
+    def __init__(self, job: VideoJob, name: str) -> None:
+        self._job, self._name = job, name
+        self._process = secrets.token_hex(8)
+        self._location = Location(socket.gethostname(), ",".join(map(str, ray.get_gpu_ids())) or None)
+        self._failure: Failure | None = Failure(Cause.RESTARTED, "the actor was restarted")
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def locate(self) -> Reply:
+        return self._reply(self._location)
+
+    def set_up(self, threads: int, batch_size: int) -> Reply:
+        try:
+            self._failure = self._job.set_up(self._location, threads, batch_size)
+        except Exception as error:
+            self._failure = Failure.of(error, None)
+        return self._reply(self._failure)
+
+    def heartbeat(self) -> Reply:
+        time.sleep(HEARTBEAT_S)
+        return self._reply(None)
+
+    def run(self, task: Task) -> Reply:
+        try:
+            result = self._failure or self._run(task)
+        except Exception as error:
+            result = self._failure or Failure.of(error, task)
+        if isinstance(result, Failure) and result.needs_restart:
+            result = self._failure = self._failure or result  # The first names the tasks that caused it.
+        return self._reply(result)
+
+    def _run(self, task: Task) -> TaskResult:
+        match task:
+            case Probe():
+                return self._job.probe(task.source)
+            case Segment():
+                print(title(task), flush=True)  # for the dashboard's log view
+                return self._job.process(task)
+            case Finalize():
+                finalized = self._job.finalize(task)
+                task.workspace.remove()
+                return finalized
+
+    def _reply(self, value: object) -> Reply:
+        return Reply(value, self._process, self._job.report())

@@ -1,0 +1,105 @@
+"""What the engine needs of a job: the work on the actors, and the folder that takes the results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rayjobs.dataset.state.failures import Location
+from rayjobs.engine.messages import (
+    Failure,
+    Finalize,
+    Finalized,
+    Probed,
+    Processed,
+    Report,
+    Segment,
+    VideoFile,
+)
+
+MAX_DECODING_THREADS = 16  # an actor: each holds a decoder's reference frames
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """None of these changes a result."""
+
+    workers: int | None = None
+    segment_frames: int | None = None
+    video_tries: int = 3
+    gpu_tries: int = 3
+    hang_timeout_s: float = 300
+    force: bool = False
+    retry_failed: bool = False
+    delete_source: bool = False
+
+
+class Output(ABC):
+    """The driver's view of a folder of results."""
+
+    folder: Path
+    segment_suffix = ""
+
+    @abstractmethod
+    def open(self, is_shared: bool) -> str:
+        """Refuse a folder that was made with other settings, and give a digest of ours.
+
+        `is_shared` says that another run is at work here.
+        """
+
+    @abstractmethod
+    def record_settings(self) -> None:
+        """Called before the first claim, so that a run that can't even start binds the folder to nothing."""
+
+    @abstractmethod
+    def is_complete(self, video_id: str) -> bool: ...
+
+    @abstractmethod
+    def marker(self, video_id: str) -> Path:
+        """What was written last of a complete result."""
+
+    def remove_partial(self, video_id: str) -> None:  # noqa: B027 (optional)
+        """Remove what a killed `finalize` left outside its workspace."""
+
+
+class VideoJob(ABC):
+    """Each actor gets a copy, sets it up once, and then calls it on several threads.
+
+    A method fails by giving a Failure, or by raising an error, which `Failure.of` then classes.
+    """
+
+    output: Output
+    name: str  # of its actors
+    verb: str  # as in "3 extracted"
+    splits_videos = False  # otherwise a video is one segment, and an actor has one at a time
+    may_share_gpus = False  # among more actors than planned, to reach --workers
+    alignment = 1  # segments start this many frames apart, or a multiple
+    stride = 1  # it processes one of so many frames
+    batch_size = 1  # halved for an actor that runs out of memory
+    set_up_timeout_s = 600.0
+
+    @abstractmethod
+    def set_up(self, location: Location, threads: int, batch_size: int) -> Failure | None: ...
+
+    @abstractmethod
+    def probe(self, source: VideoFile) -> Probed: ...
+
+    @abstractmethod
+    def process(self, segment: Segment) -> Processed | Failure:
+        """Save the segment's result in its workspace. It may depend only on the video and the settings."""
+
+    @abstractmethod
+    def finalize(self, task: Finalize) -> Finalized:
+        """Publish the video's result, whole or not at all."""
+
+    @abstractmethod
+    def report(self) -> Report:
+        """Asked twice a second, also during `set_up`."""
+
+    @abstractmethod
+    def gpus_per_actor(self, node_gpus: int) -> float:
+        """Asked once, on the driver, before any actor gets its copy. The largest node has `node_gpus`."""
+
+    def remarks(self, seconds: Mapping[str, float]) -> Iterable[str]:
+        """Lines for the summary, from the seconds of each stage over all actors."""
+        return ()

@@ -1,0 +1,170 @@
+"""What the driver asks of an actor, and what it hears back. Pixels and results stay out of these."""
+
+import os
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rayjobs.console import printable_lines
+from rayjobs.dataset.state.workspace import Span, Workspace
+from rayjobs.errors import Fault, RayjobsError, UsageError, VideoError, classify
+from rayjobs.leases import Claim
+
+WHOLE_VIDEO = range(1, 2**40)
+
+
+class Stale(Exception):
+    """What a task was planned on no longer holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class VideoFile:
+    video_id: str
+    path: str
+    size_bytes: int
+    modified_ns: int
+
+    @staticmethod
+    def at(video_id: str, path: str) -> "VideoFile":
+        status = Path(path).stat()
+        return VideoFile(video_id, path, status.st_size, status.st_mtime_ns)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.size_bytes}-{self.modified_ns}"
+
+    def is_readable(self) -> bool:
+        return os.access(self.path, os.R_OK)
+
+    def is_unchanged(self) -> bool:
+        try:
+            return VideoFile.at(self.video_id, self.path) == self
+        except OSError:
+            return False
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Read the header. Actors do even this, so that a file that crashes FFmpeg can't end the driver."""
+
+    source: VideoFile
+    label = "probing"
+
+
+@dataclass(frozen=True)
+class Segment:
+    source: VideoFile
+    info: Any  # from the probe
+    workspace: Workspace
+    frames: range
+
+    @property
+    def label(self) -> str:
+        return "the whole video" if self.frames == WHOLE_VIDEO else f"frames from {self.frames.start}"
+
+
+@dataclass(frozen=True)
+class Finalize:
+    source: VideoFile
+    info: Any
+    workspace: Workspace
+    spans: tuple[Span, ...]
+    claim: Claim
+    delete_source: bool
+    label = "joining"
+
+    def check_current(self) -> None:
+        """To be called just before a result is published."""
+        if not self.claim.stands():
+            raise Stale("another job has taken the video over")
+        if not self.source.is_unchanged():
+            raise Stale("the file changed while it was being read")
+
+
+Task = Probe | Segment | Finalize
+
+
+def title(task: Task) -> str:
+    """As the dashboard shows it."""
+    return printable_lines(f"{task.source.video_id}: {task.label}")
+
+
+@dataclass(frozen=True)
+class Probed:
+    frames: int  # as the header states them; 0 if it does not
+    info: Any = None  # whatever the job wants to know again in the video's later tasks
+    cut_points: Sequence[int] = ()  # where a segment can start without decoding frames that it does not need
+
+
+@dataclass(frozen=True)
+class Processed:
+    span: Span
+    frames: int
+    seconds: dict[str, float]
+    """The "elapsed" time, this segment's "busy" share of it, and any stages that the job times."""
+
+
+@dataclass(frozen=True)
+class Finalized:
+    seconds: float = 0.0
+    warning: str | None = None
+
+
+class Cause(Enum):
+    VIDEO = auto()  # the file is bad
+    INPUT = auto()  # the system would not give the file, which may be this node's fault
+    OUTPUT = auto()  # the dataset can't be written
+    STALE = auto()  # the claim, the source or a segment changed under the task
+    USAGE = auto()  # the model or an option is wrong, on any actor
+    MEMORY = auto()
+    ACTOR = auto()  # a sticky CUDA error, or one that nobody foresaw: only a new process is safe
+    RESTARTED = auto()  # Ray replaced the process, and it is not set up yet
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    message: str
+    tasks: tuple[object, ...] = ()  # those that the actor was on, if the fault is its own
+
+    @property
+    def needs_restart(self) -> bool:
+        return self.cause not in (Cause.VIDEO, Cause.INPUT, Cause.OUTPUT, Cause.STALE)
+
+    @staticmethod
+    def of(error: Exception, task: Task | None) -> "Failure":
+        match error:
+            case VideoError():
+                is_systems = isinstance(error.__context__, OSError)
+                return Failure(Cause.INPUT if is_systems else Cause.VIDEO, error.cause)
+            case Stale():
+                return Failure(Cause.STALE, str(error))
+            case FileNotFoundError() if task:  # whoever took the video over has cleared its work away
+                return Failure(Cause.STALE, f"{error.filename} is gone")
+            case OSError() if task:
+                return Failure(Cause.OUTPUT, error.strerror or str(error))
+            case UsageError():
+                return Failure(Cause.USAGE, str(error))
+        return Failure.of_actor(error, [task])
+
+    @staticmethod
+    def of_actor(error: Exception, tasks: Sequence[object]) -> "Failure":
+        traceback.print_exception(error)
+        cause = Cause.MEMORY if classify(error) is Fault.OUT_OF_MEMORY else Cause.ACTOR
+        text = str(error) if isinstance(error, RayjobsError) else f"{type(error).__name__}: {error}"
+        return Failure(cause, " ".join(text.split()), tuple(tasks))
+
+
+TaskResult = Probed | Processed | Finalized | Failure
+
+
+class Report(NamedTuple):
+    """An actor's state, which comes with each of its replies."""
+
+    activity: int = 0  # an actor with work, whose count stops growing, has hung
+    frames: int = 0  # processed so far, those of unfinished segments too
+    notes: Sequence[str] = ()  # each is shown once a run
+    printed: Sequence[str] = ()  # lines for the run's log, since the last report

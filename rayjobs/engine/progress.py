@@ -1,0 +1,141 @@
+"""A run's progress: a bar on a terminal, plain lines now and then in a log, and Ray's metrics."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from rayjobs.console import counted, duration, printable_lines, say
+from rayjobs.dataset.state.failures import Location, Status
+from rayjobs.engine.messages import Report
+
+_RATE_WINDOW_S = 120.0
+
+
+class Counts(NamedTuple):
+    videos: int
+    finished: int
+    failed: int
+    frames: int
+    frames_left: float
+    actors: int
+    held_by_others: int
+
+
+class Progress:
+    """Writes lines: often at first, and once a minute in the long run."""
+
+    def __init__(self) -> None:
+        self._started = self._due = time.monotonic()
+        self._history: deque[tuple[float, int]] = deque()
+        self._notes: set[str] = set()
+
+    def say(self, message: str) -> None:
+        say(printable_lines(message))
+
+    def pass_on(self, report: Report) -> None:
+        for line in (*(note for note in report.notes if note not in self._notes), *report.printed):
+            self.say(line)
+        self._notes.update(report.notes)
+
+    def update(self, take_counts: Callable[[], Counts]) -> None:
+        now = time.monotonic()
+        if now >= self._due:
+            self._due = now + self._pause_s(now - self._started)
+            counts = take_counts()
+            self._show(counts, self._describe(counts, self._rate(now, counts.frames)))
+
+    def _pause_s(self, elapsed_s: float) -> float:
+        return min(60.0, max(2.0, elapsed_s / 10))
+
+    def _show(self, counts: Counts, text: str) -> None:
+        self.say(f"progress: {text}")
+
+    def _rate(self, now: float, frames: int) -> float:
+        # The clock starts with the first frame: loading the model says nothing about the speed.
+        while self._history and (not frames or now - self._history[0][0] > _RATE_WINDOW_S):
+            self._history.popleft()
+        self._history.append((now, frames))
+        then, frames_then = self._history[0]
+        return max(0.0, (frames - frames_then) / (now - then)) if now > then else 0.0
+
+    @staticmethod
+    def _describe(counts: Counts, rate: float) -> str:
+        parts = [f"{counts.finished:,}/{counts.videos:,} videos"]
+        if counts.failed:
+            parts.append(f"{counts.failed:,} failed")
+        if not counts.actors:
+            parts.append("waiting for actors")
+        elif counts.held_by_others and not counts.frames_left:
+            parts.append(f"waiting for {counted(counts.held_by_others, 'video')} that other jobs hold")
+        else:
+            parts.append(counted(counts.frames, "frame"))
+            parts += [f"{rate:,.1f} frames/s", f"ETA {duration(counts.frames_left / rate)}"] if rate else []
+        return ", ".join(parts)
+
+
+class _Bar(Progress):
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, TaskProgressColumn, TextColumn
+        from rich.progress import Progress as Display
+
+        super().__init__()
+        columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+        self.display = Display(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self._task = self.display.add_task("starting", total=None)
+
+    def say(self, message: str) -> None:
+        self.display.console.print(
+            printable_lines(message), markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+
+    def _pause_s(self, elapsed_s: float) -> float:
+        return 0.25
+
+    def _show(self, counts: Counts, text: str) -> None:
+        total = counts.frames + counts.frames_left if counts.actors else None
+        self.display.update(self._task, description=text, completed=counts.frames, total=total)
+
+
+@contextmanager
+def open_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield Progress()
+        return
+    bar = _Bar()
+    with bar.display:
+        yield bar
+
+
+class Metrics:
+    """Prometheus sees each with `ray_` in front."""
+
+    def __init__(self) -> None:
+        from ray.util.metrics import Counter
+
+        where = ("host", "gpu")
+        self._frames = Counter("rayjobs_frames", "Frames processed", where)
+        self._wait = Counter("rayjobs_decoder_wait_seconds", "Time the model waited for frames", where)
+        self._crashes = Counter("rayjobs_actor_crashes", "Actors restarted with work under way", where)
+        self._videos = Counter("rayjobs_videos", "Videos finished", ("status",))
+        self._failures = Counter("rayjobs_failures", "Videos failed or skipped", ("status",))
+
+    def processed(self, location: Location, frames: int, waited_s: float) -> None:
+        for counter, amount in ((self._frames, frames), (self._wait, waited_s)):
+            if amount > 0:  # Ray refuses to add nothing
+                counter.inc(amount, _tags(location))
+
+    def crashed(self, location: Location) -> None:
+        self._crashes.inc(1, _tags(location))
+
+    def finished(self, status: Status, count: int = 1) -> None:
+        for counter in (self._videos,) if status is Status.OK else (self._videos, self._failures):
+            if count:
+                counter.inc(count, {"status": status.value})
+
+
+def _tags(location: Location) -> dict[str, str]:
+    return {"host": location.host, "gpu": location.gpu or "none"}

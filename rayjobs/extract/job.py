@@ -1,0 +1,161 @@
+"""Extraction as the engine sees it: an actor loads the networks, estimates segments and joins them."""
+
+import math
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rayjobs.console import duration
+from rayjobs.dataset import layout, settings
+from rayjobs.dataset.manifest.entries import Entry
+from rayjobs.dataset.state.failures import Location
+from rayjobs.dataset.state.workspace import Span
+from rayjobs.engine.driver import Session, run_job
+from rayjobs.engine.job import Output, VideoJob
+from rayjobs.engine.messages import (
+    Failure,
+    Finalize,
+    Finalized,
+    Probed,
+    Processed,
+    Report,
+    Segment,
+    VideoFile,
+)
+from rayjobs.engine.summary import Summary
+from rayjobs.errors import RayjobsError
+from rayjobs.extract.request import Request
+from rayjobs.files import TEMPORARY_SUFFIX
+
+if TYPE_CHECKING:  # Only actors import ONNX Runtime, OpenCV and PyAV.
+    from rayjobs.pose.loading import LoadedModel
+
+Loader = Callable[[Request, str, int, int], "LoadedModel"]
+
+_ENGINE_BUILD_S = 3600.0  # TensorRT's
+_STARVED_SHARE = 0.15
+
+
+def load_for(request: Request, provider: str, batch_size: int, threads: int) -> "LoadedModel":
+    from rayjobs.pose.loading import load_model
+
+    options, decoder = request.sampling.options, request.hardware.decoder
+    return load_model(request.model, options, provider, batch_size, threads, decoder)
+
+
+def extract(
+    request: Request, entries: Sequence[Entry], session: Session, loader: Loader = load_for, **hooks: Any
+) -> Summary:
+    """`loader` makes each actor's model, and `hooks` are `run_job`'s."""
+    return run_job(PoseJob(request, loader), request.run, entries, session, **hooks)
+
+
+def choose_provider(asked: str, has_gpus: bool) -> str:
+    """An actor that holds a GPU must use it, so "auto" is decided once, for the whole cluster."""
+    if asked == "auto":
+        return "cuda" if has_gpus else "cpu"
+    if asked != "cpu" and not has_gpus:
+        raise RayjobsError(
+            f"--provider {asked} needs a GPU, and {os.uname().nodename} has been given none; "
+            "ask Slurm for one (--gres=gpu:1), or pass --provider cpu"
+        )
+    return asked
+
+
+class PoseOutput(Output):
+    segment_suffix = ".npz"
+
+    def __init__(self, request: Request) -> None:
+        self.folder, self.settings = request.dataset, request.settings
+
+    def open(self, is_shared: bool) -> str:
+        self.settings = settings.propose(self.folder, self.settings, is_shared)
+        return settings.digest(self.settings)
+
+    def record_settings(self) -> None:
+        settings.store(self.folder, self.settings)
+
+    def is_complete(self, video_id: str) -> bool:
+        return layout.is_complete(self.folder, video_id)
+
+    def marker(self, video_id: str) -> Path:
+        return layout.result_folder(self.folder, video_id) / layout.MARKER
+
+    def remove_partial(self, video_id: str) -> None:
+        result = layout.result_folder(self.folder, video_id)
+        for folder in (result, result.parent):
+            for path in folder.glob(f".*{TEMPORARY_SUFFIX}"):
+                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+            with suppress(OSError):
+                folder.rmdir()  # only if that emptied it
+
+
+class PoseJob(VideoJob):
+    name, verb = "pose", "extracted"
+    splits_videos = may_share_gpus = True
+    output: PoseOutput
+
+    def __init__(self, request: Request, loader: Loader) -> None:
+        self.output = PoseOutput(request)
+        self.alignment, self.stride = request.sampling.alignment, request.sampling.frame_stride
+        self.batch_size = request.hardware.batch_size
+        if request.hardware.provider == "tensorrt":
+            self.set_up_timeout_s = _ENGINE_BUILD_S
+        self._request, self._loader = request, loader
+        self._provider: str = request.hardware.provider
+        self._model: LoadedModel | None = None
+
+    def gpus_per_actor(self, node_gpus: int) -> float:
+        self._provider = choose_provider(self._provider, bool(node_gpus))
+        return 0 if self._provider == "cpu" else 1 / self._request.hardware.workers_per_gpu
+
+    def set_up(self, location: Location, threads: int, batch_size: int) -> None:
+        from rayjobs.extract.segment import SegmentRunner
+
+        model = self._loader(self._request, self._provider, batch_size, threads)
+        self._location, self._runner = location, SegmentRunner(model, self._request.sampling, threads)
+        self._model = model
+
+    def probe(self, source: VideoFile) -> Probed:
+        from rayjobs.video.reader import cut_points, probe
+
+        info, fps = probe(source.path), self._request.sampling.fps
+        points = cut_points(info.keyframes_s, fps, self.alignment)
+        return Probed(math.ceil((info.duration_s or 0) * fps), (info.width, info.height), points)
+
+    def process(self, segment: Segment) -> Processed | Failure:
+        from rayjobs.extract.segment import ModelError
+
+        numbers = range(segment.frames.start, segment.frames.stop, self.stride)
+        try:
+            frames, seconds = self._runner.estimate(segment.source.path, numbers, tag=segment)
+        except ModelError as failed:
+            return Failure.of_actor(failed.error, failed.tags)
+        started = time.perf_counter()
+        span = Span(segment.frames.start, segment.frames.stop if len(frames) == len(numbers) else None)
+        frames.save(segment.workspace.segment_path(span))
+        seconds["write"] += time.perf_counter() - started
+        return Processed(span, len(frames), seconds)
+
+    def finalize(self, task: Finalize) -> Finalized:
+        from rayjobs.extract.joining import join
+
+        return join(task, self._request, self.output.settings["format"])
+
+    def report(self) -> Report:
+        if self._model is None:
+            return Report()
+        runtime, frames = self._model.runtime, self._runner.frames
+        warnings = (f"{self._location}: {warning}" for warning in runtime.warnings)
+        return Report(frames, frames, [*warnings, *(f"note: {note}" for note in runtime.notes)])
+
+    def remarks(self, seconds: Mapping[str, float]) -> Iterator[str]:
+        stages = (f"{stage} {duration(seconds[stage])}" for stage in ("decode", "detect", "pose", "write"))
+        waited = seconds["wait"] / max(seconds["busy"], 1e-9)
+        yield f"Time over all actors: {', '.join(stages)}; the networks waited {waited:.0%} for the decoder"
+        if self._provider != "cpu" and waited > _STARVED_SHARE:
+            yield "Decoding held the GPUs back. Ask Slurm for more CPUs a GPU, or try --decoder nvdec."

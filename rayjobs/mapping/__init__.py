@@ -1,0 +1,1 @@
+"""A user's own class, as a job for the engine."""

@@ -1,0 +1,84 @@
+"""`rayjobs map`, from Python."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rayjobs.cluster.client import goes_to_cluster
+from rayjobs.cluster.session import ray_session
+from rayjobs.console import say
+from rayjobs.dataset.manifest.entries import read_manifest
+from rayjobs.dataset.state.status import read_state
+from rayjobs.engine.driver import run_job
+from rayjobs.engine.job import RunOptions
+from rayjobs.errors import UsageError
+from rayjobs.mapping.job import IN_CLASS_VARIABLE, MapJob
+from rayjobs.mapping.user_class import UserClass
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class MapResult:
+    folders: dict[str, Path]
+    """Of the videos that are complete, by id, whichever run made them."""
+    failures: dict[str, str]
+    """The cause for each of the others."""
+
+
+def map_videos(
+    target: type | str,
+    manifest: PathLike,
+    out: PathLike,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    gpus_per_actor: float = 0,
+    video_dirs: Sequence[PathLike] = (),
+    workers: int | None = RunOptions.workers,
+    limit: int | None = None,
+    force: bool = RunOptions.force,
+    retry_failed: bool = RunOptions.retry_failed,
+    max_video_tries: int = RunOptions.video_tries,
+    max_gpu_tries: int = RunOptions.gpu_tries,
+    hang_timeout: float = RunOptions.hang_timeout_s,
+    video_timeout: float | None = None,
+    local: bool = False,
+) -> MapResult:
+    """Build `target(**settings)` once in each actor, and call it with (video, folder) for each video.
+
+    The arguments are the options of `rayjobs map`. A video that fails is in the result; whatever stops the
+    whole run raises RayjobsError.
+    """
+    if os.environ.get(IN_CLASS_VARIABLE):
+        raise UsageError('map_videos was called inside a map; put it under `if __name__ == "__main__":`')
+    tries = {"max_video_tries": max_video_tries, "max_gpu_tries": max_gpu_tries}
+    timeouts = {"hang_timeout": hang_timeout, "video_timeout": video_timeout}
+    for name, value in {"workers": workers, "limit": limit, **tries, **timeouts}.items():
+        if value is not None and not value > 0:
+            raise UsageError(f"{name} must be above 0, not {value}")
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    if not (local or is_connected) and goes_to_cluster():
+        raise UsageError(
+            "this is a Slurm login node. Run the script with `rayjobs cluster up python SCRIPT`, "
+            "submit the class with `rayjobs map`, or pass local=True to compute here."
+        )
+    options = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
+    job = MapJob(UserClass(target, dict(settings or {})), Path(out), options, gpus_per_actor, video_timeout)
+    entries = read_manifest(Path(manifest), [*map(Path, video_dirs)])[:limit]
+    say(
+        str(
+            run_job(job, options, entries, nullcontext if is_connected else partial(ray_session, local=local))
+        )
+    )
+
+    ids, output = [entry.video_id for entry in entries], job.output
+    failures = read_state(output.folder).failures
+    return MapResult(
+        {video_id: output.marker(video_id) for video_id in ids if output.is_complete(video_id)},
+        {video_id: failures[video_id].cause for video_id in ids if video_id in failures},
+    )

@@ -1,0 +1,1 @@
+"""The per-pixel operations, in OpenCV and in CUDA."""

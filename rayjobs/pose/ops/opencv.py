@@ -1,0 +1,98 @@
+"""The per-pixel operations on the CPU."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.people import Floats
+from rayjobs.pose.ops.operations import (
+    MAX_BOX_OVERLAP,
+    MAX_PEOPLE,
+    MIN_BOX_SCORE,
+    Image,
+    Levels,
+    Rectangle,
+    Size,
+    cell_corners,
+    cell_grid,
+    crop_areas,
+    crop_matrix,
+)
+
+
+class OpenCvOperations:
+    def letterbox(self, image: Image, place: Rectangle, fill: int, levels: Levels, out: Floats) -> None:
+        left, top, right, bottom = place.left, place.top, place.left + place.width, place.top + place.height
+        for plane, scale, offset in zip(out, *levels, strict=True):
+            plane[:top] = plane[bottom:] = plane[:, :left] = plane[:, right:] = fill * scale + offset
+        resized = cv2.resize(image, (place.width, place.height), interpolation=cv2.INTER_LINEAR)
+        _to_planes(resized, levels, out[:, top:bottom, left:right])
+
+    def crop(
+        self,
+        image: Image,
+        matrix: NDArray[np.floating],
+        levels: Levels,
+        out: Floats,
+        repeat_edge: bool = False,
+    ) -> None:
+        warped = cv2.warpAffine(
+            image,
+            matrix,
+            (out.shape[2], out.shape[1]),
+            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+            borderMode=cv2.BORDER_REPLICATE if repeat_edge else cv2.BORDER_CONSTANT,
+        )
+        _to_planes(warped, levels, out)
+
+    def crop_people(
+        self, image: Image, boxes: Floats, index: int, first: int, levels: Levels, out: Floats
+    ) -> None:
+        size, is_person = (out.shape[3], out.shape[2]), boxes[..., 4] > 0
+        areas = crop_areas(boxes[index, is_person[index]], size)
+        for row, area in enumerate(areas, start=is_person[:index].sum() - first):
+            if 0 <= row < len(out):
+                self.crop(image, crop_matrix(area, size), levels, out[row])
+
+    def find_boxes(self, cells: Floats, size: Size, ratio: float, out: Floats) -> None:
+        for own, kept in zip(cells, out, strict=True):
+            with np.errstate(invalid="ignore"):
+                scores = own[:, 4] * own[:, 5]
+            chosen = np.flatnonzero(scores > MIN_BOX_SCORE)
+            chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
+            if not (np.isfinite(scores).all() and np.isfinite(own[chosen, :4]).all()):
+                kept[0, 4] = np.nan
+                continue
+            corners = cell_corners(own[chosen], cell_grid(size)[chosen])
+            boxes = np.hstack([corners / ratio, scores[chosen, None]])
+            best = _suppress_overlaps(boxes[np.isfinite(boxes).all(axis=1)])
+            kept[: len(best)] = best
+
+    def find_peaks(self, simcc_x: Floats, simcc_y: Floats, out: Floats) -> None:
+        heights = []
+        for axis, rows in enumerate((simcc_x, simcc_y)):
+            out[..., axis] = bins = rows.argmax(axis=2)
+            heights.append(np.take_along_axis(rows, bins[..., None], axis=2)[..., 0])
+        out[..., 2] = np.where(np.isfinite(heights).all(axis=0), np.minimum(*heights), np.nan)
+
+
+def _to_planes(image: cv2.typing.MatLike, levels: Levels, out: Floats) -> None:
+    for channel, plane, scale, offset in zip(cv2.split(image), out, *levels, strict=True):
+        plane[...] = channel
+        if scale != 1:
+            plane *= scale
+        if offset != 0:
+            plane += offset
+
+
+def _suppress_overlaps(boxes: Floats) -> Floats:
+    """Greedy suppression of boxes sorted by score. Sides count both end pixels, as YOLOX's own code does."""
+    kept: list[Floats] = []
+    while len(boxes) and len(kept) < MAX_PEOPLE:
+        areas = (boxes[:, 2:4] - boxes[:, :2] + 1).prod(axis=1)
+        best, rest = boxes[0], boxes[1:]
+        sides = np.minimum(best[2:4], rest[:, 2:4]) - np.maximum(best[:2], rest[:, :2]) + 1
+        shared = np.maximum(sides, 0).prod(axis=1)
+        kept.append(best)
+        boxes = rest[shared / (areas[0] + areas[1:] - shared) <= MAX_BOX_OVERLAP]
+    return np.array(kept, np.float32).reshape(-1, 5)

@@ -1,0 +1,1 @@
+"""Running ONNX networks on a device, and checking its faster paths."""

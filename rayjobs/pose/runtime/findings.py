@@ -1,0 +1,49 @@
+"""What is decoded from a network's outputs, in a form by which two ways of running it can be compared."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.people import CONFIDENT, Floats
+
+# Weights in fp16 move a small trained detector's scores by 0.008 on average, and a few of them by 0.05.
+MEAN_SCORE_TOLERANCE, SCORE_TOLERANCE = 0.02, 0.1
+NOT_FINITE = "gave NaN or infinity"
+
+
+class Findings(NamedTuple):
+    """Boxes or keypoints before any threshold or suppression, which would turn rounding into a jump."""
+
+    scores: NDArray[np.floating]
+    positions: NDArray[np.floating]
+    """In the pixels of the network's input, with one more axis than the scores."""
+    tolerance_px: NDArray[Any] | float
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.scores > CONFIDENT).any()
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(
+            np.isfinite(self.scores).all() and np.isfinite(self.positions[self.scores > CONFIDENT]).all()
+        )
+
+    def difference(self, expected: "Findings") -> str | None:
+        """In words, over all that either is confident of."""
+        if not self.is_finite:
+            return NOT_FINITE
+        seen = np.maximum(self.scores, expected.scores) > CONFIDENT
+        gaps = np.abs(self.scores - expected.scores)[seen]
+        if gaps.size and (gaps.mean() > MEAN_SCORE_TOLERANCE or gaps.max() > SCORE_TOLERANCE):
+            return "gave other scores than the plain path"
+        moved_px = np.abs(self.positions[seen] - expected.positions[seen]).max(axis=-1)
+        if (moved_px > np.broadcast_to(expected.tolerance_px, seen.shape)[seen]).any():
+            return "gave other positions than the plain path"
+        return None
+
+
+Decode: TypeAlias = Callable[[list[Floats]], Findings]
+"""From a batch's outputs, on the host."""

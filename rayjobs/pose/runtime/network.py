@@ -1,0 +1,157 @@
+"""One ONNX network at one input shape: loaded, checked and warmed once, then run in batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from queue import SimpleQueue
+from typing import TypeVar
+
+import numpy as np
+
+from rayjobs.device import Array, DeviceError, Gpu
+from rayjobs.errors import Fault, RayjobsError, UsageError, classify
+from rayjobs.people import Floats
+from rayjobs.pose.ops.operations import Size
+from rayjobs.pose.runtime.acceleration import CheckedBinding
+from rayjobs.pose.runtime.findings import NOT_FINITE, Decode
+from rayjobs.pose.runtime.runtime import Runtime
+from rayjobs.pose.runtime.sessions import CPU, Binding, Buffers, Session, Shape, cuda_provider, open_session
+
+Result = TypeVar("Result")
+
+
+class NotFinite(Exception):
+    """A network gave NaN or infinity. Have it step down, and do the work again."""
+
+    def __init__(self, network: "Network") -> None:
+        self.network = network
+
+
+class Network:
+    """A network from one (N, 3, height, width) float32 input to float32 outputs that begin with N.
+
+    `size` counts only where the file leaves the size open, and so does `rows`, the GPU's padded batch.
+    `half` asks for fp16. On a GPU, `decode` serves to hold the faster ways to the plain one.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        path: Path,
+        size: Size,
+        decode: Decode,
+        *,
+        half: bool = False,
+        rows: int | None = None,
+    ) -> None:
+        self.path = path
+        self._runtime = runtime
+        self._bindings: SimpleQueue[Binding | CheckedBinding] = SimpleQueue()
+        self._checked: CheckedBinding | None = None
+        with self._explaining_errors():
+            runtime.pool.submit(
+                self._load, (rows or runtime.rows, 3, size[1], size[0]), half, decode
+            ).result()
+
+    def run(
+        self, items: range, fill: Callable[[range, Array], None], read: Callable[[range, list[Array]], Result]
+    ) -> list[Result]:
+        """What `read` gives for each batch. Both functions may be called on several threads at once.
+
+        `fill(batch, inputs)` writes a (3, height, width) row for each item. `read(batch, outputs)` gets
+        their outputs, which are on the device and soon overwritten.
+        """
+
+        def run_batch(batch: range) -> Result:
+            binding = self._bindings.get()
+            try:
+                fill(batch, binding.buffers.input[: len(batch)])
+                binding.run()
+                return read(batch, [output[: len(batch)] for output in binding.buffers.outputs])
+            finally:
+                self._bindings.put(binding)
+
+        batches = (items[start : start + self.rows] for start in range(0, len(items), self.rows))
+        return list(self._runtime.pool.map(run_batch, batches))
+
+    def require_finite(self, *decoded: Floats) -> None:
+        """Otherwise a NaN would pass for a score too low to count."""
+        if not all(np.isfinite(values).all() for values in decoded):
+            raise NotFinite(self)
+
+    def step_down(self) -> None:
+        """After NotFinite. Raises if there is no plainer way left."""
+        if self._checked is None:
+            raise RayjobsError(f"{self.path}: it {NOT_FINITE} in fp32 on the CPU, so the network is at fault")
+        self._runtime.pool.submit(self._checked.step_down, NOT_FINITE).result()
+
+    def unfit(self, expected: str) -> UsageError:
+        """The error for a file that holds some other network."""
+        found = ", ".join(f"{name} {_spell(shape)}" for name, shape in self.outputs.items())
+        return UsageError(f"{self.path}: expected {expected}, but this network gives {found}")
+
+    def _load(self, wanted: Shape, half: bool, decode: Decode) -> None:
+        runtime, device = self._runtime, self._runtime.device
+        session = self._open_plain()
+        shape = self._input_shape(session, wanted)
+        # A first run warms the session and shows its shapes.
+        answers = session.run(None, {session.get_inputs()[0].name: np.zeros(shape, np.float32)})
+        self.rows, self.size = shape[0], (shape[3], shape[2])
+        self.outputs: dict[str, Shape] = {
+            tensor.name: values.shape[1:]
+            for tensor, values in zip(session.get_outputs(), answers, strict=True)
+        }
+        """The shape of each output for one item, in the file's order."""
+        if any(values.dtype != np.float32 or values.shape[:1] != shape[:1] for values in answers):
+            raise self.unfit("float32 outputs with a row for each input")
+        if half and not runtime.on_gpu:
+            runtime.warn("fp16 is for GPUs; using fp32 on the CPU")
+        for _ in range(runtime.workers):
+            buffers = Buffers.on(device, shape, [values.shape for values in answers])
+            if isinstance(device, Gpu):
+                self._checked = CheckedBinding(runtime, device, self.path, session, buffers, half, decode)
+            self._bindings.put(self._checked or Binding(device, session, buffers))
+
+    def _open_plain(self) -> Session:
+        runtime = self._runtime
+        if isinstance(runtime.device, Gpu):
+            return open_session(self.path, [cuda_provider(runtime.device.stream.ptr)])
+        # On a CPU a change of shape costs nothing, so one copy of the weights serves them all.
+        if self.path not in runtime.cpu_sessions:
+            runtime.cpu_sessions[self.path] = open_session(self.path, [CPU], runtime.threads_per_session)
+        return runtime.cpu_sessions[self.path]
+
+    def _input_shape(self, session: Session, wanted: Shape) -> Shape:
+        inputs = session.get_inputs()
+        if len(inputs) == 1 and inputs[0].type == "tensor(float)" and len(inputs[0].shape) == len(wanted):
+            pairs = zip(inputs[0].shape, wanted, strict=True)
+            shape = tuple(fixed if isinstance(fixed, int) and fixed > 0 else free for fixed, free in pairs)
+            if shape[1] == 3:
+                return shape
+        found = ", ".join(f"{tensor.name} {_spell(tensor.shape)} {tensor.type}" for tensor in inputs)
+        raise UsageError(
+            f"{self.path}: expected one float32 input of Nx3xHxW, but this network takes {found}"
+        )
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (RayjobsError, OSError):
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            cause = " ".join(str(error).replace(str(self.path), "the file").split())
+            is_fault = classify(error) is not Fault.OTHER
+            if self._runtime.on_gpu and (is_fault or _blames_gpu(cause)):
+                raise DeviceError(cause) from error
+            if is_fault:
+                raise RayjobsError(f"{self.path}: {cause}") from error
+            raise UsageError(f"{self.path}: not a usable ONNX model: {cause}") from error
+
+
+def _blames_gpu(cause: str) -> bool:
+    return any(word in cause.upper() for word in ("CUDA", "CUDNN", "CUBLAS", "TENSORRT"))
+
+
+def _spell(shape: Iterable[object]) -> str:
+    return "x".join(map(str, shape))

@@ -1,0 +1,1 @@
+"""One supervised child process: its environment, its logs and its clean end."""

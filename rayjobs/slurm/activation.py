@@ -1,0 +1,99 @@
+"""The lines of bash that give a job its modules, its Python environment and its variables."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from rayjobs.slurm.profiles import Profile
+from rayjobs.slurm.sbatch import command_line, quote
+
+# `module` is a shell function, which a batch shell has only where the site exports it.
+_DEFINE_MODULE = (
+    'for init in "$MODULESHOME/init/bash" /etc/profile.d/{lmod,modules}.sh; do',
+    '  type module &>/dev/null || { [[ -r $init ]] && source "$init"; }',
+    "done",
+)
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    activation: tuple[str, ...]  # commands, each of which must succeed
+    python: str  # a word of bash, which is right after the activation
+
+
+def find_environment(name: str | None = None) -> Environment:
+    """The conda environment or the folder of that name; else the active one; else rayjobs' own."""
+    if name is None:
+        active = _active_prefix()
+        return _at(active) if active else own_environment()
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
+    if "/" in name or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir():
+        return _at(folder.absolute())
+    # A site's conda may appear only once its module is loaded.
+    return _conda(name, _conda_program() or "conda")
+
+
+def own_environment() -> Environment:
+    """The one that rayjobs runs in."""
+    prefix = Path(sys.prefix)
+    if (prefix / "bin/activate").exists() or (prefix / "conda-meta").is_dir():
+        return _at(prefix)
+    return _on_path(Path(sys.executable))
+
+
+def setup_lines(profile: Profile, environment: Environment) -> list[str]:
+    """A step that fails ends the job, which would otherwise run on with some other Python."""
+    lines = ['fail() { echo "rayjobs: $1" >&2; exit 1; }']
+    if profile.module_purge or profile.modules:
+        lines += _DEFINE_MODULE
+    if profile.module_purge:
+        lines.append(_or_fail("module purge", "could not purge the modules"))
+    for module in profile.modules:
+        lines.append(_or_fail(f"module load {quote(module)}", f"could not load the module {module}"))
+    cause = f"could not activate the environment {environment.name}"
+    lines += [_or_fail(command, cause) for command in environment.activation]
+    return lines + [f"export {name}={quote(value)}" for name, value in profile.variables.items()]
+
+
+def _or_fail(command: str, cause: str) -> str:
+    return f"{command} || fail {quote(cause)}"
+
+
+def _active_prefix() -> Path | None:
+    """Of a venv and a conda environment that are both active, the one whose `python` the user gets."""
+    active = [Path(prefix) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (prefix := os.environ.get(name))]
+    on_path = (Path(folder).parent for folder in os.get_exec_path() if Path(folder).parent in active)
+    return next(on_path, active[0] if active else None)
+
+
+def _at(prefix: Path) -> Environment:
+    python = prefix / "bin/python"
+    if not (prefix / "conda-meta").is_dir():
+        return Environment(str(prefix), (f"source {quote(prefix / 'bin/activate')}",), quote(python))
+    program = _conda_program()
+    return _conda(str(prefix), program) if program else _on_path(python)
+
+
+def _on_path(python: Path) -> Environment:
+    commands = (f"test -x {quote(python)}", f'export PATH={quote(python.parent)}:"$PATH"')
+    return Environment(str(python.parent.parent), commands, quote(python))
+
+
+def _conda(name: str, program: str) -> Environment:
+    function = Path(program).name if "mamba" in Path(program).name else "conda"
+    hook = ["shell.bash", "hook"] if function == "conda" else ["shell", "hook", "--shell", "bash"]
+    commands = (
+        f'hook=$({command_line([program, *hook])}) && eval "$hook"',
+        command_line([function, "activate", name]),
+        # conda puts its folder where the last one stood, which may be behind a venv's.
+        'export PATH="$CONDA_PREFIX/bin:$PATH"',
+    )
+    return Environment(name, commands, '"$CONDA_PREFIX/bin/python"')
+
+
+def _conda_program() -> str | None:
+    candidates = (os.environ.get("CONDA_EXE"), os.environ.get("MAMBA_EXE"), "conda", "mamba", "micromamba")
+    return next((found for name in candidates if name and (found := shutil.which(name))), None)

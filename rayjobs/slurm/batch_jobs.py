@@ -1,0 +1,99 @@
+"""What became of batch jobs, with or without Slurm's accounting."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rayjobs.console import say
+from rayjobs.process.logs import LogFollower
+from rayjobs.slurm.queries import SlurmError, ask
+
+SUCCESS = "COMPLETED"
+FAILURES = {
+    "BOOT_FAIL",
+    "CANCELLED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+}
+_LOG_INTERVAL_S = 0.25
+_MAX_ASKING_INTERVAL_S = 15.0
+
+
+@dataclass(frozen=True)
+class SlurmJob:
+    id: str  # of the whole array, for one of its tasks
+    state: str
+    submitted_s: int
+    ended_s: int | None
+
+
+def jobs_named(name: str) -> list[SlurmJob]:
+    """The user's jobs that the controller still knows, which includes those of the last few minutes."""
+    # Filtered here, since --name would split a name at its commas.
+    return _list_jobs(name, "squeue", "--noheader", "--all", "--states=all", "--format=%F|%T|%V|%e|%j")
+
+
+def past_jobs_named(name: str) -> list[SlurmJob]:
+    """The user's jobs of the last month, where the site keeps accounts."""
+    try:
+        return _list_jobs(name, "sacct", "-XnP", "-Snow-30days", "--format=JobID,State,Submit,End,JobName")
+    except SlurmError:
+        return []
+
+
+def follow_job(job_id: str, name: str, log: Path, recorded_status: Callable[[], int | None]) -> int:
+    """Show the log until the job ends, and return its exit status. Its script records that too."""
+    follower = LogFollower({log: sys.stdout})
+    interval_s, ask_at = _LOG_INTERVAL_S, 0.0
+    status = None
+    while status is None:
+        time.sleep(_LOG_INTERVAL_S)
+        # The controller serves the whole site, so it is asked ever less often, until the script has ended.
+        if time.monotonic() >= ask_at:
+            status = _exit_status(job_id, name, recorded_status)
+            interval_s = min(1.5 * interval_s, _MAX_ASKING_INTERVAL_S)
+            ask_at = time.monotonic() + interval_s
+        elif recorded_status() is not None:
+            ask_at = min(ask_at, time.monotonic() + 2 * _LOG_INTERVAL_S)
+        follower.show_new_or_discard(to_the_end=status is not None)
+    return status
+
+
+def _exit_status(job_id: str, name: str, recorded_status: Callable[[], int | None]) -> int | None:
+    try:
+        shown = ask("scontrol", "show", "job", job_id)
+    except SlurmError as error:
+        if "Invalid job id" not in str(error):
+            return None  # a controller that is restarting, which its jobs outlive
+        return 1 if (recorded := recorded_status()) is None else recorded
+    tasks = re.findall(r"^ +JobState=(\w+).*\n +Requeue=.* ExitCode=(\d+):(\d+)", shown, re.MULTILINE)
+    if not tasks or any(state != SUCCESS and state not in FAILURES for state, _, _ in tasks):
+        return None
+    for state, code, signal in tasks:
+        if state != SUCCESS:
+            say(f"{name}: job {job_id} ended as {state}")
+            return int(code) or (128 + int(signal) if 0 < int(signal) < 128 else 1)
+    return 0
+
+
+def _list_jobs(name: str, *command: str) -> list[SlurmJob]:
+    table = ask("env", "SLURM_TIME_FORMAT=%s", *command, f"--user={os.getuid()}")
+    rows = (line.split("|", 4) for line in table.split("\n"))
+    return [
+        SlurmJob(
+            row[0].partition("_")[0],
+            row[1].split()[0],
+            int(row[2]),
+            int(row[3]) if row[3].isdigit() else None,
+        )
+        for row in rows
+        if row[4:] == [name]
+    ]

@@ -1,0 +1,115 @@
+"""Asking the Slurm controller."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from rayjobs.errors import RayjobsError
+from rayjobs.process.environment import variables
+
+_PING_TIMEOUT_S = 5
+_TIMEOUT_S = 60
+_SIGNS_OF_A_SITE = (
+    "/etc/slurm/slurm.conf",
+    "/etc/slurm-llnl/slurm.conf",
+    "/run/slurm",
+    "/run/munge/munge.socket.2",
+)
+_QUEUE_FIELDS = (
+    "JobID:\t,State:\t,NumNodes:\t,TimeLeft:\t,RestartCnt:\t,Reason:\t,NodeList:\t,Name:\t,Comment:"
+)
+
+
+class SlurmError(RayjobsError):
+    """A Slurm command that failed, or got no answer."""
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    id: str
+    state: str
+    node_count: str
+    time_left: str
+    restarts: int
+    reason: str
+    node_list: str
+    name: str
+    comment: str
+
+
+def ask(*command: str, timeout_s: float = _TIMEOUT_S) -> str:
+    # A user's SQUEUE_* defaults could filter out the very job that we look for.
+    environment = variables(without="SQUEUE_* SCANCEL_*")
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=timeout_s
+        )
+    except FileNotFoundError:
+        raise SlurmError(f"{command[0]} is not on PATH: run this on a Slurm login node") from None
+    except subprocess.TimeoutExpired:
+        raise SlurmError(f"{command[0]} got no answer from Slurm in {timeout_s:g} s") from None
+    if done.returncode:
+        raise SlurmError(
+            f"{command[0]} failed: {(done.stderr or done.stdout).decode(errors='replace').strip()}"
+        )
+    return done.stdout.decode(errors="replace")
+
+
+def is_set_up() -> bool:
+    """False without Slurm, and for a distribution's package that nobody configured, which would query DNS."""
+    program = shutil.which("scontrol")
+    if program is None or Path(program).resolve().parent != Path("/usr/bin"):
+        return program is not None
+    named = os.environ.get("SLURM_CONF") or os.environ.get("SLURM_CONF_SERVER")
+    return bool(named) or any(map(os.path.exists, _SIGNS_OF_A_SITE))
+
+
+def controller_answers() -> bool:
+    try:
+        return is_set_up() and " UP" in ask("scontrol", "ping", timeout_s=_PING_TIMEOUT_S)
+    except SlurmError as error:
+        return " UP" in str(error)  # It can fail because a backup controller is down.
+
+
+def own_jobs() -> list[QueuedJob]:
+    """The user's jobs that have not ended."""
+    text = ask("squeue", "--noheader", "--all", f"--user={os.getuid()}", f"--Format={_QUEUE_FIELDS}")
+    rows = (line.split("\t", 8) for line in text.splitlines())
+    return [
+        QueuedJob(row[0], row[1], row[2], row[3], int(row[4]), row[5], row[6], row[7], row[8])
+        for row in rows
+        if len(row) == 9
+    ]
+
+
+def job_details(job_id: str) -> dict[str, str]:
+    """The fields of `scontrol show job`. A value is cut at its first space."""
+    # The first line holds the job's name, which could pose as a field; so could the paths further down.
+    lines = ask("scontrol", "show", "job", job_id).splitlines()[1:]
+    return dict(reversed(re.findall(r"(\S+?)=(\S*)", "\n".join(lines))))
+
+
+def log_hint(job_id: str) -> str:
+    """The end of a message that points to a job's log, for as long as Slurm remembers the job."""
+    try:
+        found = re.search(r"^ +StdOut=(.+)", ask("scontrol", "show", "job", job_id), re.MULTILINE)
+    except SlurmError:
+        found = None
+    return f"; see {found[1].replace('%j', job_id) if found else 'its Slurm log'}"
+
+
+def site_name() -> str:
+    """Several Slurm installations can share one home folder."""
+    found = re.search(r"^ClusterName\s*= (\S+)", ask("scontrol", "show", "config"), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def duration_s(text: str) -> float:
+    """Of a time as Slurm prints it: [[DAYS-]HOURS:]MINUTES:SECONDS, or a word such as UNLIMITED."""
+    if not re.fullmatch(r"(\d+-)?\d+(:\d+){1,2}", text):
+        return float("inf")
+    parts = reversed(re.split("[-:]", text))
+    return sum(int(part) * unit_s for part, unit_s in zip(parts, (1, 60, 3600, 86400), strict=False))

@@ -1,0 +1,167 @@
+"""Writing batch scripts in which users' text stays text, and handing them to sbatch."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.process.environment import variables
+
+_TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|unlimited|infinite", re.IGNORECASE | re.ASCII)
+_MEMORY = re.compile(r"\d+([KMGT]B?)?", re.IGNORECASE | re.ASCII)
+# These say how to reach the controller. Slurm's other variables describe the job that we are in.
+_CONTROLLER_VARIABLES = "SLURM_CONF SLURM_CONF_SERVER SLURM_CLUSTERS SLURM_JWT"
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a job asks for, with GPUs, CPUs and memory for each node. None leaves the choice open."""
+
+    nodes: int | None = None
+    gpus: int | None = None
+    gpu_type: str | None = None
+    cpus: int | None = None
+    mem: str | None = None
+    time: str | None = None
+    qos: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    sbatch: tuple[str, ...] = ()  # raw options, as they were typed
+
+    def __post_init__(self) -> None:
+        for name, least in (("nodes", 1), ("gpus", 0), ("cpus", 1)):
+            if (count := getattr(self, name)) is not None and count < least:
+                raise UsageError(f"{name} must be at least {least}, not {count}")
+        if self.time is not None and not _TIME.fullmatch(self.time):
+            raise UsageError(f"time {self.time!r} is not minutes, HH:MM:SS or DAYS-HH:MM:SS")
+        if self.mem is not None and not _MEMORY.fullmatch(self.mem):
+            raise UsageError(f"mem {self.mem!r} is not a whole size such as 32G or 500M")
+        for text in (self.gpu_type, self.qos, self.account, self.partition):
+            _require_one_line(text or "")
+        _raw_options(self.sbatch)
+
+    def over(self, defaults: "Resources") -> "Resources":
+        """These choices, with `defaults` where they are open. Raw options add up."""
+        chosen = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
+        return replace(defaults, **{**chosen, "sbatch": (*defaults.sbatch, *self.sbatch)})
+
+    def time_s(self) -> int | None:
+        """The time limit, where there is one."""
+        if self.time is None or self.time.isalpha():
+            return None
+        parts = [int(part) for part in re.split("[-:]", self.time)]
+        units_s = (86400, 3600, 60, 1) if "-" in self.time else (3600, 60, 1) if len(parts) == 3 else (60, 1)
+        return sum(part * unit_s for part, unit_s in zip(parts, units_s, strict=False)) or None
+
+    def options(self, gpu_constraint: str | None = None) -> list[str]:
+        """As sbatch options. A `gpu_constraint` such as "gpu={type}" takes the GPU's type out of the gres."""
+        raw = _raw_options(self.sbatch)
+        gpus = 1 if self.gpus is None and self.gpu_type else self.gpus
+        gres, constraint = f"gpu:{gpus}", None
+        if self.gpu_type and gpu_constraint:
+            constraint = gpu_constraint.replace("{type}", self.gpu_type)
+        elif self.gpu_type:
+            gres = f"gpu:{self.gpu_type}:{gpus}"
+        # sbatch refuses two ways of asking for one thing, so ours gives way to a raw one.
+        own_gpus = gpus and not any(re.match(r"-G|--gpus(=|-per-)", option) for option in raw)
+        own_memory = not any(option.startswith("--mem-per-") for option in raw)
+        values = {
+            "nodes": self.nodes,
+            "ntasks-per-node": 1,
+            "cpus-per-task": self.cpus,
+            "gres": gres if own_gpus else None,
+            "constraint": constraint if gpus != 0 else None,
+            "mem": self.mem if own_memory else None,
+            "time": self.time,
+            "qos": self.qos,
+            "account": self.account,
+            "partition": self.partition,
+        }
+        return [f"--{name}={value}" for name, value in values.items() if value] + raw
+
+
+@dataclass(frozen=True)
+class BatchScript:
+    options: Sequence[str]  # one word each, such as "--time=60"; of two alike, the later counts
+    body: Sequence[str]  # lines of bash; put users' text in them with `quote` or `command_line`
+
+    def text(self) -> str:
+        directives = [f"#SBATCH {_directive(option)}" for option in self.options]
+        return "\n".join(["#!/bin/bash", *directives, "", *self.body, ""])
+
+    def submit(self) -> str:
+        """Queue the script and return the job's id."""
+        environment = variables(without="SLURM_*", but=_CONTROLLER_VARIABLES)
+        # SBATCH_* variables beat a script's directives, so the options go on the command line too.
+        command = ["sbatch", "--parsable", *self.options]
+        try:
+            done = subprocess.run(
+                command, input=os.fsencode(self.text()), capture_output=True, env=environment
+            )
+        except FileNotFoundError:
+            raise UsageError("sbatch is not on PATH: run this on a Slurm login node") from None
+        said = done.stderr.decode(errors="replace").strip()
+        job = re.search(rb"^(\d+)(;.*)?$", done.stdout, re.MULTILINE)
+        if done.returncode or not job:
+            raise RayjobsError(f"sbatch did not queue the job:\n{said}")
+        if said:
+            print(said, file=sys.stderr)
+        return job[1].decode()
+
+
+def output_option(folder: Path, pattern: str) -> str:
+    """`--output` for a file in `folder`. Only `pattern` may hold Slurm's fields, such as %j."""
+    if "\\" in str(folder):
+        raise UsageError(f"{folder}: Slurm cannot write a log in a folder whose path holds a backslash")
+    return f"--output={str(folder).replace('%', '%%')}/{pattern}"
+
+
+def quote(word: str | Path) -> str:
+    """`word` for bash, byte for byte and on one line: sbatch refuses a script that holds a CRLF."""
+    if str(word).isprintable():
+        return shlex.quote(str(word))
+    escaped = (chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word))
+    return f"$'{''.join(escaped)}'"
+
+
+def command_line(words: Iterable[str | Path]) -> str:
+    return " ".join(map(quote, words))
+
+
+def _directive(option: str) -> str:
+    # sbatch reads these lines itself, and a backslash escapes inside any kind of quotes.
+    _require_one_line(option)
+    if re.fullmatch(r"[\w@%+=:,./-]+", option):
+        return option
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", option) + '"'
+
+
+def _require_one_line(text: str) -> None:
+    if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
+        raise UsageError(f"{text!r}: a Slurm option cannot hold a line break or a control character")
+
+
+def _raw_options(typed: Iterable[str]) -> list[str]:
+    """Each option as one word, so that no value can be taken for the script's name."""
+    options: list[str] = []
+    for text in typed:
+        _require_one_line(text)
+        try:
+            words = shlex.split(text)
+        except ValueError as error:
+            raise UsageError(f"sbatch option {text!r}: {str(error).lower()}") from None
+        if not words or not re.match(r"--?[A-Za-z]", words[0]):
+            raise UsageError(f"sbatch option {text!r} must look like --exclusive or --mail-type=END")
+        for word in words:
+            if re.match(r"--?[A-Za-z]", word):
+                options.append(word)
+            elif re.fullmatch(r"--[\w-]+", options[-1]):
+                options[-1] += f"={word}"
+            else:
+                options[-1] += word if len(options[-1]) == 2 else f" {word}"
+    return options
