@@ -58,6 +58,6 @@ def test_cupys_own_memory_error_is_out_of_memory():
 
 
 def test_a_driver_can_import_faults_and_options_cheaply():
-    code = "import sys, rayjobs.pose.faults, rayjobs.pose.options; print(*sys.modules)"
+    code = "import sys, rayjobs.errors, rayjobs.pose.options; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "cv2", "onnxruntime", "cupy"} & set(loaded.split())

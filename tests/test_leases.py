@@ -12,7 +12,7 @@ from tests.support.commands import wait_until
 
 HOLD_AND_DIE = """
 import os, pathlib, sys
-from rayjobs.dataset.leases import Leases
+from rayjobs.leases import Leases
 leases = Leases(pathlib.Path(sys.argv[1])).__enter__()
 assert all(leases.acquire(key) for key in sys.argv[2:])
 os.kill(os.getpid(), 9)
