@@ -70,10 +70,12 @@ def test_an_interrupted_force_resumes_instead_of_starting_over(tmp_path, start, 
     manifest, out = make_corpus(tmp_path, a=150, b=140), tmp_path / "out"
     extract(manifest, out)
     before = results(out)
-    driver = start(manifest, out, "--force")
-    wait_until(lambda: len(events(out, "ok")) == 3, "the first video to be redone")
-    driver.kill()
-    driver.wait()
+    with Leases(out / ".rayjobs") as other_job:
+        assert other_job.acquire("b")
+        driver = start(manifest, out, "--force")
+        wait_until(lambda: len(events(out, "ok")) == 3, "the first video to be redone")
+        driver.kill()
+        driver.wait()
     assert results(out) == before
 
     assert "1 extracted, 1 already complete" in extract(manifest, out, "--force").stdout
