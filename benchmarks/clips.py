@@ -15,9 +15,9 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import work_folder
-from rayjobs.files import atomic_writer
 from rayjobs.models.samples import WHEEL
 from rayjobs.models.wheels import read_members
+from rayjobs.storage.writing import atomic_writer
 from rayjobs.video.reader import read_every_frame
 
 FPS = 24

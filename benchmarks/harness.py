@@ -13,8 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rayjobs.files import write_text_atomically
 from rayjobs.settings import cache_dir
+from rayjobs.storage.writing import write_text_atomically
 
 ROOT = Path(__file__).parent.parent
 RAYJOBS = (sys.executable, "-m", "rayjobs")

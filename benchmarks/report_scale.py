@@ -17,7 +17,8 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import RAYJOBS, in_turns, new_parser, report, run, say, seconds, work_folder
 from rayjobs.dataset.layout import MARKER, POSES, Format, result_folder
-from rayjobs.dataset.state.journal import Journal, Plan
+from rayjobs.dataset.state.journal import Journal
+from rayjobs.dataset.state.plans import Plan
 from rayjobs.people import People
 from tests.support.poses import people_at, store
 

@@ -21,6 +21,8 @@ from rayjobs.pose.runtime.gpu_install import install_problems
 from rayjobs.process.supervised import module_command
 from rayjobs.settings import cache_dir, home_dir
 from rayjobs.slurm import queries
+from rayjobs.storage.mounts import missing_features
+from rayjobs.storage.retries import StorageError
 
 _SLURM_PROGRAMS = ("sbatch", "srun", "squeue", "scontrol", "scancel")
 _LOCAL_FILE_SYSTEMS = ("btrfs", "ext3", "ext4", "overlay", "tmpfs", "xfs")
@@ -47,7 +49,7 @@ def check_everything(provider: str) -> Iterator[Check]:
         ("model cache", cache_dir(), "Set RAYJOBS_CACHE to"),
     )
     for subject, folder, advice in folders:
-        remedy = f"{advice} a folder that you can write, that has room, and that every node shares."
+        remedy = f"{advice} a folder that you can write, that has room and symbolic links, and that every node shares."
         status, text = _check_folder(folder, on_slurm, cluster)
         yield Check(status, subject, f"{folder} {text}", "" if status == "ok" else remedy)
     yield from map(_check_model, catalogue.CATALOGUE)
@@ -80,8 +82,13 @@ def _check_folder(
             probe.write(b"probe")
             os.fsync(probe.fileno())
             blind = _nodes_that_miss(probe.name, cluster) if cluster else None
+        missing = missing_features(existing)
     except OSError as error:
         return "FAIL", f"can't be written: {error.strerror}"
+    except StorageError as error:
+        return "FAIL", f"can't be written: {error.cause}"
+    if missing:
+        return "FAIL", f"is on a file system that does not support {' or '.join(missing)}"
     if blind:
         return "FAIL", f"is not shared with {', '.join(blind)}"
     free_bytes = shutil.disk_usage(existing).free

@@ -1,62 +1,25 @@
-"""Writing files so that a crash leaves the old or the new, and reading files that people typed."""
+"""Reading files that people typed."""
 
 import math
 import os
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from rayjobs.errors import UsageError
-
-TEMPORARY_SUFFIX = ".rayjobs-tmp"
-
-
-def temporary_name(path: Path) -> Path:
-    """A hidden name beside `path` that no other writer, on any host, will pick."""
-    return path.with_name(f".{secrets.token_hex(8)}{TEMPORARY_SUFFIX}")
-
-
-def sync(path: Path) -> None:
-    """A file's bytes, or a folder's names."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def atomic_writer(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is whole and synced."""
-    temporary = temporary_name(path)
-    try:
-        with os.fdopen(os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode), "w+b") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except BaseException:
-        temporary.unlink(missing_ok=True)
-        raise
-    sync(path.parent)
-
-
-def write_text_atomically(path: Path, text: str, mode: int = 0o666) -> None:
-    with atomic_writer(path, mode) as file:
-        file.write(text.encode(errors="surrogateescape"))
+from rayjobs.storage.retries import naming, retry
 
 
 def read_typed_text(path: Path, max_bytes: int) -> str:
     """A text file as editors and spreadsheets save it, with every line end as a newline."""
+
+    def read() -> bytes | None:
+        with naming(path), path.open("rb") as file:
+            return None if os.fstat(file.fileno()).st_size > max_bytes else file.read(max_bytes + 1)
+
     try:
-        with path.open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > max_bytes
-            data = b"" if too_large else file.read(max_bytes + 1)
+        data = retry(read)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    if too_large or len(data) > max_bytes:
+    if data is None or len(data) > max_bytes:
         raise UsageError(f"{path}: larger than the limit of {max_bytes / 2**20:g} MiB")
     text = _decode(path, data).replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:

@@ -13,6 +13,7 @@ from rayjobs.cli import command
 from rayjobs.console import counted, printable
 from rayjobs.dataset.layout import Target
 from rayjobs.errors import UsageError
+from rayjobs.storage.reading import is_folder, real_path
 
 Dataset = Annotated[Path, Argument(help="A native or SignVerse dataset's folder.")]
 Local = Annotated[bool, Option("--local", help="Work on this machine, however large the dataset.")]
@@ -93,7 +94,7 @@ def report(
     cluster: Cluster = None,
 ) -> None:
     """Write one self-contained page: progress, failures, speed, confidence and the flagged videos."""
-    from rayjobs.corpus.report import FILE_NAME, write_report
+    from rayjobs.corpus.report import FILE_NAME, check_place, write_report
     from rayjobs.corpus.spread import require_dataset
     from rayjobs.corpus.summaries import Summaries
     from rayjobs.dataset.state.failures import Status
@@ -101,7 +102,8 @@ def report(
 
     require_dataset(dataset)
     out = out or dataset
-    out = out / FILE_NAME if out.is_dir() else out
+    out = out / FILE_NAME if is_folder(out) else out
+    check_place(out)
     if not os.access(out.parent, os.W_OK):
         raise UsageError(f"{out.parent}: not a folder that you can write to; choose another with --out")
     state = read_state(dataset)
@@ -134,8 +136,8 @@ def export(
     from rayjobs.corpus.verify import list_results
 
     require_dataset(dataset)
-    dataset = dataset.resolve()
-    job = Export(dataset, (out or Path(f"{dataset}-{to}")).resolve(), to, main_person)
+    dataset = real_path(dataset)
+    job = Export(dataset, real_path(out or f"{dataset}-{to}"), to, main_person)
     job.check()
     finished, _ = list_results(dataset)
     due, failures = job.due(finished), 0
@@ -179,7 +181,7 @@ def render(
     poses = read_result(path)
     folder = path.parents[1] if path.parent.name == RESULT_FOLDER else path.parent
     out = out or folder
-    out = out / drawing.FILE_NAME if out.is_dir() else out
+    out = out / drawing.FILE_NAME if is_folder(out) else out
     if out.suffix.lower() != ".mp4":
         raise UsageError(f"{out}: --out must end in .mp4, or be a folder that exists")
 

@@ -12,7 +12,7 @@ from typer import Context, Exit, Option
 
 from rayjobs.cli import command, options, run_command
 from rayjobs.cli.options import count
-from rayjobs.dataset.layout import Format
+from rayjobs.dataset.layout import Format, check_output_folder
 from rayjobs.engine.job import RunOptions
 from rayjobs.errors import UsageError
 from rayjobs.extract.request import Hardware, Request
@@ -85,8 +85,9 @@ def extract(
         raise UsageError(f"--fps must be between 0.001 and {_MAX_FPS}, not {fps:g}")
     if decoder == "nvdec" and provider == "cpu":
         raise UsageError("--decoder nvdec decodes on a GPU, so it can't go with --provider cpu")
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"--out {out}: not a folder")
+    check_output_folder(out)
+    if context.obj:
+        _refuse_in_an_array(context, plan, limit, detach)
     given: dict[str, Any] = {
         "detect_resolution": detect_resolution,
         "precision": precision,
@@ -107,7 +108,8 @@ def extract(
     with slurm_signals() as drain:
         if task := context.obj:
             raise Exit(task.run(request(), manifest, video_dir or [], session, drain))
-        entries = read_manifest(manifest, video_dir or ())[:limit]
+        whole = read_manifest(manifest, video_dir or ())
+        entries = whole[:limit]
         status = hand_off(
             sys.argv[1:],
             name=f"extract-{manifest.absolute().stem}",
@@ -122,10 +124,23 @@ def extract(
 
             print(forecast(request(), entries, session))
         elif status is None:
-            summary = job.extract(request(), entries, session, drain=drain)
+            summary = job.extract(request(), entries, session, drain=drain, whole_manifest=whole)
             print(summary)
             status = summary.exit_status
     raise Exit(status or 0)
+
+
+def _refuse_in_an_array(context: Context, plan: bool, limit: int | None, detach: bool) -> None:
+    source = context.get_parameter_source("cluster")
+    refused = {
+        "--plan": (plan, "run `rayjobs extract --plan` on the manifest"),
+        "--limit": (limit, "choose the lines with sbatch's --array and VIDEOS_PER_JOB"),
+        "--detach": (detach, "sbatch does not wait anyway"),
+        "--cluster": (source and source.name == "COMMANDLINE", "each task works on its own node"),
+    }
+    for flag, (is_given, remedy) in refused.items():
+        if is_given:
+            raise UsageError(f"{flag} does not apply to an array task; {remedy}")
 
 
 @command("array-task", context_settings={"allow_extra_args": True, "allow_interspersed_args": False})

@@ -20,7 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except RayjobsError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+        from rayjobs.storage.mounts import sharing_hint
+
+        _fail(f"{error.filename}: {error.strerror}{sharing_hint(error)}" if error.filename else str(error), 1)
     except KeyboardInterrupt:
         sys.exit(130)
     sys.exit(0)

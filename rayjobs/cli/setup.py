@@ -10,11 +10,12 @@ from typer import Argument, Exit, Option
 from rayjobs.cli import command, group
 from rayjobs.cli.main import main
 from rayjobs.cli.options import print_table
+from rayjobs.dataset.layout import check_output_folder
 from rayjobs.errors import UsageError
-from rayjobs.files import write_text_atomically
 from rayjobs.models import catalogue
 from rayjobs.models.samples import CREDIT, sample_clips
 from rayjobs.settings import suggestion
+from rayjobs.storage.writing import write_text_atomically
 
 _HEADING = "# Written by `rayjobs demo`."
 
@@ -30,8 +31,7 @@ def demo(
     # Absolute, so that the printed line works from any folder, and no name is taken for an option.
     out = out.absolute()
     manifest, dataset, drawn = out / "manifest.txt", out / "dataset", out / FILE_NAME
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"--out {out}: not a folder")
+    check_output_folder(out)
     if manifest.exists() and not manifest.read_bytes().startswith(_HEADING.encode()):
         raise UsageError(f"{manifest} is not the demo's own; choose another --out")
     out.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """`rayjobs status`"""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ from typer import Argument, Option
 
 from rayjobs.cli import command
 from rayjobs.console import counted, duration, printable_lines
-from rayjobs.dataset.state.failures import Attempt, Location, failure_lines
+from rayjobs.dataset.state.failures import Location, failure_lines
 from rayjobs.dataset.state.status import State, read_state
 
 _JSON_VERSION = 1
@@ -36,7 +37,11 @@ def _as_json(state: State) -> dict[str, Any]:
             {"status": status, "cause": cause, "videos": video_ids}
             for status, cause, video_ids in state.by_cause()
         ],
-        "tries": {video_id: failure.tries for video_id, failure in state.failures.items() if failure.tries},
+        "tries": {
+            video_id: [*map(asdict, failure.tries)]
+            for video_id, failure in state.failures.items()
+            if failure.tries
+        },
         "quarantined": [quarantine._asdict() for quarantine in state.quarantined],
     }
 
@@ -51,7 +56,7 @@ def _as_text(dataset: Path, state: State) -> str:
     else:
         lines.append("No job is at work." + (f" The last one made {speed}." if state.frames_per_s else ""))
     for status, cause, video_ids in state.by_cause():
-        videos = [(key, [Attempt(**one) for one in state.failures[key].tries]) for key in video_ids]
+        videos = [(key, state.failures[key].tries) for key in video_ids]
         lines += failure_lines(status, cause, videos)
     lines += [f"Quarantined: {Location(host, gpu)}: {cause}" for host, gpu, cause in state.quarantined]
     return printable_lines("\n".join(lines))

@@ -4,7 +4,7 @@ Ray forgets its jobs with its head. These files outlast a requeue, so the next h
 command again, and a follower on the login node can continue.
 """
 
-import json
+import errno
 import os
 import re
 import secrets
@@ -16,15 +16,20 @@ from pathlib import Path
 
 from rayjobs.cluster.jobs_api import ApiError, JobsApi
 from rayjobs.cluster.registry import Address, Cluster, ClusterFolder, find_clusters
-from rayjobs.errors import RayjobsError
-from rayjobs.files import write_text_atomically
 from rayjobs.process.environment import portable_variables
+from rayjobs.storage.records import read_record, write_record
 
 STOPPED = 130
 UNFINISHED = os.EX_TEMPFAIL
 """The exit status of a driver that was warned, and has work left."""
 
-_VERSION = 1
+_REQUEST = {
+    "command": [str],
+    "working_folder": str,
+    "variables": {str: str},
+    "resume": bool,
+    "submitted_at": float,
+}
 
 
 @dataclass(frozen=True)
@@ -77,14 +82,12 @@ class Job:
         # Made now and filled in place, because NFS remembers for up to a minute that a name is missing.
         for path in (self.stdout, self.stderr, self.path / "exit_status"):
             path.touch()
-        record = json.dumps({"version": _VERSION, **asdict(request)})
-        write_text_atomically(self.path / "request.json", record, mode=0o600)
+        write_record(self.path / "request.json", asdict(request), mode=0o600)
 
     def request(self) -> JobRequest:
-        record = json.loads((self.path / "request.json").read_text())
-        if record.pop("version") != _VERSION:
-            raise RayjobsError(f"job {self.id} was submitted by another version of rayjobs")
-        return JobRequest(**record)
+        if not (record := read_record(self.path / "request.json", _REQUEST, None)):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path / "request.json"))
+        return JobRequest(*(record[name] for name in _REQUEST))
 
     def start(self, address: Address) -> None:
         # The user's words reach the job through its request. The shell sees them only in a comment.

@@ -19,9 +19,9 @@ from typing import Any, Literal
 import psutil
 
 from rayjobs import hardware
-from rayjobs.files import write_text_atomically
 from rayjobs.process.logs import last_lines
 from rayjobs.process.supervised import Command, SupervisedProcess, module_command
+from rayjobs.storage.writing import write_text_atomically
 
 _PREFIX = "rayjobs-"
 # Ray's sockets lie deep inside the folder, and a socket's path holds only 107 bytes.

@@ -1,6 +1,5 @@
 """The folders in which running clusters publish themselves, and finding them from the login node."""
 
-import json
 import os
 import shutil
 import time
@@ -10,16 +9,16 @@ from pathlib import Path
 
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError, UsageError
-from rayjobs.files import write_text_atomically
 from rayjobs.settings import home_dir
 from rayjobs.slurm import queries
+from rayjobs.storage.records import read_record, write_record
 
 MARK = "rayjobs-cluster"
 """A cluster's job name and comment. Either one tells a cluster that has not published itself yet."""
 CLUSTER_VARIABLE = "RAYJOBS_CLUSTER"
 HOW_TO_START = "start one with `sbatch slurm/ray_cluster.slurm` or `rayjobs cluster up`"
 
-_VERSION = 1
+_ADDRESS = {"head": str, "ray": str, "dashboard": str, "python": str, "restarts": int}
 _START_LIMIT_S, _END_LIMIT_S = 900, 45
 
 
@@ -59,16 +58,14 @@ class ClusterFolder:
         self.withdraw()
 
     def publish(self, address: Address) -> None:
-        write_text_atomically(
-            self.path / "address.json", json.dumps({"version": _VERSION, **asdict(address)})
-        )
+        write_record(self.path / "address.json", asdict(address))
 
     def address(self) -> Address | None:
         try:
-            record = json.loads((self.path / "address.json").read_text())
-            return Address(**record) if record.pop("version") == _VERSION else None
-        except (OSError, ValueError):
+            record = read_record(self.path / "address.json", _ADDRESS, "the cluster counts as not ready")
+        except (OSError, UsageError):
             return None
+        return Address(*(record[name] for name in _ADDRESS)) if record else None
 
     def withdraw(self) -> None:
         """Remove all that belongs to one start of the cluster. Its jobs outlast a requeue."""

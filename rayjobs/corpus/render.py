@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from rayjobs.dataset.formats.meta import Meta
+from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.manifest.folders import Folder
 from rayjobs.dataset.poses import Poses
 from rayjobs.errors import UsageError, VideoError
+from rayjobs.storage.reading import status_of
 from rayjobs.video.draw import draw_skeletons
 from rayjobs.video.reader import Image, read_frames
-from rayjobs.video.writer import write_video
+from rayjobs.video.writer import was_written_here, write_video
 
 FILE_NAME = "skeletons.mp4"
 _MAX_PIXELS = 2**26
@@ -43,6 +45,10 @@ def render(poses: Poses, out: Path, source: Path | None) -> None:
     originals = (path for path in (source, meta.source) if path and os.access(path, os.F_OK))
     if out.exists() and any(map(out.samefile, originals)):
         raise UsageError(f"{out}: that is the source video; choose another --out")
+    refuse_as_output(out)
+    # It could be another result's source, or one that is yet to be extracted.
+    if (status := status_of(out)) and status.st_size and out.name != FILE_NAME and not was_written_here(out):
+        raise UsageError(f"{out}: exists, and may be a source video; delete it, or choose another --out")
     if meta.width * meta.height > _MAX_PIXELS:
         raise UsageError(f"{meta.video_id}: {meta.width}x{meta.height} is too large to draw")
     black = np.zeros((meta.height, meta.width, 3), np.uint8)

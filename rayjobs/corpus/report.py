@@ -1,5 +1,6 @@
 """The report: one page that needs nothing beside it. Its size does not grow with the dataset's."""
 
+import stat
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -11,9 +12,12 @@ import numpy as np
 from rayjobs.console import duration
 from rayjobs.corpus import flags, throughput
 from rayjobs.corpus.summaries import Summaries
+from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.quality import CROWD, SCORE_BINS, SKETCH_UNSEEN
 from rayjobs.dataset.state.status import State
-from rayjobs.files import atomic_writer
+from rayjobs.errors import UsageError
+from rayjobs.storage.reading import real_path, status_of
+from rayjobs.storage.writing import write_text_atomically
 from rayjobs.video.draw import TRACK_COLOURS
 
 FILE_NAME = "report.html"
@@ -25,6 +29,23 @@ class Spread(NamedTuple):
     unit: str
     labels: list[str]
     counts: list[int]
+
+
+def check_place(out: Path) -> None:
+    """The page replaces only a page: anything else might be a video, a manifest or a result."""
+    refuse_as_output(out)
+    if (status := status_of(out)) is None:
+        return
+    if stat.S_ISREG(status.st_mode):
+        with out.open("rb") as file:
+            start = file.read(64).lower()
+        if (
+            not start
+            or start.startswith(b"<!doctype html")
+            or real_path(out).suffix.lower() in (".html", ".htm")
+        ):
+            return
+    raise UsageError(f"{out}: exists, and is not a page; choose another --out")
 
 
 def write_report(out: Path, state: State, summaries: Summaries) -> None:
@@ -51,9 +72,8 @@ def write_report(out: Path, state: State, summaries: Summaries) -> None:
         sketch_height=SKETCH_UNSEEN,
         colours=TRACK_COLOURS,
     )
-    with atomic_writer(out) as file:
-        # A file's name need not be valid UTF-8.
-        file.write(page.encode(errors="backslashreplace"))
+    # A file's name need not be valid UTF-8.
+    write_text_atomically(out, page.encode(errors="backslashreplace").decode())
 
 
 def _unreadable_by_cause(summaries: Summaries) -> list[tuple[str, str, list[str]]]:

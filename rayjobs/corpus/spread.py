@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rayjobs.dataset import layout
+from rayjobs.dataset.manifest.folders import is_there
 from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.storage.reading import exists, is_folder, modified_ns
 
 Result = TypeVar("Result")
 
@@ -21,14 +23,14 @@ _PROGRESS_EVERY_S = 5.0
 
 
 def require_dataset(dataset: Path) -> None:
-    if not dataset.is_dir():
-        raise UsageError(f"{dataset}: {'not a' if dataset.exists() else 'no such'} dataset folder")
+    if not is_folder(dataset):
+        raise UsageError(f"{dataset}: {'not a' if exists(dataset) else 'no such'} dataset folder")
     layout.refuse_mapped(dataset)
-    if layout.state_folder(dataset).is_dir():
+    if is_folder(layout.state_folder(dataset)):
         return
-    if any(os.path.lexists(layout.result_folder(dataset, name)) for name in layout.video_ids(dataset)):
+    if any(is_there(str(layout.result_folder(dataset, name))) for name in layout.video_ids(dataset)):
         return
-    is_video = (dataset / layout.RESULT_FOLDER).is_dir()
+    is_video = is_folder(dataset / layout.RESULT_FOLDER)
     raise UsageError(
         f"{dataset}: " + ("one video's folder; name the dataset above it" if is_video else "holds no results")
     )
@@ -37,9 +39,7 @@ def require_dataset(dataset: Path) -> None:
 def marker_stamp(dataset: Path, video_id: str) -> int | None:
     """Changes whenever a result is written again. None if it has no marker; 0 if that cannot be told."""
     try:
-        return (layout.result_folder(dataset, video_id) / layout.MARKER).stat().st_mtime_ns
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+        return modified_ns(layout.result_folder(dataset, video_id) / layout.MARKER)
     except OSError:
         return 0
 

@@ -14,7 +14,9 @@ from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import read_result
 from rayjobs.dataset.poses import frames_of
 from rayjobs.dataset.quality import QUALITY_KEY, Quality, QualityMeter
-from rayjobs.files import write_text_atomically
+from rayjobs.storage.records import read_record
+from rayjobs.storage.retries import StorageError, briefly
+from rayjobs.storage.writing import make_folder, write_text_atomically
 
 Stamp = list[int]
 """A file's size and time of change."""
@@ -63,11 +65,12 @@ class Summaries:
             stamp = [status.st_size, status.st_mtime_ns]
             cached_stamp, fields = cache.get(video_id, (None, None))
             if cached_stamp != stamp:
-                fields = read_note(path).get(QUALITY_KEY)
+                with briefly():
+                    fields = read_note(path).get(QUALITY_KEY)
             if cached_stamp == stamp or not fields:
                 self._stamps[video_id] = stamp
             return Quality.parse(fields)
-        except (OSError, BadResult, TypeError, ValueError):
+        except (OSError, StorageError, BadResult, TypeError, ValueError):
             return None
 
     @property
@@ -76,16 +79,16 @@ class Summaries:
 
     def _read_cache(self) -> dict[str, Any]:
         try:
-            return dict(json.loads(self._cache_path.read_bytes()))
-        except (OSError, ValueError, TypeError):
+            return read_record(self._cache_path, {}, "it is made anew") or {}
+        except PermissionError:
             return {}
 
     def _write_cache(self) -> None:
         known = self._stamps.keys() & self.qualities.keys()
         cache = {video_id: (self._stamps[video_id], vars(self.qualities[video_id])) for video_id in known}
         # Somebody else's corpus may be read-only. Its report only takes longer.
-        with suppress(OSError):
-            self._cache_path.parent.mkdir(exist_ok=True)
+        with suppress(OSError, StorageError), briefly():
+            make_folder(self._cache_path.parent)
             write_text_atomically(self._cache_path, json.dumps(cache, separators=(",", ":")))
 
 
@@ -96,8 +99,9 @@ def _data_file(dataset: Path, video_id: str) -> Path:
 
 def _measure(dataset: Path, video_id: str) -> Quality | str:
     try:
-        poses = read_result(_data_file(dataset, video_id))
-    except BadResult as error:
+        with briefly():
+            poses = read_result(_data_file(dataset, video_id))
+    except (BadResult, StorageError) as error:
         return error.cause
     except OSError as error:
         return str(error.strerror)

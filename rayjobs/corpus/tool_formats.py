@@ -1,6 +1,9 @@
 """Other tools' formats: .pose files, and OpenPose JSON as ControlNet's tools read it."""
 
+import fnmatch
+import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +12,9 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.payloads import openpose_body
 from rayjobs.dataset.poses import Frame, Poses
-from rayjobs.files import atomic_writer
 from rayjobs.people import CONFIDENT, FACE, LEFT_HAND, NAMES, POINT_COUNT, RIGHT_HAND, Floats
+from rayjobs.storage.reading import exists, is_folder, names_in
+from rayjobs.storage.writing import atomic_writer, make_folder, new_file, publish, remove, rename, sync
 
 
 def write_pose(poses: Poses, path: Path) -> None:
@@ -57,13 +61,19 @@ _FACE_WITH_PUPILS = np.r_[FACE, NAMES.index("right_eye"), NAMES.index("left_eye"
 
 
 def write_openpose(poses: Poses, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    for stale in list(folder.glob(f"{'[0-9]' * 8}{SUFFIX}")):
-        stale.unlink()
+    """The folder is hidden while it is filled. It is moved, not made anew: it may hold the user's files."""
+    stage = folder.with_name(f".{hashlib.sha256(os.fsencode(folder.name)).hexdigest()[:16]}.unfinished")
+    if not exists(stage):
+        rename(folder, stage) if is_folder(folder) else make_folder(stage)
+    for name in fnmatch.filter(names_in(stage), f"{'[0-9]' * 8}{SUFFIX}"):
+        remove(stage / name)
     canvas = {"canvas_width": poses.meta.width, "canvas_height": poses.meta.height}
     for frame in poses:
         document = {"version": _OPENPOSE_VERSION, "people": _people(frame), **canvas}
-        (folder / f"{frame.index:08d}{SUFFIX}").write_text(json.dumps(document, separators=(",", ":")))
+        with new_file(stage / f"{frame.index:08d}{SUFFIX}") as file:
+            file.write(json.dumps(document, separators=(",", ":")).encode())
+    sync(stage)
+    publish(stage, folder)
 
 
 def _people(frame: Frame) -> list[dict[str, Any]]:

@@ -1,16 +1,21 @@
 """Where a dataset keeps each result, and the `.complete` marker that vouches for it."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
 
 from rayjobs.errors import UsageError
+from rayjobs.storage.reading import exists, is_folder, names_in, real_path
+from rayjobs.storage.retries import naming, retried
+from rayjobs.storage.writing import TEMPORARY_SUFFIX, discard_temporaries, remove_if_empty
 
 STATE_FOLDER = ".rayjobs"
 MAP_RECORD = "map.json"
 """In the state folder of a `rayjobs map`, where each video's folder is a whole result."""
+SETTINGS_RECORD = "recipe.json"
+EXPORT_LOG = ".rayjobs-export"
+"""JSON lines in an export's folder: what is being exported, then each video that is done."""
 RESULT_FOLDER = "npz"
 POSES = "poses.npz"
 MARKER = ".complete"
@@ -43,7 +48,7 @@ def state_folder(dataset: Path) -> Path:
 
 
 def is_mapped(dataset: Path) -> bool:
-    return (state_folder(dataset) / MAP_RECORD).exists()
+    return exists(state_folder(dataset) / MAP_RECORD)
 
 
 def refuse_mapped(dataset: Path) -> None:
@@ -71,28 +76,46 @@ _DATA_FILES = (POSES, frame_file_name(1))
 
 def frame_files(folder: Path) -> list[Path]:
     """The files of a per-frame result, in order."""
-    return sorted((path for path in folder.iterdir() if _FRAME_FILE.fullmatch(path.name)), key=str)
+    return [folder / name for name in sorted(names_in(folder)) if _FRAME_FILE.fullmatch(name)]
 
 
 def data_file(folder: Path) -> Path | None:
     """A result's one file, or the first of its per-frame files."""
-    return next((path for name in _DATA_FILES if (path := folder / name).exists()), None)
+    return next((path for name in _DATA_FILES if exists(path := folder / name)), None)
 
 
 def is_complete(dataset: Path, video_id: str) -> bool:
-    """Asked of every video of a corpus, so it does without pathlib, and one odd folder raises nothing."""
+    """Asked of every video of a corpus, so it does without pathlib, and a closed folder raises nothing."""
     folder = _result_folder(dataset, video_id)
-    is_there = (os.access(f"{folder}/{name}", os.F_OK) for name in _DATA_FILES)
-    return os.access(f"{folder}/{MARKER}", os.F_OK) and any(is_there)
-
-
-def video_ids(dataset: Path) -> Iterator[str]:
-    """The name of every video's folder, finished or not, in no particular order."""
     try:
-        with os.scandir(dataset) as entries:
-            yield from (entry.name for entry in entries if entry.is_dir() and entry.name != STATE_FOLDER)
-    except FileNotFoundError:
-        return
+        return exists(f"{folder}/{MARKER}") and any(exists(f"{folder}/{name}") for name in _DATA_FILES)
+    except PermissionError:
+        return False
+
+
+def video_ids(dataset: Path) -> list[str]:
+    """The name of every video's folder, finished or not, in no particular order."""
+    names = names_in(dataset, only_folders=True)
+    return [name for name in names if name != STATE_FOLDER and not name.endswith(TEMPORARY_SUFFIX)]
+
+
+def discard_partial(folder: Path) -> None:
+    """What killed writers of the result in `folder` have left. A late one then finds its files gone."""
+    if names_in(folder.parent):
+        for one in (folder, folder.parent):
+            discard_temporaries(one)
+            remove_if_empty(one)
+
+
+def refuse_as_output(out: Path) -> None:
+    """Refuse an --out among results or state, whether it names a file or a folder."""
+    for path in (real_path(out), real_path(out.absolute().parent) / out.name):
+        for part in (path, *path.parents):
+            if part.name == EXPORT_LOG or (part.name == STATE_FOLDER and _holds_state(part)):
+                raise UsageError(f"{out}: that is where rayjobs keeps its state; choose another --out")
+        is_result_name = path.name in (POSES, MARKER, REJECTED_MARKER) or _FRAME_FILE.fullmatch(path.name)
+        if is_result_name or (path.name == RESULT_FOLDER and data_file(path)):
+            raise UsageError(f"{out}: that is a result's place; choose another --out")
 
 
 def completed_ids(dataset: Path) -> Iterator[str]:
@@ -103,9 +126,10 @@ def read_marker(dataset: Path, video_id: str) -> dict[str, str] | None:
     return marker_in(result_folder(dataset, video_id))
 
 
+@retried
 def marker_in(folder: Path, name: str = MARKER) -> dict[str, str] | None:
     try:
-        with (folder / name).open("rb") as file:
+        with naming(folder / name), (folder / name).open("rb") as file:
             text = file.read(_MAX_MARKER_BYTES).decode(errors="surrogateescape")
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -126,3 +150,14 @@ def format_of(marker: Mapping[str, str]) -> Format:
     if marker.get("format") == Format.NATIVE:
         return Format.NATIVE
     return Format.SIGNVERSE_PER_FRAME if marker.get("output_mode") == PER_FRAME_MODE else Format.SIGNVERSE
+
+
+def check_output_folder(out: Path) -> None:
+    if exists(out) and not is_folder(out):
+        raise UsageError(f"--out {out}: not a folder")
+    refuse_as_output(out)
+
+
+def _holds_state(folder: Path) -> bool:
+    """A user's own settings folder has the same name."""
+    return any(exists(folder / name) for name in ("journal", "holders", SETTINGS_RECORD, MAP_RECORD))

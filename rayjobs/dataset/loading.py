@@ -13,6 +13,8 @@ from rayjobs.dataset.formats.archive import BadResult, Unreadable, open_archive
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.poses import Poses, frames_of
 from rayjobs.errors import UsageError
+from rayjobs.storage.reading import exists, is_folder
+from rayjobs.storage.retries import StorageError, briefly, retried
 
 
 def load(path: str | os.PathLike[str]) -> Poses:
@@ -25,18 +27,19 @@ def load(path: str | os.PathLike[str]) -> Poses:
 
 def find_result(path: Path) -> Path:
     """The file that holds a result, or the first of its files."""
-    if path.is_file():
-        return path
-    if not path.exists():
+    if not exists(path):
         raise UsageError(f"{path}: no such file or folder")
+    if not is_folder(path):
+        return path
     for folder in (path, path / layout.RESULT_FOLDER):
         if found := layout.data_file(folder):
             return found
-    example = next(layout.completed_ids(path), None) if path.is_dir() else None
+    example = next(layout.completed_ids(path), None)
     hint = f"; this is a dataset, so name one video, such as {path / example}" if example else ""
     raise UsageError(f"{path}: no poses here{hint}")
 
 
+@retried
 def read_result(path: Path) -> Poses:
     """The arrays tell the format, so a file that was copied away from its marker still opens."""
     with open_archive(path) as archive:
@@ -77,7 +80,10 @@ def read_checked(dataset: Path, video_id: str) -> Poses:
             raise BadResult(
                 folder / (layout.frame_file_name(1) if per_frame else layout.POSES), "no such file"
             )
-        poses = read_result(path)
+        with briefly():  # One bad block must not hold up a whole corpus.
+            poses = read_result(path)
+    except StorageError as error:
+        raise Unreadable(error.path, error.cause) from None
     except OSError as error:
         raise Unreadable(error.filename or folder, str(error.strerror)) from None
     if problem := _frames_problem(poses) or _values_problem(poses):

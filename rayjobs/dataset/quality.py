@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.people import BODY, CONFIDENT, FACE, LEFT_HAND, RIGHT_HAND, People
+from rayjobs.storage.records import fits
 
 QUALITY_KEY = "quality_1"
 """Names the summary in a result's note. Change it whenever Quality changes its meaning."""
@@ -18,6 +19,12 @@ SCORE_BINS = 10
 SKETCH_POINTS = np.r_[BODY, LEFT_HAND, RIGHT_HAND]
 SKETCH_UNSEEN = 255
 _SKETCH_PEOPLE = 4
+_SHAPE = {
+    **dict.fromkeys(("duration_s", "aspect"), float),
+    **{name: [int] for name in ("people", "body", "face", "hands")},
+    **dict.fromkeys(("frames_with_a_hand", "extra_tracks"), int),
+    "sketch": str,
+}
 
 
 @dataclass(frozen=True)
@@ -37,11 +44,14 @@ class Quality:
     @staticmethod
     def parse(fields: Any) -> "Quality":
         """From stored JSON. Raises TypeError or ValueError if that is not a summary."""
+        if not fits(fields, _SHAPE):
+            raise ValueError("fields of other types")
         quality = Quality(**fields)
         histograms = quality.people, quality.body, quality.face, quality.hands
         if [len(counts) for counts in histograms] != [CROWD + 1, *3 * [SCORE_BINS]]:
             raise ValueError("histograms of other sizes")
-        base64.b64decode(quality.sketch)
+        if len(base64.b64decode(quality.sketch)) % (2 * len(SKETCH_POINTS)):
+            raise ValueError("a sketch of another size")
         return quality
 
 

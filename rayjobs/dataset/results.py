@@ -1,27 +1,40 @@
 """Writing a video's result so that it is whole or absent, in any format."""
 
-import shutil
+import errno
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats import native, signverse
-from rayjobs.dataset.formats.archive import BadResult, archive_writer
+from rayjobs.dataset.formats.archive import BadResult, open_archive
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.loading import check_result
+from rayjobs.dataset.loading import check_result, describe
+from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.quality import QUALITY_KEY, QualityMeter
 from rayjobs.dataset.tracks import Tracker
-from rayjobs.files import TEMPORARY_SUFFIX, sync, temporary_name
+from rayjobs.storage.retries import naming, retry
+from rayjobs.storage.writing import (
+    discard,
+    make_folder,
+    new_file,
+    publish,
+    remove,
+    remove_if_empty,
+    rename,
+    sync,
+    temporary_name,
+)
 
-__all__ = ["Meta", "check_result", "write_result"]
+__all__ = ["Meta", "check_result", "read_back", "write_result"]
 
 
 def write_result(
@@ -32,6 +45,7 @@ def write_result(
     before_publish: Callable[[], None] = lambda: None,
     *,
     link: Callable[[PoseFrames], NDArray[np.int32]] | None = None,
+    origin: Origin | None = None,
 ) -> None:
     """Link a video's frames into tracks (unless `link` knows them) and store them.
 
@@ -39,26 +53,51 @@ def write_result(
     if the frames are not the ones that `meta` promises, or hold values that are not finite.
     """
     folder = layout.result_folder(dataset, meta.video_id)
-    stage = temporary_name(folder / layout.POSES)
+    stage = temporary_name(folder)
     link = link or Tracker(meta.fps, meta.frame_stride).link
     try:
-        stage.mkdir(parents=True)
-        _write_data(stage, meta, _checked(folder, meta, chunks), format, link)
-        # Listed now: a writer that takes the video over removes this stage when it publishes.
-        data = {path.name for path in stage.iterdir()}
+        is_new = make_folder(folder.parent)
+        make_folder(stage)
+        with naming(folder):
+            _write_data(stage, meta, _checked(folder, meta, chunks), format, link, origin)
         marker = {key: layout.one_line(value) for key, value in _marker(meta, format).items()}
         stamped = {**marker, "completed_at": time.strftime("%Y-%m-%d %H:%M:%S")}
-        (stage / layout.MARKER).write_bytes(layout.marker_text(stamped).encode(errors="surrogateescape"))
-        for path in stage.iterdir():
-            sync(path)
+        with new_file(stage / layout.MARKER) as file:
+            file.write(layout.marker_text(stamped).encode(errors="surrogateescape"))
+        sync(stage)
         before_publish()
-        _publish(stage, data, folder, marker)
+        if not (is_new and _publish_new(stage, folder)):
+            _publish_over(stage, _data_files(meta, format), folder, marker)
+        sync(dataset)
     except BaseException:
-        shutil.rmtree(stage, ignore_errors=True)
-        with suppress(OSError):
-            folder.rmdir()
-            folder.parent.rmdir()
+        discard(stage)
+        remove_if_empty(folder.parent)
         raise
+
+
+def read_back(dataset: Path, meta: Meta, format: Format) -> str | None:
+    """Whether the storage gives back what `write_result` checked and wrote. Its memory stays flat."""
+    folder = layout.result_folder(dataset, meta.video_id)
+
+    def check(name: str) -> None:
+        with open_archive(folder / name) as archive:
+            if not archive.names or not archive.note:
+                raise BadResult(folder / name, "it is empty")
+            archive.check_sums()
+
+    try:
+        for name in _data_files(meta, format):
+            retry(partial(check, name))
+    except BadResult as error:
+        return describe(error)
+    wanted = {key: layout.one_line(value) for key, value in _marker(meta, format).items()}
+    return None if wanted.items() <= (layout.marker_in(folder) or {}).items() else "its marker differs"
+
+
+def _data_files(meta: Meta, format: Format) -> list[str]:
+    if format == Format.SIGNVERSE_PER_FRAME:
+        return [layout.frame_file_name(index) for index in meta.kept_frames]
+    return [layout.POSES]
 
 
 def _checked(folder: Path, meta: Meta, chunks: Iterable[PoseFrames]) -> Iterator[PoseFrames]:
@@ -82,6 +121,7 @@ def _write_data(
     chunks: Iterable[PoseFrames],
     format: Format,
     link: Callable[[PoseFrames], NDArray[np.int32]],
+    origin: Origin | None,
 ) -> None:
     meter = QualityMeter(meta)
 
@@ -91,15 +131,14 @@ def _write_data(
             meter.add(frames, track_id)
             yield frames, track_id
 
+    def note() -> dict[str, Any]:
+        return {QUALITY_KEY: asdict(meter.summary()), **({ORIGIN_KEY: asdict(origin)} if origin else {})}
+
     if format == Format.NATIVE:
-        native.write(stage, meta, linked())
+        native.write(stage, meta, linked(), note)
     else:
         write = signverse.write if format == Format.SIGNVERSE else signverse.write_per_frame
-        write(stage, meta, (frames for frames, _ in linked()))
-    first_file = layout.frame_file_name(1) if format == Format.SIGNVERSE_PER_FRAME else layout.POSES
-    note = {} if format == Format.NATIVE else signverse.note(meta)
-    with archive_writer(stage / first_file, append=True) as archive:
-        archive.set_note({**note, QUALITY_KEY: asdict(meter.summary())})
+        write(stage, meta, (frames for frames, _ in linked()), note)
 
 
 def _marker(meta: Meta, format: Format) -> dict[str, str]:
@@ -113,21 +152,30 @@ def _marker(meta: Meta, format: Format) -> dict[str, str]:
     return {**common, **signverse.marker_fields(meta, per_frame=format == Format.SIGNVERSE_PER_FRAME)}
 
 
-def _publish(stage: Path, data: set[str], folder: Path, marker: dict[str, str]) -> None:
+def _publish_new(stage: Path, folder: Path) -> bool:
+    """In one rename. False if another writer has been there since."""
+    try:
+        publish(stage, folder)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
+
+
+def _publish_over(stage: Path, data: list[str], folder: Path, marker: dict[str, str]) -> None:
+    make_folder(folder)
     # The old marker may stay only if it is true of the new data too: then a crash here loses nothing.
     old = layout.marker_in(folder)
     if old is not None and not marker.items() <= old.items():
-        (folder / layout.MARKER).unlink(missing_ok=True)
+        remove(folder / layout.MARKER)
         sync(folder)
     for name in data:
-        (stage / name).replace(folder / name)
-    for path in [*layout.frame_files(folder), folder / layout.POSES, folder / layout.REJECTED_MARKER]:
-        if path.name not in data:
-            path.unlink(missing_ok=True)
+        rename(stage / name, folder / name)
+    older = {path.name for path in layout.frame_files(folder)} | {layout.POSES, layout.REJECTED_MARKER}
+    for name in older.difference(data):
+        remove(folder / name)
     sync(folder)
-    (stage / layout.MARKER).replace(folder / layout.MARKER)
-    # Our own stage, and those of writers that were killed.
-    for leftover in list(folder.glob(f".*{TEMPORARY_SUFFIX}")):
-        shutil.rmtree(leftover, ignore_errors=True)
-    for changed in (folder, folder.parent, folder.parent.parent):
-        sync(changed)
+    publish(stage / layout.MARKER, folder / layout.MARKER)
+    layout.discard_partial(folder)  # Our own stage too.
+    sync(folder.parent)

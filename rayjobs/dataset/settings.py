@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,18 @@ from rayjobs.dataset import layout
 from rayjobs.dataset.formats import signverse
 from rayjobs.dataset.layout import Format
 from rayjobs.errors import UsageError
-from rayjobs.files import temporary_name, write_text_atomically
 from rayjobs.pose.options import Sampling
+from rayjobs.storage.leases import Leases
+from rayjobs.storage.reading import exists
+from rayjobs.storage.records import read_record, write_record
 
-VERSION = 1
+_SHAPE = {
+    "version": int,
+    "format": tuple(Format),
+    "model": (str, None),
+    "model_hashes": ({str: str}, None),
+    "fps": (float, None),
+}
 _MARKERS_SAMPLED = 25
 
 Settings = dict[str, Any]
@@ -29,30 +37,56 @@ _IN_EVERY_DIGEST = (
 )
 
 
-def check(dataset: Path, wanted: Settings, is_shared: bool = False) -> Settings:
+def check(dataset: Path, wanted: Settings, is_shared: Callable[[], bool] = lambda: False) -> Settings:
     """Refuse `wanted` if the dataset has results with other settings. Gives them, with the format.
 
-    A format of None becomes the dataset's own. `is_shared` says that another run is at work here.
+    A format of None becomes the dataset's own. `is_shared` tells whether another run is at work here.
     """
     layout.refuse_mapped(dataset)
-    known = (_read(_path(dataset)) or _from_markers(dataset, wanted)) if _is_bound(dataset, is_shared) else {}
-    settings = wanted | {"format": _format(wanted["format"], known.get("format"))}
-    _refuse_differences(dataset, known, settings)
+    known = recorded(dataset)
+    if _has_results(dataset):
+        known = known or _from_markers(dataset, wanted)
+    elif known and _differences(known, _with_format(wanted, {})) and not is_shared():
+        known = {}  # Until a dataset has a result, a run may change its mind.
+    settings = _with_format(wanted, known)
+    if differences := _differences(known, settings):
+        raise UsageError(
+            f"{dataset} was made with other settings, and one dataset never mixes them:\n"
+            + "".join(f"  {line}\n" for line in differences)
+            + "Use the dataset's settings, or another --out."
+        )
     return settings
 
 
-def propose(dataset: Path, wanted: Settings, is_shared: bool) -> Settings:
-    """Check `wanted`, and forget settings that nothing was made with."""
-    if not _is_bound(dataset, is_shared):
-        _path(dataset).unlink(missing_ok=True)
-    return check(dataset, wanted, is_shared)
-
-
-def store(dataset: Path, settings: Settings) -> None:
+def store(dataset: Path, settings: Settings, leases: Leases) -> None:
     """Have the dataset remember its settings, unless another run was first with other ones."""
-    if not _path(dataset).exists():
-        _create_unless_present(_path(dataset), json.dumps({"version": VERSION, **settings}, indent=1))
-    _refuse_differences(dataset, _read(_path(dataset)), settings)
+    if (known := recorded(dataset)) and not _differences(known, settings):
+        return
+    with leases.alone():
+        check(dataset, settings, leases.has_company)
+        write_record(_path(dataset), settings, indent=1)
+
+
+def recorded(dataset: Path) -> Settings:
+    record = read_record(_path(dataset), _SHAPE, "the settings are taken from the results")
+    return DEFAULTS | {name: value for name, value in record.items() if name != "version"} if record else {}
+
+
+def of_result(dataset: Path, video_id: str) -> Settings:
+    """As far as its marker tells. SignVerse corpora have always held both of their forms."""
+    marker = layout.read_marker(dataset, video_id) or {}
+    settings = _from_marker(marker, ["model_hashes", "fps", *DEFAULTS])
+    return {name: value for name, value in settings.items() if name != "format"}
+
+
+def flag(name: str) -> str:
+    return "--model" if name == "model_hashes" else f"--{name.replace('_', '-')}"
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(str(sha256)[:8] for sha256 in value.values())
+    return str(value).removesuffix(".0")
 
 
 def digest(settings: Settings) -> str:
@@ -66,63 +100,38 @@ def digest(settings: Settings) -> str:
 
 
 def _path(dataset: Path) -> Path:
-    return layout.state_folder(dataset) / "recipe.json"
+    return layout.state_folder(dataset) / layout.SETTINGS_RECORD
 
 
-def _is_bound(dataset: Path, is_shared: bool) -> bool:
-    """Until a dataset has a result, a run may change its mind."""
-    return is_shared or next(layout.completed_ids(dataset), None) is not None
+def _has_results(dataset: Path) -> bool:
+    """A folder that we may not look into may hold one."""
+    for video_id in layout.video_ids(dataset):
+        try:
+            if exists(layout.result_folder(dataset, video_id) / layout.MARKER):
+                return True
+        except PermissionError:
+            if video_id != "lost+found":
+                return True
+    return False
 
 
-def _format(wanted: str | None, known: str | None) -> Format:
+def _with_format(wanted: Settings, known: Settings) -> Settings:
+    asked, own = wanted["format"], known.get("format")
     # "signverse" names both of its forms.
-    is_left_open = wanted is None or (wanted, known) == (Format.SIGNVERSE, Format.SIGNVERSE_PER_FRAME)
-    return Format((known if is_left_open else wanted) or Format.NATIVE)
+    is_left_open = asked is None or (asked, own) == (Format.SIGNVERSE, Format.SIGNVERSE_PER_FRAME)
+    return wanted | {"format": Format((own if is_left_open else asked) or Format.NATIVE)}
 
 
-def _refuse_differences(dataset: Path, known: Settings, wanted: Settings) -> None:
-    differences = [
-        _difference(name, known, wanted)
+def _differences(known: Settings, wanted: Settings) -> list[str]:
+    def text(settings: Settings, name: str) -> str:
+        value = shown(settings[name])
+        return f"{settings.get('model', 'another')} ({value})" if name == "model_hashes" else value
+
+    return [
+        f"{flag(name)}: the dataset has {text(known, name)}, this run {text(wanted, name)}"
         for name in wanted
         if name != "model" and name in known and known[name] != wanted[name]
     ]
-    if differences:
-        raise UsageError(
-            f"{dataset} was made with other settings, and one dataset never mixes them:\n"
-            + "".join(f"  {line}\n" for line in differences)
-            + "Use the dataset's settings, or another --out."
-        )
-
-
-def _difference(name: str, known: Settings, wanted: Settings) -> str:
-    def shown(settings: Settings) -> str:
-        if name != "model_hashes":
-            return str(settings[name]).removesuffix(".0")
-        return f"{settings['model']} ({', '.join(sha256[:8] for sha256 in settings[name].values())})"
-
-    flag = "model" if name == "model_hashes" else name.replace("_", "-")
-    return f"--{flag}: the dataset has {shown(known)}, this run {shown(wanted)}"
-
-
-def _read(path: Path) -> Settings:
-    try:
-        settings: Settings = json.loads(path.read_bytes())
-        is_newer = settings.pop("version") > VERSION
-    except FileNotFoundError:
-        return {}
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise UsageError(f"{path}: damaged; delete it, and it is rebuilt from the results") from None
-    if is_newer:
-        raise UsageError(f"{path}: written by a newer rayjobs; upgrade to add to this dataset")
-    return DEFAULTS | settings
-
-
-def _create_unless_present(path: Path, text: str) -> None:
-    draft = temporary_name(path)
-    write_text_atomically(draft, text)
-    with suppress(FileExistsError):
-        path.hardlink_to(draft)
-    draft.unlink()
 
 
 def _from_markers(dataset: Path, wanted: Settings) -> Settings:
@@ -133,16 +142,16 @@ def _from_markers(dataset: Path, wanted: Settings) -> Settings:
     return json.loads(votes.most_common(1)[0][0]) if votes else {}
 
 
-def _from_marker(marker: dict[str, str], wanted: Settings) -> Settings:
+def _from_marker(marker: dict[str, str], wanted: Iterable[str]) -> Settings:
     format = layout.format_of(marker)
     texts = {name.removeprefix("optimized_"): text for name, text in marker.items()}
-    recorded = {name: _parsed(texts[name]) for name in wanted if name in texts} | {"format": format}
+    told = {name: _parsed(texts[name]) for name in wanted if name in texts} | {"format": format}
     if format is Format.NATIVE:
-        return DEFAULTS | recorded
-    stride = {"frame_stride": signverse.marker_stride(marker)} if "frame_stride" in recorded else {}
+        return DEFAULTS | told
+    stride = {"frame_stride": signverse.marker_stride(marker)} if "frame_stride" in told else {}
     # The old pipeline had these two options before its markers named them, so they may have been anything.
     known = {name: DEFAULTS[name] for name in DEFAULTS.keys() - {"frame_stride", "detect_resolution"}}
-    return known | recorded | stride
+    return known | told | stride
 
 
 def _parsed(text: str) -> Any:

@@ -10,6 +10,7 @@ import ray
 from rayjobs.dataset.state.failures import Location
 from rayjobs.engine.job import VideoJob
 from rayjobs.engine.messages import Cause, Failure, Finalize, Probe, Report, Segment, Task, TaskResult, title
+from rayjobs.storage.retries import briefly
 
 HEARTBEAT_S = 0.5
 
@@ -48,7 +49,8 @@ class VideoActor:
 
     def run(self, task: Task) -> Reply:
         try:
-            result = self._failure or self._run(task)
+            with briefly():  # The driver does the waiting, or this would look like a hang.
+                result = self._failure or self._run(task)
         except Exception as error:
             result = self._failure or Failure.of(error, task)
         if isinstance(result, Failure) and result.needs_restart:

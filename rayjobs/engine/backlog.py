@@ -65,13 +65,15 @@ class Backlog:
             self._unprobed.appendleft(current)
             self._unprobed_bytes += current.size_bytes
 
-    def claim_next(self) -> VideoState | None:
+    def claim_next(self, shortest: bool) -> VideoState | None:
         if time.monotonic() >= self._ask_again_at:
             self._ask_again_at = time.monotonic() + _ASK_AGAIN_S
             while self.held_by_others:
                 self._queue(self.held_by_others.pop())
         while self._longest_first:
-            video = heapq.heappop(self._longest_first)[-1]
+            if shortest:
+                self._longest_first.sort()  # A sorted list is a heap too.
+            video = (self._longest_first.pop() if shortest else heapq.heappop(self._longest_first))[-1]
             if not self._store.claim(video):
                 self.held_by_others.append(video)
             elif video.claimed:

@@ -29,12 +29,16 @@ def run_job(
     *,
     drain: Event | None = None,
     watcher: StatusWatcher = lambda *_: None,
+    whole_manifest: Sequence[Entry] = (),
 ) -> Summary:
-    """Bring every entry to an outcome, unless `drain` is set first."""
+    """Bring every entry to an outcome, unless `drain` is set first.
+
+    No source is deleted that the `whole_manifest`, of which the entries may be a part, still needs.
+    """
     with open_store(job, options, entries, watcher) as store, open_progress() as progress:
         if store.resumes_forcing:
             progress.say("resuming a --force that was interrupted; what it redid is kept")
-        backlog = Backlog(store.plan(), store)
+        backlog = Backlog(store.plan(whole_manifest or entries), store)
         if backlog.has_work():
             with session():
                 _drive(job, options, store, backlog, progress, drain or Event())
@@ -77,6 +81,7 @@ def _drive(
             for event in pool.poll(_TICK_S) if scheduler.has_work else ():
                 scheduler.handle(event)
             progress.update(counts)
+            store.journal.sync_if_due()
     summary.end_work(job.remarks(summary.seconds))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.state.failures import Location
 from rayjobs.engine.messages import (
     Failure,
@@ -16,6 +17,7 @@ from rayjobs.engine.messages import (
     Segment,
     VideoFile,
 )
+from rayjobs.storage.leases import Leases
 
 MAX_DECODING_THREADS = 16  # an actor: each holds a decoder's reference frames
 
@@ -41,14 +43,11 @@ class Output(ABC):
     segment_suffix = ""
 
     @abstractmethod
-    def open(self, is_shared: bool) -> str:
-        """Refuse a folder that was made with other settings, and give a digest of ours.
-
-        `is_shared` says that another run is at work here.
-        """
+    def open(self, leases: Leases) -> str:
+        """Refuse a folder that was made with other settings, and give a digest of ours."""
 
     @abstractmethod
-    def record_settings(self) -> None:
+    def record_settings(self, leases: Leases) -> None:
         """Called before the first claim, so that a run that can't even start binds the folder to nothing."""
 
     @abstractmethod
@@ -57,6 +56,10 @@ class Output(ABC):
     @abstractmethod
     def marker(self, video_id: str) -> Path:
         """What was written last of a complete result."""
+
+    @abstractmethod
+    def origin(self, video_id: str) -> Origin | None:
+        """What a complete result was made from, if that was recorded."""
 
     def remove_partial(self, video_id: str) -> None:  # noqa: B027 (optional)
         """Remove what a killed `finalize` left outside its workspace."""

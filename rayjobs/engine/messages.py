@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 from rayjobs.console import printable_lines
 from rayjobs.dataset.state.workspace import Span, Workspace
 from rayjobs.errors import Fault, RayjobsError, UsageError, VideoError, classify
-from rayjobs.leases import Claim
+from rayjobs.storage.leases import Claim
+from rayjobs.storage.mounts import explain
+from rayjobs.storage.retries import StorageError, is_transient, retried, retry
 
 WHOLE_VIDEO = range(1, 2**40)
 
@@ -28,6 +30,7 @@ class VideoFile:
     modified_ns: int
 
     @staticmethod
+    @retried
     def at(video_id: str, path: str) -> "VideoFile":
         status = Path(path).stat()
         return VideoFile(video_id, path, status.st_size, status.st_mtime_ns)
@@ -37,7 +40,11 @@ class VideoFile:
         return f"{self.size_bytes}-{self.modified_ns}"
 
     def is_readable(self) -> bool:
-        return os.access(self.path, os.R_OK)
+        try:
+            retry(lambda: os.close(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)))
+        except OSError:
+            return False
+        return True
 
     def is_unchanged(self) -> bool:
         try:
@@ -60,6 +67,8 @@ class Segment:
     info: Any  # from the probe
     workspace: Workspace
     frames: range
+    finalize: "Finalize | None" = None
+    """Given if these frames should be the whole video. The job may then finalize it without a workspace."""
 
     @property
     def label(self) -> str:
@@ -105,6 +114,7 @@ class Processed:
     frames: int
     seconds: dict[str, float]
     """The "elapsed" time, this segment's "busy" share of it, and any stages that the job times."""
+    finalized: "Finalized | None" = None
 
 
 @dataclass(frozen=True)
@@ -115,6 +125,8 @@ class Finalized:
 
 class Cause(Enum):
     VIDEO = auto()  # the file is bad
+    RAISED = auto()  # the user's code raised an error
+    STORAGE = auto()  # the storage did not answer, and may yet
     INPUT = auto()  # the system would not give the file, which may be this node's fault
     OUTPUT = auto()  # the dataset can't be written
     STALE = auto()  # the claim, the source or a segment changed under the task
@@ -132,7 +144,7 @@ class Failure:
 
     @property
     def needs_restart(self) -> bool:
-        return self.cause not in (Cause.VIDEO, Cause.INPUT, Cause.OUTPUT, Cause.STALE)
+        return self.cause in (Cause.USAGE, Cause.MEMORY, Cause.ACTOR, Cause.RESTARTED)
 
     @staticmethod
     def of(error: Exception, task: Task | None) -> "Failure":
@@ -140,12 +152,16 @@ class Failure:
             case VideoError():
                 is_systems = isinstance(error.__context__, OSError)
                 return Failure(Cause.INPUT if is_systems else Cause.VIDEO, error.cause)
+            case StorageError() if task:
+                return Failure(Cause.STORAGE, str(error))
+            case OSError() if task and is_transient(error):
+                return Failure(Cause.STORAGE, str(StorageError.of(error)))
             case Stale():
                 return Failure(Cause.STALE, str(error))
             case FileNotFoundError() if task:  # whoever took the video over has cleared its work away
                 return Failure(Cause.STALE, f"{error.filename} is gone")
-            case OSError() if task:
-                return Failure(Cause.OUTPUT, error.strerror or str(error))
+            case OSError() if isinstance(task, Segment | Finalize):
+                return Failure(Cause.OUTPUT, explain(error, task.workspace.dataset))
             case UsageError():
                 return Failure(Cause.USAGE, str(error))
         return Failure.of_actor(error, [task])

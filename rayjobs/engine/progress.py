@@ -35,10 +35,16 @@ class Progress:
     def say(self, message: str) -> None:
         say(printable_lines(message))
 
+    def say_once(self, message: str) -> None:
+        if message not in self._notes:
+            self._notes.add(message)
+            self.say(message)
+
     def pass_on(self, report: Report) -> None:
-        for line in (*(note for note in report.notes if note not in self._notes), *report.printed):
+        for note in report.notes:
+            self.say_once(note)
+        for line in report.printed:
             self.say(line)
-        self._notes.update(report.notes)
 
     def update(self, take_counts: Callable[[], Counts]) -> None:
         now = time.monotonic()

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rayjobs.dataset.state.failures import Attempt, Location, Status
-from rayjobs.dataset.state.workspace import Workspace
-from rayjobs.engine.messages import Segment, Task, VideoFile
+from rayjobs.dataset.state.workspace import Span, Workspace
+from rayjobs.engine.messages import Finalize, Segment, Task, VideoFile
 from rayjobs.engine.segments import Cuts
-from rayjobs.leases import Claim
+from rayjobs.storage.leases import Claim
+from rayjobs.storage.retries import Backoff
 
 
 class Claimed(NamedTuple):
@@ -18,6 +19,7 @@ class Claimed(NamedTuple):
     claim: Claim
     workspace: Workspace
     cuts: Cuts
+    delete_source: bool
 
 
 class Outcome(NamedTuple):
@@ -49,6 +51,19 @@ class VideoState:
     is_being_retried: bool = False
     crashed_on: set[Location] = field(default_factory=set)
     outcome: Outcome | None = None  # once set, no more of its tasks start
+    backoff: Backoff = field(default_factory=Backoff)  # since the storage last answered for it
+    has_record: bool = False  # of a failure or of attempts
+    has_workspace: bool = False
+
+    @property
+    def is_waiting(self) -> bool:
+        """For its isolated retries, or for the storage."""
+        return bool(self.retries) or self.backoff.is_pausing
+
+    def finalize(self, spans: tuple[Span, ...] = ()) -> Finalize:
+        assert self.claimed
+        claim, workspace, _, delete_source = self.claimed
+        return Finalize(self.source, self.info, workspace, spans, claim, delete_source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +101,11 @@ class TaskQueue:
         if repeat := _take(self._segments):
             return repeat
         for video in self.cutting:
-            if video.claimed and not video.retries and video.claimed.cuts.can_cut():
+            if video.claimed and not video.is_waiting and video.claimed.cuts.can_cut():
                 frames = video.claimed.cuts.cut(length, exact)
-                return Assignment(video, Segment(video.source, video.info, video.claimed.workspace, frames))
+                is_whole = frames.start == 1 and frames.stop > video.expected_frames + 1
+                where = video.source, video.info, video.claimed.workspace
+                return Assignment(video, Segment(*where, frames, video.finalize() if is_whole else None))
         return None
 
     def retries_for(self, location: Location, usable: Set[Location]) -> list[Assignment]:
@@ -96,7 +113,7 @@ class TaskQueue:
         return [
             retry
             for retry in self.isolated
-            if not retry.video.is_being_retried
+            if not (retry.video.is_being_retried or retry.video.backoff.is_pausing)
             and (location not in retry.video.crashed_on or usable <= retry.video.crashed_on)
         ]
 
@@ -136,8 +153,7 @@ class TaskQueue:
 
 
 def _take(queue: deque[Assignment]) -> Assignment | None:
-    """A video's other tasks wait for its isolated retries."""
-    found = next((one for one in queue if not one.video.retries), None)
+    found = next((one for one in queue if not one.video.is_waiting), None)
     if found:
         queue.remove(found)
     return found

@@ -2,22 +2,23 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from rayjobs.dataset.state.failures import Attempt, Location, Status
 from rayjobs.engine.backlog import Backlog
+from rayjobs.engine.first_failures import FirstFailures
 from rayjobs.engine.job import MAX_DECODING_THREADS, RunOptions, VideoJob
 from rayjobs.engine.messages import (
     WHOLE_VIDEO,
     Cause,
     Failure,
-    Finalize,
     Finalized,
     Probe,
     Probed,
     Processed,
     Report,
+    Segment,
 )
 from rayjobs.engine.pool import NoActors, NodeLost, Pool, PoolEvent
 from rayjobs.engine.progress import Metrics, Progress
@@ -32,7 +33,7 @@ from rayjobs.engine.retry import (
     hardware_faults,
 )
 from rayjobs.engine.segments import SegmentSizer
-from rayjobs.engine.store import HOW_TO_RESUME, OutputError, Store
+from rayjobs.engine.store import HOW_TO_RESUME, OutputError, Store, storage_failed
 from rayjobs.engine.worker import (
     SMALL_TASKS_AT_ONCE,
     Died,
@@ -45,6 +46,7 @@ from rayjobs.engine.worker import (
     WorkerEvent,
 )
 from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.storage.retries import Backoff, timeout_s
 
 _GATHER_S = 10.0  # for the other actors and the first probes, so the start is even and longest first
 _WAIT_FOR_NODES_S = 120.0
@@ -66,6 +68,9 @@ class Scheduler:
         self._queue, self._health = TaskQueue(), Health(options.gpu_tries)
         self._sizer = SegmentSizer(on_gpu=bool(pool.gpus_per_actor))
         self._claimed: set[VideoState] = set()
+        self._first_failures = FirstFailures()
+        self._backoffs: dict[str, Backoff] = defaultdict(Backoff)  # by actor
+        self._last_segment_at = -math.inf
         self._fresh_starts: Counter[str] = Counter()
         self._gathered_at: float | None = None
         self._metrics = Metrics()
@@ -73,7 +78,7 @@ class Scheduler:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._backlog or self._claimed)
+        return bool(self._backlog or self._claimed or self._first_failures.held)
 
     @property
     def frames_left(self) -> float:
@@ -84,6 +89,7 @@ class Scheduler:
     # Giving tasks to actors
 
     def dispatch(self) -> None:
+        self._judge_first_failures()
         if all(worker.is_crowded_out for worker in self._pool.active):
             # The job that has the room may be waiting for these very videos.
             for video in [one for one in self._claimed if not one.running]:
@@ -93,7 +99,8 @@ class Scheduler:
             if worker.phase is Phase.READY and worker.location in self._health.quarantined:
                 self._requeue(worker, worker.restart(), [], "")
         ready = [worker for worker in self._pool.workers if worker.phase is Phase.READY]
-        free = sorted((one for one in ready if not one.is_isolated), key=lambda worker: len(worker.running))
+        free = [one for one in ready if not (one.is_isolated or self._backoffs[one.name].is_pausing)]
+        free.sort(key=lambda worker: len(worker.running))
         if not self.is_draining:
             for video in self._backlog.to_probe(len(ready)):
                 self._queue.add(Assignment(video, Probe(video.source)))
@@ -148,7 +155,8 @@ class Scheduler:
 
     def _next_segment(self, length: int, exact: bool) -> Assignment | None:
         while (segment := self._queue.next_segment(length, exact)) is None:
-            video = self._backlog.claim_next()
+            # The longest videos may all fail for their length, so try another sort.
+            video = self._backlog.claim_next(shortest=bool(self._first_failures.held))
             if video is None:
                 return None
             self._claimed.add(video)
@@ -158,6 +166,10 @@ class Scheduler:
 
     def _start(self, worker: Worker, assignment: Assignment) -> None:
         self._summary.begin_work()
+        video, task = assignment.video, assignment.task
+        if isinstance(task, Segment) and not (task.finalize or video.has_workspace):
+            task.workspace.create()
+            video.has_workspace = True
         self._queue.begin(assignment)
         worker.start(assignment)
 
@@ -203,8 +215,10 @@ class Scheduler:
             case Finished(assignment, result):
                 self._queue.end(assignment)
                 if isinstance(result, Failure):
-                    self._on_failure(assignment, result, location)
+                    self._on_failure(assignment, result, worker)
                 elif not assignment.video.outcome:
+                    self._backoffs[name], assignment.video.backoff = Backoff(), Backoff()
+                    self._first_failures.succeeded(assignment.task)
                     self._clear_attempts(assignment, location)
                     self._on_success(assignment.video, result, location)
                 self._finish_if_idle(assignment.video)
@@ -255,6 +269,7 @@ class Scheduler:
             counted.video.attempts.append(Attempt(*worker.location, reason, counted.task.label))
             self._store.record_attempts(counted.video)
             if len(counted.video.attempts) >= self._options.video_tries:
+                self._first_failures.failed(counted.video, counted.task, reason)
                 self._decide(counted.video, Outcome(Status.SKIPPED, "it kept crashing its actor"))
         crash = Crash(worker.location, reason, len(crashed), worker.name)
         for assignment in (*crashed, *(one for one in reversed(lost) if one not in crashed)):
@@ -269,8 +284,9 @@ class Scheduler:
             case Probed():
                 video.info, video.cut_points = result.info, result.cut_points
                 self._backlog.probed(video, result.frames)
-            case Processed(span, frames, seconds):
+            case Processed(span, frames, seconds, finalized):
                 assert video.claimed
+                self._last_segment_at = time.monotonic()
                 video.claimed.cuts.finish(span)
                 self._health.worked(where)
                 self._summary.add_segment(where, frames, seconds)
@@ -278,11 +294,11 @@ class Scheduler:
                 what = {"video": video.source.video_id, "start": span.start, "frames": frames}
                 elapsed_s = round(seconds["elapsed"], 3)
                 self._store.journal.append("segment", **what, seconds=elapsed_s, **where._asdict())
-                self._finalize_if_whole(video)
+                self._on_success(video, finalized, where) if finalized else self._finalize_if_whole(video)
             case Finalized():
                 self._summary.seconds["write"] += result.seconds
-                if result.warning:
-                    self._progress.say(result.warning)
+                if warning := result.warning or self._store.why_kept(video.source):
+                    self._progress.say(warning)
                 self._decide(video, Outcome(Status.OK))
 
     def _finalize_if_whole(self, video: VideoState) -> None:
@@ -290,15 +306,17 @@ class Scheduler:
         # Segments past the end may still be out, and would write into a workspace that is about to go.
         if claimed and not video.running and (spans := claimed.cuts.whole()):
             self._queue.drop(video)
-            delete_source = self._store.may_delete(video.source)
-            task = Finalize(video.source, video.info, claimed.workspace, spans, claimed.claim, delete_source)
-            self._queue.add(Assignment(video, task), urgent=True)
+            self._queue.add(Assignment(video, video.finalize(spans)), urgent=True)
 
-    def _on_failure(self, assignment: Assignment, failure: Failure, where: Location) -> None:
-        video, message = assignment.video, failure.message
+    def _on_failure(self, assignment: Assignment, failure: Failure, worker: Worker) -> None:
+        video, message, where = assignment.video, failure.message, worker.location
         if failure.cause is Cause.OUTPUT:
             raise OutputError(self._job.output.folder, message)
-        if failure.cause is Cause.VIDEO:
+        if failure.cause is Cause.STORAGE:
+            self._wait_for_storage(assignment, message, worker)
+        elif failure.cause in (Cause.VIDEO, Cause.RAISED):
+            if failure.cause is Cause.RAISED:
+                self._first_failures.failed(video, assignment.task, message)
             self._decide(video, Outcome(Status.FAILED, message))
         elif failure.cause is Cause.STALE:
             self._fresh_starts[video.source.video_id] += not video.outcome
@@ -312,6 +330,36 @@ class Scheduler:
             self._queue.repeat(
                 assignment, Crash(where, f"it cannot read videos that others can: {message}", 1)
             )
+
+    def _wait_for_storage(self, assignment: Assignment, message: str, worker: Worker) -> None:
+        """The actor pauses too, or a node that has lost its mount would take every task."""
+        video = assignment.video
+        self._backoffs[worker.name].fail()
+        if video.backoff.fail() < timeout_s():
+            self._progress.say_once(f"{message} (on {worker.location.host}); retrying")
+            self._queue.repeat(assignment)
+        elif self._last_segment_at > (video.backoff.began or 0):  # Only this video's files are hit.
+            self._summary.unreachable[video.source.video_id] = message
+            self._decide(video, Outcome(Status.PENDING))
+        else:
+            raise storage_failed(message)
+
+    def _judge_first_failures(self) -> None:
+        first = self._first_failures
+        has_other_work = bool(self._claimed) or len(self._backlog) > len(self._backlog.held_by_others)
+        if first.is_everywhere(has_other_work):
+            for video in (
+                one for one in (*first.held, *self._claimed, *self._backlog.probing) if one.attempts
+            ):
+                video.attempts = []
+                self._store.record_attempts(video)
+            names = ", ".join(video.source.video_id for video in first.held)
+            raise RayjobsError(
+                f"the first {len(first.held)} videos ({names}) all failed alike, and none succeeded: "
+                f"{first.error}\n{HOW_TO_RESUME}"
+            )
+        for video in first.release(has_other_work):
+            self._finish(video)
 
     def _clear_attempts(self, succeeded: Assignment, where: Location) -> None:
         video = succeeded.video
@@ -334,9 +382,15 @@ class Scheduler:
             return
         self._claimed.discard(video)
         self._backlog.probing.discard(video)
+        if not self._first_failures.hold(video):
+            self._finish(video)
+
+    def _finish(self, video: VideoState) -> None:
+        assert video.outcome
         status, cause, _ = self._store.finish(video, video.outcome)
         if status is Status.PENDING:
-            self._backlog.put_back(video.source)
+            if video.source.video_id not in self._summary.unreachable:
+                self._backlog.put_back(video.source)
             return
         self._metrics.finished(status)
         if status is not Status.OK:

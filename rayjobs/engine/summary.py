@@ -21,6 +21,8 @@ class Summary:
     already_complete: int = 0
     by_others: int = 0
     failures: dict[tuple[Status, str], list[tuple[str, Sequence[Attempt]]]] = field(default_factory=dict)
+    clashes: dict[str, str] = field(default_factory=dict)  # by id, naming both files
+    unreachable: dict[str, str] = field(default_factory=dict)  # by id, the storage's error
     has_old_failures: bool = False
     quarantined: dict[Location, str] = field(default_factory=dict)
     frames: int = 0
@@ -36,7 +38,7 @@ class Summary:
 
     @property
     def unsuccessful(self) -> int:
-        return sum(map(len, self.failures.values()))
+        return sum(map(len, self.failures.values())) + len(self.clashes)
 
     @property
     def finished(self) -> int:
@@ -45,7 +47,7 @@ class Summary:
     @property
     def exit_status(self) -> int:
         """EX_TEMPFAIL, 75, asks to be run again."""
-        return os.EX_TEMPFAIL if self.is_drained else int(bool(self.failures))
+        return os.EX_TEMPFAIL if self.is_drained else int(bool(self.unsuccessful or self.unreachable))
 
     def add_failure(
         self, status: Status, cause: str, name: str, attempts: Sequence[Attempt] = (), is_old: bool = False
@@ -75,6 +77,7 @@ class Summary:
             "done by other jobs": self.by_others,
             "failed": self.count(Status.FAILED),
             "skipped": self.count(Status.SKIPPED),
+            "with another file's id": len(self.clashes),
             "left for the next run": self.videos - self.finished,
         }
         parts = [f"{self.succeeded:,} {self.verb}", *(f"{n:,} {what}" for what, n in counts.items() if n)]
@@ -91,6 +94,14 @@ class Summary:
     def _faults(self) -> Iterator[str]:
         for (status, cause), videos in sorted(self.failures.items(), key=lambda item: -len(item[1])):
             yield from failure_lines(status, cause, videos)
+        if self.clashes:
+            remedy = "give each an id of its own, or replace the result with --force"
+            yield from failure_lines(
+                "with another file's id", remedy, [(one, ()) for one in self.clashes.values()]
+            )
+        if self.unreachable:
+            errors = [(one, ()) for one in self.unreachable.values()]
+            yield from failure_lines("left for the next run", "the storage kept failing", errors)
         for location, cause in self.quarantined.items():
             yield f"Quarantined: {location}: {cause}"
         if self.has_old_failures:

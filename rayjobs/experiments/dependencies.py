@@ -9,9 +9,9 @@ from rayjobs.cluster.jobs import find_job
 from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.experiments.runs import Backend, Run, is_run_name
-from rayjobs.leases import living_holders
 from rayjobs.slurm.batch_jobs import FAILURES, SUCCESS, SlurmJob, jobs_named, past_jobs_named
 from rayjobs.slurm.queries import controller_answers
+from rayjobs.storage.leases import living_holders
 
 _MAX_INTERVAL_S = 15.0
 
@@ -32,7 +32,9 @@ def find_parent(name: str, runs_dir: Path) -> Parent:
     record = run.record() if is_run_name(name) else None
     if record and (record.backend != Backend.SLURM or record.job_id is None):
         # The driver writes the status before it leaves, so look in the other order.
-        alive = bool(living_holders(run.state)) or _is_live_ray_job(record.job_id)
+        alive = _is_live_ray_job(record.job_id) or bool(
+            living_holders(run.state, for_sure=run.exit_status() is None)
+        )
         return Parent(name, runs_elsewhere=True) if alive and run.exit_status() is None else _recorded(run)
     # A silent controller must not pass for one that has dropped the job.
     on_slurm = controller_answers() or (record is not None and run.exit_status() is None)

@@ -15,12 +15,12 @@ from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.experiments.dependencies import wait_for
 from rayjobs.experiments.executors import POLL_INTERVAL_S, Executor, LocalExecutor
 from rayjobs.experiments.runs import Backend, Record, Run, read_status
-from rayjobs.files import write_text_atomically
-from rayjobs.leases import Leases
 from rayjobs.process.environment import user_environment
 from rayjobs.process.logs import LogFollower
 from rayjobs.process.ports import ReservedPort
 from rayjobs.process.supervised import GRACE_S, Command, shell_status
+from rayjobs.storage.leases import Leases
+from rayjobs.storage.writing import write_text_atomically
 
 _TIMED_OUT = 124  # as timeout(1) has it
 

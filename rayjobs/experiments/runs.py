@@ -1,6 +1,5 @@
 """A run's folder: its name, its files, and how the run ended."""
 
-import json
 import os
 import re
 import secrets
@@ -9,11 +8,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
-from rayjobs.errors import RayjobsError, UsageError
-from rayjobs.files import write_text_atomically
+from rayjobs.errors import UsageError
+from rayjobs.storage.records import read_record, write_record
 
-VERSION = 1
+_SHAPE = {
+    "backend": str,
+    **dict.fromkeys(("nodes", "gpus", "cpus"), int),
+    "time_limit_s": (int, None),
+    "after": [str],
+    "job_id": (str, None),
+}
 MAX_NAME_BYTES = 200
 
 
@@ -78,20 +84,15 @@ class Run:
         return read_status(self.status_file)
 
     def save(self, record: Record) -> None:
-        write_text_atomically(self.state / "run.json", json.dumps({"version": VERSION, **asdict(record)}))
+        write_record(self.state / "run.json", asdict(record))
 
     def record(self) -> Record | None:
-        """None for a folder that holds no run."""
-        path = self.state / "run.json"
-        try:
-            fields = json.loads(path.read_bytes())
-            if fields.pop("version") != VERSION:
-                raise RayjobsError(f"{path}: written by a newer rayjobs")
-            return Record(**{**fields, "after": tuple(fields["after"])})
-        except (FileNotFoundError, NotADirectoryError):
+        """None for a folder that holds no run. Nothing else tells what a run was, so damage is an error."""
+        stored = read_record(self.state / "run.json", _SHAPE, None)
+        if stored is None:
             return None
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise RayjobsError(f"{path}: damaged") from None
+        fields: dict[str, Any] = {name: stored.get(name) for name in _SHAPE}
+        return Record(**fields | {"after": tuple(stored["after"])})
 
     def create(self) -> None:
         """Take the name. Of two who try at once, one is refused."""

@@ -19,12 +19,12 @@ from rayjobs.experiments.driver import drive
 from rayjobs.experiments.job_script import JobScript
 from rayjobs.experiments.runs import Backend, Record, name_run
 from rayjobs.experiments.snapshot import record_commit
-from rayjobs.leases import Leases
 from rayjobs.slurm.activation import find_environment
 from rayjobs.slurm.batch_jobs import follow_job
 from rayjobs.slurm.profiles import Profile
 from rayjobs.slurm.queries import controller_answers
 from rayjobs.slurm.sbatch import BatchScript, Resources, output_option
+from rayjobs.storage.leases import Leases
 
 _SLURM_ONLY = ("gpu_type", "mem", "qos", "account", "partition", "sbatch")
 

@@ -1,13 +1,14 @@
 """One task of slurm/extract_array.slurm: the SignVerse pipeline's variables, folders and status lines."""
 
-import json
 import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 from rayjobs.dataset.layout import is_complete
 from rayjobs.dataset.manifest.entries import Entry, read_manifest
@@ -16,6 +17,9 @@ from rayjobs.engine.driver import Session
 from rayjobs.errors import UsageError
 from rayjobs.extract.job import extract
 from rayjobs.extract.request import Request
+from rayjobs.storage.reading import is_folder
+from rayjobs.storage.records import LineWriter
+from rayjobs.storage.writing import make_folder
 
 _OPTIONS = {
     "FPS": ("--fps",),
@@ -66,7 +70,7 @@ class ArrayTask:
         """Gives the exit status."""
         scratch_videos, scratch_dataset = map(self._folder, ("SCRATCH_RAW_VIDEO_DIR", "SCRATCH_DATASET_DIR"))
         usual = (scratch_videos, _under_root(self.variables, "RAW_VIDEO_DIR", "raw_video"))
-        folders = [*video_dirs, *(folder for folder in usual if folder and folder.is_dir())]
+        folders = [*video_dirs, *(folder for folder in usual if folder and is_folder(folder))]
         entries = read_manifest(manifest, folders, self.lines)
         if not entries:
             print(f"{manifest} names no video on lines {self.lines[0]} to {self.lines[-1]}", file=sys.stderr)
@@ -76,21 +80,22 @@ class ArrayTask:
             target = scratch_dataset if in_scratch and scratch_dataset else request.dataset
             finished_in = (dataset for dataset in work if is_complete(dataset, entry.video_id))
             work[target if request.run.force else next(finished_in, target)].append(entry)
-        return max(self._extract(request, work, session, drain), default=0)
+        whole = read_manifest(manifest, folders) if entries and request.run.delete_source else ()
+        return max(self._extract(request, work, session, drain=drain, whole_manifest=whole), default=0)
 
     def _extract(
         self,
         request: Request,
         work: dict[Path, list[Entry]],
         session: Session,
-        drain: Event,
+        **hooks: Any,
     ) -> Iterator[int]:
         log = StatusLines(_under_root(self.variables, "STATS_NPZ", "stats.npz").parent / "video_status")
         for dataset, entries in work.items():
             if not entries:
                 continue
             summary = extract(
-                replace(request, dataset=dataset), entries, session, drain=drain, watcher=log.append
+                replace(request, dataset=dataset), entries, session, watcher=log.append, **hooks
             )
             print(summary, flush=True)
             # A task that was killed, or another one, may have left a finished video as "running".
@@ -115,11 +120,9 @@ class StatusLines:
     def append(self, video_id: str, status: Status, cause: str) -> None:
         now = time.strftime("%Y-%m-%d %H:%M:%S")
         updates = {"process_status": status, "last_error": cause, "updated_at": now}
-        line = json.dumps({"video_ids": [video_id], "updates": updates, "recorded_at": now})
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / f"{video_id}.jsonl").open("a+b") as file:
-            is_torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            file.write((b"\n" if is_torn else b"") + line.encode() + b"\n")
+        make_folder(self._folder)
+        with closing(LineWriter(self._folder / f"{video_id}.jsonl")) as lines:
+            lines.append([{"video_ids": [video_id], "updates": updates, "recorded_at": now}])
         self.last[video_id] = status
 
 

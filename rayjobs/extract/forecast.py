@@ -29,6 +29,7 @@ from rayjobs.extract.joining import describe
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import ModelError, SegmentRunner
 from rayjobs.hardware import allowed_cpus
+from rayjobs.storage.retries import StorageError
 from rayjobs.video.reader import probe, read_frames
 
 _MOST_PROBED = 2000
@@ -83,7 +84,7 @@ def _probe(entry: Entry, request: Request) -> _Probed | None:
         stated = math.ceil((info.duration_s or 0) * fps)
         frames = stated or sum(1 for _ in read_frames(entry.path, fps, size=(16, 16)))
         return _Probed(VideoFile.at(entry.video_id, entry.path), (info.width, info.height), frames)
-    except (VideoError, OSError):
+    except (VideoError, OSError, StorageError):
         return None
 
 

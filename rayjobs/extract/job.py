@@ -2,16 +2,18 @@
 
 import math
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rayjobs.console import duration
 from rayjobs.dataset import layout, settings
+from rayjobs.dataset.formats.archive import read_note
 from rayjobs.dataset.manifest.entries import Entry
+from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.state.failures import Location
 from rayjobs.dataset.state.workspace import Span
 from rayjobs.engine.driver import Session, run_job
@@ -24,12 +26,14 @@ from rayjobs.engine.messages import (
     Processed,
     Report,
     Segment,
+    Stale,
     VideoFile,
 )
 from rayjobs.engine.summary import Summary
-from rayjobs.errors import RayjobsError
+from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.extract.request import Request
-from rayjobs.files import TEMPORARY_SUFFIX
+from rayjobs.storage.leases import Leases
+from rayjobs.storage.retries import StorageError
 
 if TYPE_CHECKING:  # Only actors import ONNX Runtime, OpenCV and PyAV.
     from rayjobs.pose.loading import LoadedModel
@@ -72,12 +76,12 @@ class PoseOutput(Output):
     def __init__(self, request: Request) -> None:
         self.folder, self.settings = request.dataset, request.settings
 
-    def open(self, is_shared: bool) -> str:
-        self.settings = settings.propose(self.folder, self.settings, is_shared)
+    def open(self, leases: Leases) -> str:
+        self.settings = settings.check(self.folder, self.settings, leases.has_company)
         return settings.digest(self.settings)
 
-    def record_settings(self) -> None:
-        settings.store(self.folder, self.settings)
+    def record_settings(self, leases: Leases) -> None:
+        settings.store(self.folder, self.settings, leases)
 
     def is_complete(self, video_id: str) -> bool:
         return layout.is_complete(self.folder, video_id)
@@ -85,13 +89,12 @@ class PoseOutput(Output):
     def marker(self, video_id: str) -> Path:
         return layout.result_folder(self.folder, video_id) / layout.MARKER
 
+    def origin(self, video_id: str) -> Origin | None:
+        path = layout.data_file(layout.result_folder(self.folder, video_id))
+        return Origin.parse(read_note(path).get(ORIGIN_KEY)) if path else None
+
     def remove_partial(self, video_id: str) -> None:
-        result = layout.result_folder(self.folder, video_id)
-        for folder in (result, result.parent):
-            for path in folder.glob(f".*{TEMPORARY_SUFFIX}"):
-                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
-            with suppress(OSError):
-                folder.rmdir()  # only if that emptied it
+        layout.discard_partial(layout.result_folder(self.folder, video_id))
 
 
 class PoseJob(VideoJob):
@@ -123,20 +126,31 @@ class PoseJob(VideoJob):
     def probe(self, source: VideoFile) -> Probed:
         from rayjobs.video.reader import cut_points, probe
 
-        info, fps = probe(source.path), self._request.sampling.fps
+        info, fps = probe(source.path, for_seeking=True), self._request.sampling.fps
         points = cut_points(info.keyframes_s, fps, self.alignment)
-        return Probed(math.ceil((info.duration_s or 0) * fps), (info.width, info.height), points)
+        return Probed(math.ceil((info.duration_s or 0) * fps), replace(info, keyframes_s=[]), points)
 
     def process(self, segment: Segment) -> Processed | Failure:
         from rayjobs.extract.segment import ModelError
 
         numbers = range(segment.frames.start, segment.frames.stop, self.stride)
         try:
-            frames, seconds = self._runner.estimate(segment.source.path, numbers, tag=segment)
+            frames, seconds = self._runner.estimate(
+                segment.source.path, numbers, tag=segment, index=segment.info.index
+            )
         except ModelError as failed:
             return Failure.of_actor(failed.error, failed.tags)
         started = time.perf_counter()
         span = Span(segment.frames.start, segment.frames.stop if len(frames) == len(numbers) else None)
+        if segment.finalize:
+            from rayjobs.extract.joining import join
+
+            # After a failure the segment is saved as any other, and its finalize deals with that.
+            with suppress(Stale, StorageError, OSError, VideoError):
+                if span.stop is None:
+                    finalized = join(segment.finalize, self._request, self.output.settings["format"], frames)
+                    return Processed(span, len(frames), seconds, finalized)
+            segment.workspace.create()
         frames.save(segment.workspace.segment_path(span))
         seconds["write"] += time.perf_counter() - started
         return Processed(span, len(frames), seconds)

@@ -1,16 +1,21 @@
 """From a video's segments to its result. The only place where a source video is ever deleted."""
 
+import sys
 import time
 from pathlib import Path
 
-from rayjobs.dataset.formats.archive import BadResult
+from rayjobs.dataset.formats.archive import BadResult, Unreadable
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.layout import MARKER, Format, result_folder
-from rayjobs.dataset.results import Meta, check_result, write_result
+from rayjobs.dataset.origin import Origin
+from rayjobs.dataset.results import Meta, read_back, write_result
 from rayjobs.engine.messages import Finalize, Finalized, Stale, VideoFile
 from rayjobs.errors import VideoError
 from rayjobs.extract.request import Request
-from rayjobs.video.reader import read_frames
+from rayjobs.storage.retries import StorageError, retry
+from rayjobs.storage.writing import remove
+from rayjobs.video.reader import Video
+from rayjobs.video.source import is_provably_whole
 
 
 def describe(request: Request, source: VideoFile, size: tuple[int, int], total_frames: int) -> Meta:
@@ -27,22 +32,28 @@ def describe(request: Request, source: VideoFile, size: tuple[int, int], total_f
     )
 
 
-def join(task: Finalize, request: Request, format: Format) -> Finalized:
-    started = time.perf_counter()
+def join(task: Finalize, request: Request, format: Format, whole: PoseFrames | None = None) -> Finalized:
+    """From the task's saved segments, unless the `whole` video is at hand."""
+    started, source, sampling = time.perf_counter(), task.source, request.sampling
     files = [task.workspace.segment_path(span) for span in task.spans]
-    filled = (frames for path in reversed(files) if len(frames := _read(path)))
-    last = next(filled, None)
+    from_the_end = map(_read, reversed(files)) if whole is None else [whole]
+    last = next(filter(len, from_the_end), None)
     if last is None:
-        raise VideoError(task.source.path, "the video has no frames")
+        raise VideoError(source.path, "the video has no frames")
 
-    task.check_current()
+    if whole is None:  # before a long write, and again after it
+        task.check_current()
     total_frames = int(last.frame_index[-1])
-    if request.sampling.frame_stride > 1:  # the video may continue after the last frame that was kept
-        rest = read_frames(task.source.path, request.sampling.fps, start=total_frames, size=(16, 16))
-        total_frames = max((number for number, _ in rest), default=total_frames)
-    meta = describe(request, task.source, task.info, total_frames)
-    write_result(request.dataset, meta, map(_read, files), format, task.check_current)
-    warning = _delete_source(task, request.dataset) if task.delete_source else None
+    if sampling.frame_stride > 1:  # the video may continue after the last frame that was kept
+        rest = Video(Path(source.path), sampling.fps, index=task.info.index).select(total_frames, sys.maxsize)
+        total_frames = max((numbers[-1] for _, numbers in rest), default=total_frames)
+    meta = describe(request, source, (task.info.width, task.info.height), total_frames)
+    chunks = map(_read, files) if whole is None else [whole]
+    write_result(request.dataset, meta, chunks, format, task.check_current, origin=Origin.of(source.path))
+    if task.delete_source and (problem := read_back(request.dataset, meta, format)):
+        remove(result_folder(request.dataset, source.video_id) / MARKER)
+        raise Stale(f"the result did not read back ({problem})")
+    warning = _delete(source) if task.delete_source else None
     return Finalized(time.perf_counter() - started, warning)
 
 
@@ -50,20 +61,21 @@ def _read(path: Path) -> PoseFrames:
     try:
         return PoseFrames.read(path)
     except BadResult as error:
-        path.unlink(missing_ok=True)
+        if isinstance(error, Unreadable) and isinstance(error.__context__, OSError):
+            raise error.__context__ from None
+        remove(path)
         raise Stale(f"a finished segment was lost ({error.cause})") from None
 
 
-def _delete_source(task: Finalize, dataset: Path) -> str | None:
+def _delete(source: VideoFile) -> str | None:
     """Gives the reason if the source stays."""
-    source = task.source
-    if problem := check_result(dataset, source.video_id):
-        (result_folder(dataset, source.video_id) / MARKER).unlink(missing_ok=True)
-        raise Stale(f"the result did not read back ({problem})")
-    if not source.is_unchanged():
-        return f"{source.path} was kept: it has changed since it was read"
+    path = Path(source.path)
     try:
-        Path(source.path).unlink()
-    except OSError as error:
-        return f"{source.path} could not be deleted: {error.strerror}"
+        if not retry(lambda: is_provably_whole(path)):
+            return f"{path} was kept: it does not state its length, so it may be a download that has paused"
+        if not source.is_unchanged():
+            return f"{path} was kept: it has changed since it was read"
+        retry(lambda: path.unlink(missing_ok=True))
+    except (OSError, StorageError) as error:
+        return f"{path} could not be deleted: {error.strerror if isinstance(error, OSError) else error.cause}"
     return None

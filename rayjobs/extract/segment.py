@@ -4,7 +4,7 @@ import threading
 import time
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -18,7 +18,8 @@ from rayjobs.people import People
 from rayjobs.pose.loading import LoadedModel
 from rayjobs.pose.options import Sampling
 from rayjobs.pose.pipeline import Interval, intervals
-from rayjobs.video.reader import Video, cut_points
+from rayjobs.storage.retries import StorageError
+from rayjobs.video.reader import Keyframe, Video, cut_points
 
 QUEUE_WINDOWS = 2
 QUEUE_BYTES = 256 * 2**20
@@ -43,7 +44,7 @@ class _Segment:
     pieces_left: int = 0
     results: list[tuple[int, People]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    error: VideoError | None = None
+    error: VideoError | StorageError | None = None
     is_over: bool = False
 
 
@@ -76,15 +77,20 @@ class SegmentRunner:
         self._networks.start()
 
     def estimate(
-        self, path: str | Path, numbers: range, tag: object = None, limit_s: float = float("inf")
+        self,
+        path: str | Path,
+        numbers: range,
+        tag: object = None,
+        limit_s: float = float("inf"),
+        index: Sequence[Keyframe] = (),
     ) -> tuple[PoseFrames, dict[str, float]]:
         """The people of those frames, and the seconds of each stage. Call it on several threads at once.
 
-        After `limit_s` of the networks' time, it gives what it has. Raises VideoError or ModelError.
+        After `limit_s` of the networks' time, it gives what it has. Raises the reader's errors, or ModelError.
         """
         segment, sampling = _Segment(tag, limit_s), self._sampling
         with self._timing_decoder(segment):
-            video = Video(Path(path), sampling.fps, read_index=self._threads > 1)
+            video = Video(Path(path), sampling.fps, read_index=self._threads > 1, index=index)
             segment.cut_points = cut_points(video.keyframes_s, sampling.fps, sampling.alignment)
         with self._has_ended:
             self._start_piece(segment, video, numbers)
@@ -112,7 +118,7 @@ class SegmentRunner:
         try:
             self._queue_intervals(segment, video, piece)
             self._put(_Queued(segment, Interval([], None, []), piece.stop, ends_piece=True))
-        except VideoError as error:
+        except (VideoError, StorageError) as error:
             with self._has_ended:
                 self._end(segment, error)
         except Exception as error:
@@ -221,7 +227,7 @@ class SegmentRunner:
                 if not segment.pieces_left or segment.seconds["busy"] > segment.limit_s:
                     self._end(segment)
 
-    def _end(self, segment: _Segment, error: VideoError | None = None) -> None:
+    def _end(self, segment: _Segment, error: VideoError | StorageError | None = None) -> None:
         if not segment.is_over:
             segment.is_over, segment.error = True, error
             # No end of a piece may follow its last intervals, so they could stay in the queue.

@@ -70,15 +70,18 @@ def map_videos(
     options = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
     job = MapJob(UserClass(target, dict(settings or {})), Path(out), options, gpus_per_actor, video_timeout)
     entries = read_manifest(Path(manifest), [*map(Path, video_dirs)])[:limit]
-    say(
-        str(
-            run_job(job, options, entries, nullcontext if is_connected else partial(ray_session, local=local))
-        )
+    summary = run_job(
+        job, options, entries, nullcontext if is_connected else partial(ray_session, local=local)
     )
+    say(str(summary))
 
     ids, output = [entry.video_id for entry in entries], job.output
     failures = read_state(output.folder).failures
+    causes = {video_id: failures[video_id].cause for video_id in ids if video_id in failures}
+    complete = (
+        video_id for video_id in ids if output.is_complete(video_id) and video_id not in summary.clashes
+    )
     return MapResult(
-        {video_id: output.marker(video_id) for video_id in ids if output.is_complete(video_id)},
-        {video_id: failures[video_id].cause for video_id in ids if video_id in failures},
+        {video_id: output.marker(video_id) for video_id in complete},
+        causes | summary.clashes | summary.unreachable,
     )

@@ -2,14 +2,13 @@
 
 import errno
 import math
-import os
 import pickle
-import shutil
 import sys
 import time
 from pathlib import Path
 
 from rayjobs.console import counted, say
+from rayjobs.dataset.layout import check_output_folder
 from rayjobs.dataset.state.failures import Location
 from rayjobs.dataset.state.workspace import Span
 from rayjobs.engine.job import RunOptions, VideoJob
@@ -25,12 +24,13 @@ from rayjobs.engine.messages import (
     VideoFile,
 )
 from rayjobs.errors import Fault, UsageError, VideoError, classify
-from rayjobs.files import sync, temporary_name
 from rayjobs.hardware import VISIBLE_GPUS
 from rayjobs.mapping.output import MapOutput
 from rayjobs.mapping.runner import ClassRunner, Crashed
 from rayjobs.mapping.user_class import UserClass
 from rayjobs.process.environment import portable_variables, user_environment, with_submitters
+from rayjobs.storage.reading import exists, is_folder, real_path
+from rayjobs.storage.writing import discard, make_folder, publish, sync_all, temporary_name
 
 IN_CLASS_VARIABLE = "RAYJOBS_IN_MAP"
 _WHOLE = Span(1, None)
@@ -45,10 +45,9 @@ class MapJob(VideoJob):
     ) -> None:
         if not (gpus == 0 or 0.01 <= gpus < 1 or (gpus >= 1 and float(gpus).is_integer())):
             raise UsageError(f"--gpus-per-actor must be a whole number, or from 0.01 to 1, not {gpus:g}")
-        if out.exists() and not out.is_dir():
-            raise UsageError(f"--out {out}: not a folder")
+        check_output_folder(out)
         self.output = MapOutput(out.absolute(), user_class, options.force or options.retry_failed)
-        self.output.open()  # Now, so that nothing is submitted, or written into a folder that is not ours.
+        self.output.check()  # Now, so that nothing is submitted, or written into a folder that is not ours.
         self._gpus, self._timeout_s, self._class_name = gpus, timeout_s, user_class.name
         self._pickled_class = _pickled(user_class)  # so that only the child imports the user's code
         self._variables, self._folder = portable_variables(), Path.cwd()
@@ -94,15 +93,15 @@ class MapJob(VideoJob):
     def process(self, segment: Segment) -> Processed | Failure:
         started, finished = time.perf_counter(), segment.workspace.segment_path(_WHOLE)
         out = temporary_name(finished)
-        out.mkdir()
+        make_folder(out)
         try:
             if failure := self._call(segment, out):
                 return failure
-            _sync_all(out)
-            if not finished.exists():  # or an earlier attempt got this far
-                out.rename(finished)
+            sync_all(out)
+            if not exists(finished):  # or an earlier attempt got this far
+                publish(out, finished)
         finally:
-            shutil.rmtree(out, ignore_errors=True)
+            discard(out)
         elapsed_s = time.perf_counter() - started
         return Processed(_WHOLE, segment.info, {"elapsed": elapsed_s, "busy": elapsed_s})
 
@@ -111,6 +110,8 @@ class MapJob(VideoJob):
         source = segment.source
         if not source.is_readable():
             return Failure(Cause.INPUT, "the file is missing or can't be read")
+        if real_path(source.path).is_relative_to(real_path(self.output.marker(source.video_id))):
+            return Failure(Cause.VIDEO, "it lies in the folder that its result would replace")
         try:
             raised = self._runner.ask(
                 pickle.dumps((Path(source.path), out)), source.video_id, out, self._timeout_s
@@ -118,17 +119,19 @@ class MapJob(VideoJob):
         except Crashed as crash:
             return Failure(Cause.ACTOR, str(crash), (segment,))
         if raised is None:
-            return None if out.is_dir() else Failure(Cause.VIDEO, "the class removed its output folder")
+            return None if is_folder(out) else Failure(Cause.VIDEO, "the class removed its output folder")
         message, number = raised
         if number in (errno.ENOSPC, errno.EDQUOT):  # Every other video would fail too.
             return Failure(Cause.OUTPUT, message)
+        if number in (errno.EIO, errno.ESTALE):  # Other errors that may pass are as likely its network's.
+            return Failure(Cause.STORAGE, f"{source.path}: {message}")
         if classify(message) is Fault.STICKY:
             return Failure(Cause.ACTOR, message, (segment,))
-        return Failure(Cause.VIDEO, message)
+        return Failure(Cause.RAISED, message)
 
     def finalize(self, task: Finalize) -> Finalized:
         task.check_current()
-        self.output.publish(task.workspace.segment_path(_WHOLE), task.source.video_id)
+        self.output.publish(task.workspace.segment_path(_WHOLE), task.source)
         return Finalized()
 
     def report(self) -> Report:
@@ -146,11 +149,3 @@ def _pickled(user_class: UserClass) -> bytes:
         return bytes(cloudpickle.dumps(user_class))  # type: ignore[no-untyped-call]
     except (TypeError, pickle.PicklingError) as error:
         raise UsageError(f"{user_class.name} or its settings can't be sent to the actors: {error}") from None
-
-
-def _sync_all(folder: Path) -> None:
-    for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            if path.is_file() and not path.is_symlink():
-                sync(path)
-        sync(Path(parent))

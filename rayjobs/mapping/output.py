@@ -2,18 +2,24 @@
 
 import hashlib
 import json
-import os
-import shutil
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rayjobs.dataset.layout import MAP_RECORD, state_folder, video_ids
+from rayjobs.dataset import origin
+from rayjobs.dataset.layout import MAP_RECORD, SETTINGS_RECORD, state_folder, video_ids
+from rayjobs.dataset.origin import Origin
 from rayjobs.engine.job import Output
+from rayjobs.engine.messages import Stale, VideoFile
 from rayjobs.errors import UsageError
-from rayjobs.files import sync, temporary_name, write_text_atomically
 from rayjobs.mapping.user_class import UserClass
+from rayjobs.storage.leases import Leases
+from rayjobs.storage.reading import exists, is_folder
+from rayjobs.storage.records import read_record, write_record
+from rayjobs.storage.writing import discard, publish, rename, temporary_name
 
-VERSION = 1
+_SHAPE = {"class": str, "settings": {str: str}}
 
 
 class MapOutput(Output):
@@ -21,58 +27,62 @@ class MapOutput(Output):
         """`may_change` allows another class, or other settings, than the folder's results were made with."""
         self.folder, self._may_change = folder, may_change
         settings = {name: _as_text(value) for name, value in sorted(user_class.settings.items())}
-        self._record = {"version": VERSION, "class": user_class.name, "settings": settings}
+        self._record = {"class": user_class.name, "settings": settings}
         self._record_path = state_folder(folder) / MAP_RECORD
 
-    def open(self, is_shared: bool = False) -> str:
+    def open(self, leases: Leases) -> str:
+        self.check(leases.has_company)
+        return hashlib.sha256(json.dumps(self._record).encode()).hexdigest()
+
+    def check(self, is_shared: Callable[[], bool] = lambda: False) -> None:
         # Listed first, because another run writes the record before its first result.
         subfolder = next((name for name in video_ids(self.folder) if name != "lost+found"), None)
-        known = self._read_record()
-        if known is None and (subfolder or self._record_path.with_name("recipe.json").exists()):
+        if not exists(self._record_path) and (
+            subfolder or exists(state_folder(self.folder) / SETTINGS_RECORD)
+        ):
             # A subfolder would count as a result, and --force would replace it.
             found = f"the subfolder '{subfolder}'" if subfolder else "an extraction"
             raise UsageError(
                 f"{self.folder}: holds {found}, which no `rayjobs map` made; choose another --out"
             )
-        if known and known != self._record and (subfolder or is_shared) and not self._may_change:
+        stored = read_record(self._record_path, _SHAPE, "this run's class and settings take its place")
+        known = stored and {name: stored[name] for name in _SHAPE}
+        if known and known != self._record and not self._may_change and (subfolder or is_shared()):
             raise UsageError(
                 f"{self.folder} was made with {_shown(known)}, and this run has {_shown(self._record)}.\n"
                 "Choose another --out; or add --force to redo every video, or --retry-failed to keep those "
                 "that are complete."
             )
-        return hashlib.sha256(json.dumps(self._record).encode()).hexdigest()
 
-    def record_settings(self) -> None:
-        write_text_atomically(self._record_path, json.dumps(self._record, indent=1))
+    def record_settings(self, leases: Leases) -> None:
+        with leases.alone():
+            self.check(leases.has_company)
+            write_record(self._record_path, self._record, indent=1)
 
     def is_complete(self, video_id: str) -> bool:
-        return os.path.isdir(self.marker(video_id))  # noqa: PTH112 (one odd name must raise nothing)
+        return is_folder(self.marker(video_id))
 
     def marker(self, video_id: str) -> Path:
         return self.folder / video_id
 
-    def publish(self, finished: Path, video_id: str) -> None:
-        """A crash between the two renames loses nothing: the next run finds `finished` and publishes it."""
-        place, old = self.marker(video_id), temporary_name(finished)
-        os.utime(finished)
-        if place.is_dir():
-            place.rename(old)
-        finished.rename(place)
-        sync(self.folder)
-        shutil.rmtree(old, ignore_errors=True)
+    def origin(self, video_id: str) -> Origin | None:
+        return Origin.parse(
+            read_record(self._origin_path(video_id), origin.SHAPE, "its source is not checked")
+        )
 
-    def _read_record(self) -> dict[str, Any] | None:
-        try:
-            record: dict[str, Any] = json.loads(self._record_path.read_bytes())
-            if record["version"] > VERSION:
-                raise UsageError(f"{self._record_path}: written by a newer rayjobs; upgrade to add to it")
-            return {"version": VERSION, "class": record["class"], "settings": dict(record["settings"])}
-        except FileNotFoundError:
-            return None
-        except (ValueError, LookupError, TypeError):
-            if self._may_change:
-                return self._record
-            raise UsageError(f"{self._record_path}: damaged; --retry-failed writes it anew") from None
+    def publish(self, finished: Path, source: VideoFile) -> None:
+        """A crash between the two renames loses nothing: the next run finds `finished` and publishes it."""
+        place, old = self.marker(source.video_id), temporary_name(finished)
+        if not exists(finished):  # An earlier try got that far, or another job did.
+            raise Stale(f"{finished} is gone")
+        write_record(self._origin_path(source.video_id), asdict(Origin.of(source.path)))
+        if is_folder(place):
+            rename(place, old)
+        publish(finished, place)
+        discard(old)
+
+    def _origin_path(self, video_id: str) -> Path:
+        return state_folder(self.folder) / "sources" / video_id
 
 
 def _as_text(value: object) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError
-from rayjobs.files import TEMPORARY_SUFFIX
-from rayjobs.leases import LEASE_S, Leases
+from rayjobs.storage.leases import LEASE_S, Leases
+from rayjobs.storage.writing import TEMPORARY_SUFFIX
 
 
 def sha256_of(path: Path) -> str:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from rayjobs.errors import RayjobsError, UsageError
-from rayjobs.files import atomic_writer, write_text_atomically
 from rayjobs.models.cache import fill_once, holds, sha256_of
 from rayjobs.settings import cache_dir, suggestion
+from rayjobs.storage.writing import atomic_writer, write_text_atomically
 
 
 @dataclass(frozen=True)

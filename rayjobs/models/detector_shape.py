@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.files import atomic_writer, write_text_atomically
 from rayjobs.settings import cache_dir
+from rayjobs.storage.records import read_record
+from rayjobs.storage.writing import atomic_writer, write_text_atomically
 
 if TYPE_CHECKING:
     import onnx
@@ -44,8 +45,8 @@ def free_shape(path: Path, sha256: str, usual_size: tuple[int, int]) -> tuple[Pa
 
 def _read_result(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError):
+        return read_record(path, ({"problem": str}, {"width": int, "height": int}), "it is made anew") or {}
+    except OSError:
         return {}
 
 

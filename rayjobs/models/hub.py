@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColumn
 
 from rayjobs.errors import RayjobsError
-from rayjobs.files import atomic_writer
+from rayjobs.storage.writing import atomic_writer
 
 FIRST_ANSWER_TIMEOUT_S = 8.0
 STALL_TIMEOUT_S = 120.0

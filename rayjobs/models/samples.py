@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from rayjobs.files import atomic_writer
 from rayjobs.models.cache import fill_once, holds
 from rayjobs.models.wheels import Wheel, read_members
 from rayjobs.settings import cache_dir
+from rayjobs.storage.writing import atomic_writer
 
 CREDIT = "Clips from Pose2Sim (BSD-3-Clause)"
 WHEEL = Wheel("pose2sim==0.10.49", "403e0dc4065898ba6a595e72a8970950310979253d60e24c2e00b16b36bf21e1")

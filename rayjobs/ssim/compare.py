@@ -18,9 +18,9 @@ import numpy as np
 
 from rayjobs.device import Gpu
 from rayjobs.errors import RayjobsError, UsageError
-from rayjobs.files import atomic_writer
 from rayjobs.hardware import allowed_cpus
 from rayjobs.ssim.metric import Metric, score
+from rayjobs.storage.writing import atomic_writer
 from rayjobs.video.reader import Image, read_every_frame
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rayjobs.console import say
-from rayjobs.errors import UsageError
-from rayjobs.files import write_text_atomically
+from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.settings import home_dir
 from rayjobs.ssim.discovery import Task
 from rayjobs.ssim.outcomes import Outcome, TaskStatus
+from rayjobs.storage.records import read_record
+from rayjobs.storage.writing import write_text_atomically
 
 VERSION = 1
 
@@ -46,7 +47,7 @@ class Durations:
 
     def _stored(self) -> dict[str, object]:
         try:
-            stored = json.loads(self.file.read_bytes())
-        except (OSError, ValueError):
+            stored = read_record(self.file, {"version": VERSION}, None)
+        except (OSError, RayjobsError):
             return {}
-        return stored if isinstance(stored, dict) and stored.get("version") == VERSION else {}
+        return stored or {}

@@ -7,10 +7,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from rayjobs.files import atomic_writer
 from rayjobs.ssim.discovery import Task
 from rayjobs.ssim.logs import Logs
 from rayjobs.ssim.outcomes import Outcome, Tally, TaskStatus
+from rayjobs.storage.writing import atomic_writer
 
 LOG_TAIL_BYTES = 2**16
 _FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

@@ -15,7 +15,7 @@ from urllib.parse import quote
 import pytest
 
 from rayjobs.errors import RayjobsError, UsageError
-from rayjobs.files import atomic_writer
+from rayjobs.storage.writing import atomic_writer
 
 if TYPE_CHECKING:
     from rayjobs.ssim.compare import Comparison

@@ -41,6 +41,14 @@ def stated_bytes(file: BinaryIO) -> int | None:
     return None
 
 
+def ends_in_fragment_index(file: BinaryIO) -> bool:
+    """A fragmented MP4 states no length, but its writer may add this index last of all."""
+    size = file.seek(0, os.SEEK_END)
+    tail = _read_at(file, max(0, size - 16), 16)
+    start = size - int.from_bytes(tail[12:])
+    return tail[4:8] == b"mfro" and start >= 0 and _read_at(file, start + 4, 4) == b"mfra"
+
+
 def matroska_fault(file: BinaryIO) -> str | None:
     """Walk every block, or check its cluster's checksum where there is one. This reads the whole file."""
     file_end = file.seek(0, os.SEEK_END)

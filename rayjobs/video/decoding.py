@@ -1,9 +1,10 @@
 """A video's own frames with their times, from the start or from a keyframe, checked for damage."""
 
 from bisect import bisect_right
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,6 +28,7 @@ _MAX_STEP_BACK_S, _MAX_STILL_S = 1, 3600
 _STREAM_JOIN_S = 10
 _PARSER_LAG_PACKETS = 2
 _SAMPLED_KEYFRAMES = 6
+_INDEXED_EVERY_S = 1
 _TS_PACKET_BYTES = (188, 192, 204)
 
 _Packet: TypeAlias = "av.Packet[Any]"
@@ -38,6 +40,14 @@ class Timed(NamedTuple):
     end_s: Fraction
 
 
+class Keyframe(NamedTuple):
+    """In a transport stream, which has no index of its own. Times are on the clock of the joined parts."""
+
+    position: int
+    dts: int
+    pts: int
+
+
 def first_frame(source: Source) -> VideoFrame:
     """From the stream's own decoder, which alone passes on the container's rotation."""
     with closing(_Decoder(source, source.stream.codec_context).frames()) as frames:
@@ -45,14 +55,14 @@ def first_frame(source: Source) -> VideoFrame:
 
 
 def timed_frames(
-    path: Path, from_s: Fraction, hwaccel: HWAccel | None = None
+    path: Path, from_s: Fraction, hwaccel: HWAccel | None = None, index: Sequence[Keyframe] = ()
 ) -> Generator[Timed, None, None]:
     """Every frame from one that starts at or before `from_s`, or from the first."""
     for margin_s in _SEEK_MARGINS_S:
         if from_s <= margin_s:
             break
         with open_source(path, hwaccel) as source:
-            frames = _Decoder(source, strictest_codec(source)).frames(from_s - margin_s)
+            frames = _Decoder(source, strictest_codec(source), index).frames(from_s - margin_s)
             landed = next(frames, None)
             if landed is not None and landed.start_s <= from_s:
                 yield landed
@@ -62,16 +72,22 @@ def timed_frames(
         yield from _Decoder(source, strictest_codec(source)).frames()
 
 
-def keyframe_times(source: Source) -> list[Fraction]:
-    """Where decoding can begin cheaply, as far as the file's index tells. This moves the file's position."""
-    return _Decoder(source, source.stream.codec_context).keyframe_times()
+def keyframe_times(source: Source, index: Sequence[Keyframe] = ()) -> list[Fraction]:
+    """Where decoding can begin cheaply, as far as an index tells. This moves the file's position."""
+    return _Decoder(source, source.stream.codec_context, index).keyframe_times()
+
+
+def scan_keyframes(path: Path) -> list[Keyframe]:
+    """Read a transport stream once, undecoded, so that no segment need read it from its start."""
+    with open_source(path) as source:
+        return _Decoder(source, source.stream.codec_context).scan()
 
 
 class _Decoder:
     """One pass over an open source."""
 
-    def __init__(self, source: Source, codec: VideoCodecContext) -> None:
-        self.source, self.codec = source, codec
+    def __init__(self, source: Source, codec: VideoCodecContext, index: Sequence[Keyframe] = ()) -> None:
+        self.source, self.codec, self.index = source, codec, index
         container, stream = source.container, source.stream
         self.time_base = Fraction(stream.time_base or Fraction(1, av.time_base))
         self.usual_duration_s = 1 / Fraction(stream.guessed_rate or stream.average_rate or 25)
@@ -107,8 +123,8 @@ class _Decoder:
 
     def keyframe_times(self) -> list[Fraction]:
         container, stream = self.source.container, self.source.stream
-        if self.is_untimed or self.is_joinable:  # These are read from their start to reach any frame.
-            return []
+        if self.is_untimed or self.is_joinable:
+            return [keyframe.pts * self.time_base - self.origin_s for keyframe in self.index[1:]]
         with suppress(av.FFmpegError, OverflowError):
             container.seek(stream.start_time or 0, stream=stream)  # Matroska reads its index only now.
             ticks = [entry.timestamp for entry in stream.index_entries if entry.is_keyframe]
@@ -116,6 +132,15 @@ class _Decoder:
             delay = max((self._shown_after(ticks, tick) for tick in ticks[1:_SAMPLED_KEYFRAMES]), default=0)
             return [(tick + delay) * self.time_base - self.origin_s for tick in ticks[1:]]
         return []
+
+    def scan(self) -> list[Keyframe]:
+        index: list[Keyframe] = []
+        for packet in (packet for packet in self._packets() if packet.is_keyframe and not packet.is_corrupt):
+            if packet.pos is None or packet.dts is None or packet.pts is None:
+                continue
+            if not index or (packet.pts - index[-1].pts) * self.time_base >= _INDEXED_EVERY_S:
+                index.append(Keyframe(packet.pos, packet.dts, packet.pts))
+        return index
 
     def _shown_after(self, index: list[int], near: int) -> int:
         self.source.container.seek(near, stream=self.source.stream)
@@ -159,7 +184,9 @@ class _Decoder:
             except (av.FFmpegError, OverflowError):
                 return
         # The seek may land early, or not be possible: skip whole groups of pictures undecoded.
-        packets, held = self._packets(), list[_Packet]()
+        passed = bisect_right(self.index, ticks, key=lambda keyframe: keyframe.pts)
+        packets = self._packets_from(self.index[passed - 1]) if passed > 1 else self._packets()
+        held = list[_Packet]()
         for packet in packets:
             if packet.is_keyframe and packet.pts is not None and packet.pts <= ticks:
                 held.clear()
@@ -173,9 +200,21 @@ class _Decoder:
         """The video's packets, the last of them empty to flush the decoder."""
         return self._joined(self._demux()) if self.is_joinable else self._demux()
 
+    def _packets_from(self, keyframe: Keyframe) -> Iterator[_Packet]:
+        """None, if it is not where the index has it."""
+        try:
+            self.source.container.seek(keyframe.position, unsupported_byte_offset=True)
+        except av.FFmpegError:
+            return
+        packets = self._demux()
+        first = next(packets, None)
+        if first and first.pos == keyframe.position and first.is_keyframe and first.dts is not None:
+            yield from self._joined(chain([first], packets), keyframe.dts - first.dts)
+
     def _demux(self) -> Iterator[_Packet]:
         end_s = None
         for packet in self.source.container.demux():
+            self.source.file.check()
             if packet.pts is not None and not self.source.states_its_length:
                 packet_end_s = float((packet.pts + (packet.duration or 0)) * packet.time_base)
                 end_s = max(packet_end_s, end_s or packet_end_s)
@@ -187,9 +226,9 @@ class _Decoder:
                 raise self._error(CUT_SHORT)
             yield packet
 
-    def _joined(self, packets: Iterator[_Packet]) -> Iterator[_Packet]:
+    def _joined(self, packets: Iterator[_Packet], shift: int = 0) -> Iterator[_Packet]:
         """On one clock. A join looks like lost data too, but a keyframe follows it."""
-        shift, next_dts, since_loss = 0, None, None
+        next_dts, since_loss = None, None
         for packet in packets:
             if packet.is_keyframe:
                 since_loss = None
@@ -208,10 +247,8 @@ class _Decoder:
     def _check_ending(self, end_s: float | None) -> None:
         """`end_s` is where the longest stream ended, unless the file's length already shows it whole."""
         container = self.source.container
-        if "matroska" in container.format.name:
-            with self.source.path.open("rb") as file:
-                if fault := matroska_fault(file):
-                    raise self._error(fault)
+        if "matroska" in container.format.name and (fault := matroska_fault(self.source.file.view())):
+            raise self._error(fault)
         if container.format.name == "mpegts" and all((container.size or 0) % it for it in _TS_PACKET_BYTES):
             raise self._error(CUT_SHORT)
         if end_s is not None and container.duration and not (self.is_joinable or self.is_untimed):

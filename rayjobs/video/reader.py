@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,11 +14,20 @@ from av.codec.hwaccel import HWAccel
 from av.video.frame import VideoFrame
 
 from rayjobs.errors import UsageError
-from rayjobs.video.decoding import Timed, first_frame, keyframe_times, timed_frames
+from rayjobs.video.decoding import Keyframe, Timed, first_frame, keyframe_times, scan_keyframes, timed_frames
 from rayjobs.video.pictures import Converter, Geometry, Image
 from rayjobs.video.source import open_source
 
-__all__ = ["Image", "Video", "VideoInfo", "cut_points", "probe", "read_every_frame", "read_frames"]
+__all__ = [
+    "Image",
+    "Keyframe",
+    "Video",
+    "VideoInfo",
+    "cut_points",
+    "probe",
+    "read_every_frame",
+    "read_frames",
+]
 
 _HALF = Fraction(1, 2)
 
@@ -32,10 +41,11 @@ class VideoInfo:
     duration_s: float | None
     fps: float | None
     keyframes_s: list[Fraction]
+    index: Sequence[Keyframe] = ()
 
 
-def probe(path: str | os.PathLike[str]) -> VideoInfo:
-    """Read the header and one frame."""
+def probe(path: str | os.PathLike[str], for_seeking: bool = False) -> VideoInfo:
+    """Read the header and one frame. `for_seeking` also reads all of a transport stream, to index it."""
     with open_source(Path(path)) as source:
         container, stream = source.container, source.stream
         width, height = Geometry.of(first_frame(source)).upright_size
@@ -44,7 +54,9 @@ def probe(path: str | os.PathLike[str]) -> VideoInfo:
             lead_s = (stream.start_time or 0) * stream.time_base - (container.start_time or 0) / av.time_base
             duration_s = float(stream.duration * stream.time_base + lead_s)
         rate = stream.average_rate or stream.guessed_rate
-        return VideoInfo(width, height, duration_s, float(rate) if rate else None, keyframe_times(source))
+        index = scan_keyframes(source.path) if for_seeking and container.format.name == "mpegts" else ()
+        keyframes_s = keyframe_times(source, index)
+        return VideoInfo(width, height, duration_s, float(rate) if rate else None, keyframes_s, index)
 
 
 def read_frames(
@@ -86,8 +98,10 @@ def read_every_frame(path: str | os.PathLike[str]) -> Generator[Image, None, Non
 class Video:
     """A file whose first frame has been read. It holds nothing open, and any threads may share it."""
 
-    def __init__(self, path: Path, fps: float | Fraction = 24, read_index: bool = False) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, fps: float | Fraction = 24, read_index: bool = False, index: Sequence[Keyframe] = ()
+    ) -> None:
+        self.path, self._index = path, index
         self._rate = _exact(fps)
         with open_source(path) as source:
             first, codec = first_frame(source), source.stream.codec_context
@@ -96,13 +110,13 @@ class Video:
                 filter(None, (codec.codec.canonical_name, codec.profile, first.format.name))
             )
             """Such as "h264 High yuv420p"."""
-            self.keyframes_s = keyframe_times(source) if read_index else []
+            self.keyframes_s = keyframe_times(source, index) if read_index else []
 
     def select(
         self, start: int, stop: int, stride: int = 1, hwaccel: HWAccel | None = None
     ) -> Generator[tuple[VideoFrame, range], None, None]:
         """Each decoded frame that `read_frames` would convert, with the numbers that it fills."""
-        with closing(timed_frames(self.path, (start - 1) / self._rate, hwaccel)) as frames:
+        with closing(timed_frames(self.path, (start - 1) / self._rate, hwaccel, self._index)) as frames:
             for frame, numbers in _numbered(frames, self._rate):
                 first = max(numbers.start, start)
                 if wanted := range(first + (1 - first) % stride, min(numbers.stop, stop), stride):

@@ -2,7 +2,6 @@
 
 import errno
 import math
-import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +17,9 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from rayjobs.errors import VideoError
-from rayjobs.video.damage import CUT_SHORT, DAMAGED, stated_bytes
+from rayjobs.storage.reading import CheckedFile, open_checked
+from rayjobs.storage.retries import StorageError, is_transient
+from rayjobs.video.damage import CUT_SHORT, DAMAGED, ends_in_fragment_index, stated_bytes
 
 MAX_SIDE = 8192
 MAX_PIXELS = MAX_SIDE * MAX_SIDE
@@ -29,7 +30,8 @@ NOT_A_VIDEO = "not a video file, or its header is damaged"
 _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,rm,ivf,gif,apng,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 )
-_OPEN_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
+_OPEN_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+_BUFFER_BYTES = 2**16
 # Decoders count their padding against this; `check_size` holds the exact limit.
 _DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS * 33 // 32)}
 # Tags need not be UTF-8. PyAV 18, the last for Python 3.11, must be told so; 19 refuses the argument.
@@ -39,6 +41,7 @@ _ANY_TAGS: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__versi
 @dataclass(frozen=True)
 class Source:
     path: Path
+    file: CheckedFile
     container: InputContainer
     stream: VideoStream
     states_its_length: bool
@@ -47,23 +50,35 @@ class Source:
 
 @contextmanager
 def open_source(path: Path, hwaccel: HWAccel | None = None) -> Iterator[Source]:
-    """Open a video. While it is open, errors of FFmpeg and of the file system become VideoError."""
+    """Open a video. While it is open, errors become VideoError, or StorageError if they may pass."""
     try:
-        states_its_length = _check_file(path)
-        with _open_container(path, hwaccel) as container:
-            stream = _video_stream(path, container)
-            index = stream.index_entries
-            if len(index) and index[-1].pos + index[-1].size > path.stat().st_size:
-                raise VideoError(path, CUT_SHORT)
-            yield Source(path, container, stream, states_its_length)
+        if "\0" in str(path):
+            raise FileNotFoundError
+        # We read for FFmpeg, which would take a failed read for the file's end, or for damage.
+        with open_checked(path) as file:
+            states_its_length = _check_file(path, file)
+            with _open_container(path, file, hwaccel) as container:
+                stream = _video_stream(path, container)
+                index = stream.index_entries
+                if len(index) and index[-1].pos + index[-1].size > file.status.st_size:
+                    raise VideoError(path, CUT_SHORT)
+                yield Source(path, file, container, stream, states_its_length)
     except FileNotFoundError:
         raise VideoError(path, "no such file") from None
     except av.error.MemoryError:
         raise MemoryError(f"decoding {path}") from None
-    except OSError as error:
-        raise VideoError(path, f"it cannot be read: {str(error.strerror).lower()}") from None
-    except av.FFmpegError:
+    except av.FFmpegError:  # Some are OSErrors too, but FFmpeg has no dealings with the storage.
         raise VideoError(path, DAMAGED) from None
+    except OSError as error:
+        if is_transient(error):
+            raise StorageError.of(error) from None
+        raise VideoError(path, f"it cannot be read: {str(error.strerror).lower()}") from None
+
+
+def is_provably_whole(path: Path) -> bool:
+    """False where a download that has only paused would look the same."""
+    with open_checked(path) as file:
+        return stated_bytes(file.view()) is not None or ends_in_fragment_index(file.view())
 
 
 def strictest_codec(source: Source) -> VideoCodecContext:
@@ -85,30 +100,28 @@ def check_size(path: Path, width: int, height: int) -> None:
         raise VideoError(path, TOO_LARGE)
 
 
-def _check_file(path: Path) -> bool:
-    if "\0" in str(path):
-        raise FileNotFoundError
-    status = path.stat()
+def _check_file(path: Path, file: CheckedFile) -> bool:
+    status = file.status
     if stat.S_ISDIR(status.st_mode):
         raise VideoError(path, "a folder, not a video file")
     if not stat.S_ISREG(status.st_mode):
         raise VideoError(path, "a pipe or a device, not a video file")
     if status.st_size == 0:
         raise VideoError(path, "the file is empty")
-    with path.open("rb") as file:
-        if file.read(256).lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
-            raise VideoError(path, "a web page or other text, not a video file")
-        expected_bytes = stated_bytes(file)
+    if file.view().read(256).lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
+        raise VideoError(path, "a web page or other text, not a video file")
+    expected_bytes = stated_bytes(file.view())
     if expected_bytes is not None and expected_bytes > status.st_size:
         raise VideoError(path, CUT_SHORT)
     return expected_bytes is not None
 
 
-def _open_container(path: Path, hwaccel: HWAccel | None) -> InputContainer:
+def _open_container(path: Path, file: CheckedFile, hwaccel: HWAccel | None) -> InputContainer:
     try:
-        # An absolute path cannot be taken for a URL, as `take:2.mp4` would be.
         container: InputContainer = av.open(
-            os.fspath(path.absolute()),
+            file.view(),
+            "r",
+            buffer_size=_BUFFER_BYTES,
             options=_DECODER_OPTIONS,
             container_options=_OPEN_OPTIONS,
             hwaccel=hwaccel,

@@ -10,10 +10,12 @@ import av
 import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
-from rayjobs.errors import RayjobsError
-from rayjobs.files import sync, temporary_name
+from rayjobs.errors import RayjobsError, VideoError
+from rayjobs.storage.writing import discard, publish, sync, temporary_name
 from rayjobs.video.pictures import Image
+from rayjobs.video.source import open_source
 
+_TAG = "written by rayjobs"
 _BT709_MATRIX = 1
 
 
@@ -34,15 +36,21 @@ def write_video(
         path.parent.mkdir(parents=True, exist_ok=True)
         # By name, not through `atomic_writer`: FFmpeg opens the file again to move the index to its front.
         _encode(temporary, first, images, Fraction(fps).limit_denominator(1001), crf)
-        with temporary.open("rb") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        sync(temporary)
+        publish(temporary, path)
     except (av.FFmpegError, OSError) as error:
         raise RayjobsError(f"{path}: cannot write the video: {error.strerror}") from None
     finally:
-        if os.path.lexists(temporary):
-            temporary.unlink()
-    sync(path.parent)
+        discard(temporary)
+
+
+def was_written_here(path: Path) -> bool:
+    """Whether `write_video` made this file, rather than a camera or another program."""
+    try:
+        with open_source(path) as source:
+            return source.container.metadata.get("comment") == _TAG
+    except VideoError:
+        return False
 
 
 def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, crf: int) -> None:
@@ -52,6 +60,7 @@ def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, c
     with av.open(
         os.fspath(path), "w", format="mp4", container_options={"movflags": "faststart"}
     ) as container:
+        container.metadata["comment"] = _TAG
         stream = container.add_stream("libx264", rate, {"crf": str(crf), "preset": "veryfast"})
         codec = stream.codec_context
         codec.width, codec.height, codec.pix_fmt = width + width % 2, height + height % 2, "yuv420p"

@@ -12,8 +12,8 @@ from rayjobs.dataset import layout, settings
 from rayjobs.dataset.layout import Target
 from rayjobs.dataset.loading import load
 from rayjobs.dataset.results import check_result
-from rayjobs.files import temporary_name
 from rayjobs.people import People
+from rayjobs.storage.writing import temporary_name
 from tests.support.commands import rayjobs
 from tests.support.poses import (
     HEIGHT,

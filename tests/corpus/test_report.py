@@ -6,7 +6,8 @@ from playwright.sync_api import sync_playwright
 from rayjobs.corpus import flags, throughput
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.state.journal import Journal, Plan
+from rayjobs.dataset.state.journal import Journal
+from rayjobs.dataset.state.plans import Plan
 from rayjobs.dataset.state.status import FinishedSegment
 from rayjobs.people import People
 from tests.support.commands import rayjobs, require

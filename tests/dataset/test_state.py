@@ -1,10 +1,11 @@
 import pytest
 
 from rayjobs.dataset.state.failures import Status
-from rayjobs.dataset.state.journal import Journal, Plan
+from rayjobs.dataset.state.journal import Journal
+from rayjobs.dataset.state.plans import Plan
 from rayjobs.dataset.state.status import read_state
 from rayjobs.errors import UsageError
-from rayjobs.leases import Leases
+from rayjobs.storage.leases import Leases
 from tests.support.commands import rayjobs
 from tests.support.corpora import status_of
 

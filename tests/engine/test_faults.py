@@ -14,7 +14,7 @@ import ray
 from rayjobs.dataset.state.failures import Status
 from rayjobs.engine import worker
 from rayjobs.errors import RayjobsError
-from rayjobs.leases import claimed_keys
+from rayjobs.storage.leases import claimed_keys
 from tests.support import faulty_models
 from tests.support.commands import rayjobs, wait_until
 from tests.support.corpora import events, make_clip, make_corpus, results, status_of, stray_files

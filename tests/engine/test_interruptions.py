@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from rayjobs.leases import Leases
+from rayjobs.storage.leases import Leases
 from tests.support.commands import require, start_rayjobs, wait_until
 from tests.support.corpora import QUICK, events, make_corpus, results, status_of, stray_files
 

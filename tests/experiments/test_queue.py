@@ -12,7 +12,7 @@ from rayjobs.experiments.queue.arrivals import Arrivals
 from rayjobs.experiments.queue.config import Template
 from rayjobs.experiments.queue.folder import QueueFolder, state_folder
 from rayjobs.experiments.queue.runner import MAX_DEATHS, QueueOptions, run_queue
-from rayjobs.leases import Leases
+from rayjobs.storage.leases import Leases
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
 
 # Notes each start. A config that says "hold" runs until ./go exists, and one that says "fail" fails.

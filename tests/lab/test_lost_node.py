@@ -1,4 +1,4 @@
-from rayjobs.leases import claimed_keys
+from rayjobs.storage.leases import claimed_keys
 from tests.support.clusters import Corpus
 from tests.support.corpora import events
 from tests.support.slurm_lab import CLUSTER_SCRIPT

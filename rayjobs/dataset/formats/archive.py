@@ -9,7 +9,7 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -21,6 +21,9 @@ from numpy.lib import format as npy
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from rayjobs.errors import FileError
+from rayjobs.storage.reading import open_checked
+from rayjobs.storage.retries import is_transient, retried
+from rayjobs.storage.writing import new_file
 
 NOTE_VERSION = 1
 _NOTE_KEY = "rayjobs"
@@ -31,6 +34,8 @@ _END_SIGNATURE, _END_FIELDS_BYTES = b"PK\x05\x06", 18
 # What zipfile and NumPy's header parser raise on bytes that make no sense.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError)
 
+Note = Callable[[], Mapping[str, Any]]
+"""Asked once all frames are written."""
 Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 """Shape, Fortran order and type."""
 
@@ -83,6 +88,11 @@ class Archive:
             raise BadResult(self.path, f"'{name}' is not the size that its header gives")
         return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
 
+    def check_sums(self) -> None:
+        """Read every array, and keep none."""
+        if name := self._file.testzip():
+            raise BadResult(self.path, f"'{name}' fails its checksum")
+
     def number(self, name: str) -> float:
         value = self.array(name)
         if value.size != 1 or value.dtype.kind not in "iuf" or not np.isfinite(value).all():
@@ -92,12 +102,15 @@ class Archive:
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
+    """A transient error of the storage passes as it is, for the caller to retry."""
     try:
-        with zipfile.ZipFile(path) as file:
+        with open_checked(path) as checked, zipfile.ZipFile(checked.view()) as file:
             yield Archive(path, file)
     except FileNotFoundError:
         raise BadResult(path, "no such file") from None
     except OSError as error:
+        if is_transient(error):
+            raise
         # A damaged directory can send zipfile to a negative offset.
         if error.errno in (None, errno.EINVAL):
             raise BadResult(path, f"damaged or not an .npz file ({error})") from None
@@ -106,18 +119,18 @@ def open_archive(path: Path) -> Iterator[Archive]:
         raise BadResult(path, f"damaged or not an .npz file ({error})") from None
 
 
+@retried
 def read_note(path: Path) -> dict[str, Any]:
     """A file's note in one read, without opening it as a zip. Empty if it is unusually long."""
-    with path.open("rb", buffering=0) as file:
-        file.seek(max(0, file.seek(0, io.SEEK_END) - _TAIL_BYTES))
-        _, _, end_record = file.read().rpartition(_END_SIGNATURE)
-    return _parse_note(end_record[_END_FIELDS_BYTES:])
+    with open_checked(path) as file:
+        tail = file.read_at(max(0, file.status.st_size - _TAIL_BYTES), _TAIL_BYTES, read_ahead=False)
+    return _parse_note(tail.rpartition(_END_SIGNATURE)[2][_END_FIELDS_BYTES:])
 
 
 def _parse_note(comment: bytes) -> dict[str, Any]:
     try:
         note = json.loads(comment)
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     return note if isinstance(note, dict) and _NOTE_KEY in note else {}
 
@@ -146,6 +159,10 @@ class ArchiveWriter:
 
 
 @contextmanager
-def archive_writer(path: Path, append: bool = False) -> Iterator[ArchiveWriter]:
-    with zipfile.ZipFile(path, "a" if append else "w") as file:
-        yield ArchiveWriter(file)
+def archive_writer(path: Path, is_small: bool) -> Iterator[ArchiveWriter]:
+    """A new file, synced on leaving. A small one is built in memory, as zipfile seeks back for each array."""
+    with new_file(path) as file:
+        memory = io.BytesIO()
+        with zipfile.ZipFile(memory if is_small else file, "w") as archive:
+            yield ArchiveWriter(archive)
+        file.write(memory.getvalue())

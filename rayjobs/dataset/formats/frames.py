@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.archive import BadResult, open_archive
-from rayjobs.files import atomic_writer
 from rayjobs.people import POINT_COUNT, People
+from rayjobs.storage.retries import retried
+from rayjobs.storage.writing import atomic_writer
 
 SEGMENT_VERSION = 1
 PERSON_SHAPES = {"keypoints": (POINT_COUNT, 2), "scores": (POINT_COUNT,), "boxes": (4,), "box_scores": ()}
@@ -60,6 +61,7 @@ class PoseFrames:
             (name for name in PERSON_SHAPES if not np.isfinite(getattr(self.people, name)).all()), None
         )
 
+    @retried
     def save(self, path: Path) -> None:
         with atomic_writer(path) as file:
             np.savez(
@@ -71,6 +73,7 @@ class PoseFrames:
             )
 
     @staticmethod
+    @retried
     def read(path: Path) -> "PoseFrames":
         """A saved segment. Raises BadResult if it is missing, damaged or of another version."""
         with open_archive(path) as archive:

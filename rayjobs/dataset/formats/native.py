@@ -11,7 +11,7 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.dataset.formats.archive import Archive, BadResult, Unreadable, archive_writer
+from rayjobs.dataset.formats.archive import Archive, BadResult, Note, Unreadable, archive_writer
 from rayjobs.dataset.formats.frames import PERSON_SHAPES, PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import POSES, Format
@@ -20,6 +20,7 @@ from rayjobs.people import People
 
 FORMAT_VERSION = 1
 _SPOOL_BYTES = 2**20
+_FEW_PEOPLE = 5000
 
 
 def marker_fields(meta: Meta) -> dict[str, str]:
@@ -33,7 +34,9 @@ def marker_fields(meta: Meta) -> dict[str, str]:
     }
 
 
-def write(folder: Path, meta: Meta, chunks: Iterable[tuple[PoseFrames, NDArray[np.int32]]]) -> None:
+def write(
+    folder: Path, meta: Meta, chunks: Iterable[tuple[PoseFrames, NDArray[np.int32]]], note: Note
+) -> None:
     """Write frames and their track ids. Each array waits in a file of its own, so memory stays flat."""
     columns = {
         "frame_index": (np.int32, ()),
@@ -58,7 +61,8 @@ def write(folder: Path, meta: Meta, chunks: Iterable[tuple[PoseFrames, NDArray[n
             person_count += len(frames.people)
 
         lengths = {"frame_index": frame_count, "person_offsets": frame_count + 1}
-        archive = stack.enter_context(archive_writer(folder / POSES))
+        archive = stack.enter_context(archive_writer(folder / POSES, person_count <= _FEW_PEOPLE))
+        archive.set_note(note())
         archive.add("format_version", np.int32(FORMAT_VERSION))
         archive.add("meta", json.dumps(asdict(meta)))
         for name, (dtype, shape) in columns.items():

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.dataset import layout
-from rayjobs.dataset.formats.archive import Archive, BadResult, archive_writer, open_archive
+from rayjobs.dataset.formats.archive import Archive, BadResult, Note, archive_writer, open_archive
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.formats.payloads import from_payloads, to_payloads
@@ -23,12 +23,13 @@ from rayjobs.dataset.tracks import Tracker
 
 _SOUND_HANDS = {"hands": "on their owners"}
 _DETECT_RESOLUTION = 512
+_FEW_FRAMES = 1000
 PLAIN_SETTINGS = {"precision": "fp32", "detect_every": 1, "tight_detector": False, "decoder_scaling": False}
 
 
-def note(meta: Meta) -> dict[str, Any]:
+def _first_note(meta: Meta, note: Note) -> dict[str, Any]:
     """For a result's first file, since the format has no place for the model or the source."""
-    return {**_SOUND_HANDS, "meta": asdict(meta)}
+    return {**_SOUND_HANDS, "meta": asdict(meta), **note()}
 
 
 def marker_fields(meta: Meta, per_frame: bool) -> dict[str, str]:
@@ -44,9 +45,9 @@ def marker_fields(meta: Meta, per_frame: bool) -> dict[str, str]:
     }
 
 
-def write(folder: Path, meta: Meta, chunks: Iterable[PoseFrames]) -> None:
+def write(folder: Path, meta: Meta, chunks: Iterable[PoseFrames], note: Note) -> None:
     count = len(meta.kept_frames)
-    with archive_writer(folder / layout.POSES) as archive:
+    with archive_writer(folder / layout.POSES, count <= _FEW_FRAMES) as archive:
         archive.add("video_id", meta.video_id)
         # The old pipeline has whole rates only. Rounding any other would put every frame at a wrong time.
         archive.add("fps", np.int32(meta.fps) if meta.fps == int(meta.fps) else np.float64(meta.fps))
@@ -56,14 +57,21 @@ def write(folder: Path, meta: Meta, chunks: Iterable[PoseFrames]) -> None:
         archive.add("frame_indices", np.array(meta.kept_frames, np.int32))
         with archive.member("frame_payloads", (count,), object) as stream:
             write_payloads(stream, count, _payloads(meta, chunks))
+        archive.set_note(_first_note(meta, note))
 
 
-def write_per_frame(folder: Path, meta: Meta, chunks: Iterable[PoseFrames]) -> None:
-    for index, payload in zip(meta.kept_frames, _payloads(meta, chunks), strict=True):
-        with archive_writer(folder / layout.frame_file_name(index)) as archive:
-            archive.set_note(_SOUND_HANDS)
+def write_per_frame(folder: Path, meta: Meta, chunks: Iterable[PoseFrames], note: Note) -> None:
+    def save(index: int, payload: Payload, own_note: Mapping[str, Any]) -> None:
+        with archive_writer(folder / layout.frame_file_name(index), is_small=True) as archive:
+            archive.set_note(own_note)
             for name, array in payload.items():
                 archive.add(name, array)
+
+    frames = zip(meta.kept_frames, _payloads(meta, chunks), strict=True)
+    first = next(frames)
+    for index, payload in frames:
+        save(index, payload, _SOUND_HANDS)
+    save(*first, _first_note(meta, note))
 
 
 def _payloads(meta: Meta, chunks: Iterable[PoseFrames]) -> Iterator[Payload]:

@@ -8,10 +8,19 @@ from itertools import chain, islice
 from pathlib import Path
 
 from rayjobs.dataset.layout import RESULT_FOLDER, STATE_FOLDER
-from rayjobs.dataset.manifest.folders import SUFFIXES, Folder, Folders, absolute, is_video_name, split_suffix
+from rayjobs.dataset.manifest.folders import (
+    SUFFIXES,
+    Folder,
+    Folders,
+    absolute,
+    is_there,
+    is_video_name,
+    split_suffix,
+)
 from rayjobs.dataset.manifest.rows import Row, read_rows, readings
 from rayjobs.errors import UsageError
-from rayjobs.files import TEMPORARY_SUFFIX
+from rayjobs.storage.reading import exists, is_folder, status_of
+from rayjobs.storage.writing import TEMPORARY_SUFFIX
 
 # Up to here, asking for each spelling of each name is cheaper than listing a folder that may be huge.
 _FEW_ROWS = 16
@@ -34,23 +43,23 @@ def read_manifest(path: Path, video_dirs: Sequence[Path] = (), lines: range | No
     `lines` keeps only those lines, and may then leave nothing.
     """
     for folder in video_dirs:
-        if not folder.is_dir():
+        if not is_folder(folder):
             raise UsageError(f"--video-dir {folder}: not a folder")
     try:
         entries = _distinct(path, _entries(path, video_dirs, lines))
     except OSError as error:
         raise UsageError(f"{error.filename}: {error.strerror}") from None
     if not entries and lines is None:
-        if path.is_dir():
+        if is_folder(path):
             raise UsageError(f"{path}: no {' '.join(SUFFIXES)} files here (subfolders are not searched)")
         raise UsageError(f"{path}: names no videos")
     return entries
 
 
 def _entries(path: Path, video_dirs: Sequence[Path], lines: range | None) -> Iterator[Entry]:
-    if path.is_dir() or (is_video_name(path.name) and path.exists()):
-        folder = Folder(absolute(path if path.is_dir() else path.parent, ""), listed=False)
-        for line, name in enumerate(folder.videos() if path.is_dir() else [path.name], 1):
+    if is_folder(path) or (is_video_name(path.name) and exists(path)):
+        folder = Folder(absolute(path if is_folder(path) else path.parent, ""), listed=False)
+        for line, name in enumerate(folder.videos() if is_folder(path) else [path.name], 1):
             if lines is None or line in lines:
                 yield _entry(folder, name, line)
         return
@@ -98,7 +107,7 @@ def _look_up(text: str, folders: Folders, line: int) -> list[Entry]:
         spelt = folder.find(name) if name else ""
         if spelt is None:
             continue
-        if spelt and not Path(folder.prefix, spelt).is_dir():
+        if spelt and not is_folder(folder.prefix + spelt):
             return [_entry(folder, spelt, line)]
         if videos := _videos_in(Path(folder.prefix, spelt), line):
             return videos
@@ -107,7 +116,7 @@ def _look_up(text: str, folders: Folders, line: int) -> list[Entry]:
 
 def _videos_in(path: Path, line: int) -> list[Entry]:
     # The output folder of an id whose source has been deleted may hold a rendered video.
-    if not path.is_dir() or (path / RESULT_FOLDER).exists():
+    if not is_folder(path) or exists(path / RESULT_FOLDER):
         return []
     folder = Folder(absolute(path, ""), listed=False)
     return [_entry(folder, name, line) for name in folder.videos()]
@@ -119,7 +128,7 @@ def _entry(folder: Folder, name: str, line: int) -> Entry:
 
 def _distinct(manifest: Path, entries: Iterable[Entry]) -> list[Entry]:
     def error(entry: Entry, cause: str) -> UsageError:
-        return UsageError(f"{manifest}{'' if manifest.is_dir() else f', line {entry.line}'}: {cause}")
+        return UsageError(f"{manifest}{'' if is_folder(manifest) else f', line {entry.line}'}: {cause}")
 
     by_id: dict[str, Entry] = {}
     for entry in entries:
@@ -151,7 +160,7 @@ def _id_fault(video_id: str) -> str | None:
 
 
 def _is_same_file(first: str, second: str) -> bool:
-    try:
-        return Path(first).samefile(second)
-    except OSError:  # Two names for a source that has been deleted are no conflict.
-        return not os.path.lexists(first) and not os.path.lexists(second)
+    if not is_there(first) and not is_there(second):  # Two names for a deleted source are no conflict.
+        return True
+    one, other = status_of(first), status_of(second)
+    return bool(one and other and os.path.samestat(one, other))

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
+from rayjobs.storage.reading import exists, names_in, real_path
+from rayjobs.storage.retries import retried
+
 SUFFIXES = (".mp4", ".mkv", ".webm", ".mov")
 # These tend to be the originals of converted copies, so they count only where the id has none of the above.
 RARE_SUFFIXES = (".avi", ".m4v", ".mpg", ".mpeg", ".flv", ".wmv", ".mts", ".m2ts", ".ogv")
@@ -46,6 +49,7 @@ class Folder:
         names = [form + suffix for form in _unicode_forms(video_id) for suffix in self._suffixes]
         return _preferred([name for name in names if self._has(name)])
 
+    @retried
     def videos(self) -> list[str]:
         """In order of their ids. Hidden files, such as the `._` twins that macOS leaves, are no videos."""
         by_id: dict[str, list[str]] = {}
@@ -56,12 +60,11 @@ class Folder:
         return [name for video_id in sorted(by_id) for name in sorted(_preferred(by_id[video_id]))]
 
     def _has(self, name: str) -> bool:
-        return os.path.lexists(self.prefix + name) if self._names is None else name in self._names
+        return is_there(self.prefix + name) if self._names is None else name in self._names
 
     def _list(self) -> set[str] | None:
         try:
-            with os.scandir(self.prefix) as entries:
-                return {entry.name for entry in entries}
+            return set(names_in(self.prefix))
         except PermissionError:  # Its files may still open by name.
             return None
         except OSError:
@@ -86,10 +89,18 @@ class Folders:
         return self._by_parent[parent]
 
 
+def is_there(path: str) -> bool:
+    """A folder that is closed to us hides its files."""
+    try:
+        return exists(path, follow_links=False)
+    except PermissionError:
+        return False
+
+
 def absolute(root: Path, typed: str) -> str:
     """Links are kept, except where `..` must go back through one."""
     path = root.absolute() / os.path.expanduser(typed)  # noqa: PTH111 (pathlib's raises on an unknown user)
-    return os.path.realpath(path) if ".." in path.parts else str(path)
+    return str(real_path(path)) if ".." in path.parts else str(path)
 
 
 def _unicode_forms(name: str) -> Sequence[str]:

@@ -3,18 +3,24 @@
 The journals say the same. A file for each such video lets a run check one without reading them all.
 """
 
-import json
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from rayjobs.dataset.layout import state_folder
-from rayjobs.files import write_text_atomically
+from rayjobs.storage.reading import modified_ns, names_in
+from rayjobs.storage.records import Record, read_record, write_record
+from rayjobs.storage.writing import remove
 
-VERSION = 1
+ATTEMPT_SHAPE = {"host": str, "gpu": (str, None), "reason": str, "work": str}
+_SHAPE = {
+    "fingerprint": str,
+    "status": ("pending", "failed", "skipped"),
+    "cause": str,
+    "tries": [ATTEMPT_SHAPE],
+}
 _NAMED_A_CAUSE = 10
 
 
@@ -45,6 +51,10 @@ class Attempt:
     reason: str
     work: str  # such as "frames from 961"
 
+    @staticmethod
+    def parse(fields: Record) -> "Attempt":
+        return Attempt(fields["host"], fields.get("gpu"), fields["reason"], fields["work"])
+
     def __str__(self) -> str:
         return f"{Location(self.host, self.gpu)}, {self.work}: {self.reason}"
 
@@ -57,27 +67,32 @@ class FailureRecord:
     tries: list[Attempt] = field(default_factory=list)
 
 
-def read_failure(dataset: Path, video_id: str, fingerprint: str, retry_before_ns: int = 0) -> FailureRecord:
-    clean = FailureRecord(fingerprint)
-    try:
-        with _path(dataset, video_id).open() as file:
-            recorded_ns, stored = os.fstat(file.fileno()).st_mtime_ns, json.load(file)
-        attempts = [Attempt(**one) for one in stored["tries"]]
-        record = FailureRecord(stored["fingerprint"], Status(stored["status"]), stored["cause"], attempts)
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return clean  # at worst, the video is tried again
-    is_retried = record.status is not Status.PENDING and recorded_ns < retry_before_ns
-    return clean if is_retried or record.fingerprint != fingerprint else record
+def read_failure(dataset: Path, video_id: str, retried_ns: int | None = None) -> FailureRecord | None:
+    """A failure whose file still has the time `retried_ns` is given as a record that fits no source."""
+    path = _path(dataset, video_id)
+    stored = read_record(path, _SHAPE, "the video is tried again")
+    if stored is None:
+        return None
+    status = Status(stored["status"])
+    if retried_ns is not None and status is not Status.PENDING and modified_ns(path) == retried_ns:
+        return FailureRecord("")
+    attempts = [Attempt.parse(one) for one in stored["tries"]]
+    return FailureRecord(stored["fingerprint"], status, stored["cause"], attempts)
+
+
+def failure_stamps(dataset: Path, video_ids: Set[str]) -> dict[str, int]:
+    """Each changes when its record is written again."""
+    present = video_ids & set(names_in(_folder(dataset)))
+    stamps = {name: modified_ns(_path(dataset, name)) for name in present}
+    return {name: ns for name, ns in stamps.items() if ns is not None}
 
 
 def write_failure(dataset: Path, video_id: str, record: FailureRecord) -> None:
-    path = _path(dataset, video_id)
-    path.parent.mkdir(exist_ok=True)
-    write_text_atomically(path, json.dumps({"version": VERSION, **asdict(record)}))
+    write_record(_path(dataset, video_id), asdict(record))
 
 
 def clear_failure(dataset: Path, video_id: str) -> None:
-    _path(dataset, video_id).unlink(missing_ok=True)
+    remove(_path(dataset, video_id))
 
 
 def failure_lines(status: str, cause: str, videos: Sequence[tuple[str, Sequence[Attempt]]]) -> Iterator[str]:
@@ -90,5 +105,9 @@ def failure_lines(status: str, cause: str, videos: Sequence[tuple[str, Sequence[
         yield f"  and {len(videos) - _NAMED_A_CAUSE:,} more"
 
 
+def _folder(dataset: Path) -> Path:
+    return state_folder(dataset) / "charges"
+
+
 def _path(dataset: Path, video_id: str) -> Path:
-    return state_folder(dataset) / "charges" / video_id
+    return _folder(dataset) / video_id

@@ -1,95 +1,87 @@
-"""What runs were asked for and what they did: a plan for each manifest, and a journal for each run."""
+"""What runs did: a journal for each."""
 
-import hashlib
-import json
 import os
 import secrets
 import socket
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rayjobs.dataset.layout import state_folder
-from rayjobs.errors import UsageError
-from rayjobs.files import write_text_atomically
+from rayjobs.dataset.state.failures import ATTEMPT_SHAPE
+from rayjobs.storage.mounts import sharing_hint
+from rayjobs.storage.reading import names_in
+from rayjobs.storage.records import VERSION, LineWriter, Record, fits, note_once, read_lines
+from rayjobs.storage.writing import make_folder
 
-VERSION = 1
+Event = Record
 
-Event = dict[str, Any]
+_SUFFIX = ".jsonl"
+_ORDERED = ("started", "failed", "skipped", "reset")
+_WHERE = {"host": str, "gpu": (str, None)}
+_FAILURE = {"video": str, "cause": str, "lasts": (bool, None), "tries": ([ATTEMPT_SHAPE], None)}
+_SHAPES = {
+    "started": {"plan": (str, None), "retries": (bool, None)},
+    "segment": {"video": str, "frames": int, "seconds": float, **_WHERE},
+    "quarantined": {"cause": str, **_WHERE},
+    "ok": {"video": str},
+    "reset": {"video": str},
+    "failed": _FAILURE,
+    "skipped": _FAILURE,
+}
+_EVERY_EVENT = {"version": int, "event": str, "time": float, "order": (int, None)}
+_LAST_TIME = 2**36
 
 
 class Journal:
-    """One writer's file. NFS loses lines when hosts append to the same one."""
+    """One writer's file. NFS loses lines when hosts append to the same one.
+
+    Hosts' clocks disagree, so an event's `order` is the number of journals that its writer has seen.
+    """
 
     def __init__(self, dataset: Path, writer: str | None = None) -> None:
         writer = writer or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
-        self._path = state_folder(dataset) / "journal" / f"{writer}.jsonl"
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path = _folder(dataset) / f"{writer}{_SUFFIX}"
+        make_folder(self._path.parent)
+        self._lines = LineWriter(self._path)
+        self.order = 0
 
     def append(self, event: str, **fields: Any) -> None:
-        self.append_all(event, [fields])
-
-    def append_all(self, event: str, records: Iterable[Event]) -> None:
-        head = {"version": VERSION, "time": round(time.time(), 3), "event": event}
-        with self._path.open("a") as file:
-            file.writelines(json.dumps(head | fields) + "\n" for fields in records)
+        if event in _ORDERED or not self.order:
+            self.order = len({self._path.name, *names_in(self._path.parent)})
+        head = {"version": VERSION, "time": round(time.time(), 3), "order": self.order, "event": event}
+        self._lines.append([head | fields])
 
     def reset(self, video_id: str, reason: str) -> None:
         """Say that a video is to be extracted again."""
         self.append("reset", video=video_id, reason=reason)
 
+    def sync_if_due(self) -> None:
+        self._lines.sync_if_due()
+
+    def close(self) -> None:
+        self._lines.close()
+
 
 def read_journals(dataset: Path) -> Iterator[tuple[str, Event]]:
-    """Each event with its writer's name, in order within a journal. Torn lines are skipped."""
-    for path in sorted(state_folder(dataset).glob("journal/*.jsonl")):
-        writer = path.stem
-        with path.open(errors="replace") as file:
-            for line in file:
-                try:
-                    event = json.loads(line)
-                    version = int(event["version"])
-                except (ValueError, KeyError, TypeError):
-                    continue
-                if version > VERSION:
-                    raise UsageError(f"{path}: written by a newer rayjobs; upgrade to read it")
-                yield writer, event
-
-
-class Plan:
-    """A list of ids, stored under its hash: running a manifest again adds nothing."""
-
-    def __init__(self, dataset: Path, video_ids: Sequence[str]) -> None:
-        text = json.dumps({"version": VERSION, "videos": video_ids})
-        self.name = hashlib.sha256(text.encode()).hexdigest()[:24]
-        path = state_folder(dataset) / "plans" / f"{self.name}.json"
-        self._forced = path.with_suffix(".forced")
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_text_atomically(path, text)
-
-    def is_being_forced(self) -> bool:
-        return self._forced.exists()
-
-    def begin_forcing(self) -> int:
-        """The time, by the file system's clock, before which results no longer count.
-
-        It stands until `end_forcing`, so that an interrupted --force resumes instead of starting over.
-        """
-        if not self.is_being_forced():
-            write_text_atomically(self._forced, json.dumps({"version": VERSION}))
-        return self._forced.stat().st_mtime_ns
-
-    def end_forcing(self) -> None:
-        self._forced.unlink(missing_ok=True)
-
-
-def read_plans(dataset: Path) -> dict[str, set[str]]:
-    """Each plan's ids, by its name."""
-    plans = {}
-    for path in state_folder(dataset).glob("plans/*.json"):
+    """Each event with its writer's name, in order within a journal."""
+    for name in sorted(name for name in names_in(_folder(dataset)) if name.endswith(_SUFFIX)):
+        writer = name.removesuffix(_SUFFIX)
         try:
-            plans[path.stem] = set(json.loads(path.read_bytes())["videos"])
-        except (ValueError, KeyError, TypeError):
-            raise UsageError(f"{path}: damaged; delete it, and the next extraction writes it anew") from None
-    return plans
+            yield from ((writer, event) for event in read_lines(_folder(dataset) / name, _is_event))
+        except (PermissionError, IsADirectoryError) as error:
+            note_once(f"{error.filename} is left out: {error.strerror}{sharing_hint(error, dataset)}")
+
+
+def _is_event(event: Any) -> bool:
+    return (
+        fits(event, _EVERY_EVENT)
+        and 0 <= event["time"] < _LAST_TIME
+        and fits(event, _SHAPES.get(event["event"], {}))
+        and (event["event"] != "segment" or (event["frames"] >= 0 and 0 <= event["seconds"] <= event["time"]))
+    )
+
+
+def _folder(dataset: Path) -> Path:
+    return state_folder(dataset) / "journal"

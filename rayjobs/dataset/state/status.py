@@ -1,6 +1,5 @@
 """A dataset's progress, folded from its journals, plans, claims and markers. Needs no cluster."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,12 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rayjobs.dataset.layout import completed_ids, is_mapped, state_folder, video_ids
-from rayjobs.dataset.state.failures import Status
-from rayjobs.dataset.state.journal import Event, read_journals, read_plans
+from rayjobs.dataset.state.failures import Attempt, Status
+from rayjobs.dataset.state.journal import Event, read_journals
+from rayjobs.dataset.state.plans import Missing, read_plans
 from rayjobs.errors import UsageError
-from rayjobs.leases import claimed_keys, living_holders
+from rayjobs.storage.leases import claimed_keys, living_holders
+from rayjobs.storage.reading import is_folder
 
 SPEED_WINDOW_S = 600.0
+
+_Order = tuple[int, float]
 
 
 class FinishedSegment(NamedTuple):
@@ -27,7 +30,7 @@ class FinishedSegment(NamedTuple):
 class VideoFailure(NamedTuple):
     status: Status
     cause: str
-    tries: list[Event]  # host, gpu, reason and work of each crash
+    tries: list[Attempt]
 
 
 class Quarantine(NamedTuple):
@@ -60,7 +63,8 @@ class State:
 
 @dataclass
 class _Run:
-    started: float
+    started: float  # by its own host's clock, as its segments' times are
+    order: _Order
     plan: str | None
     retries: bool  # failed and skipped videos
     segments: list[FinishedSegment] = field(default_factory=list)
@@ -68,11 +72,13 @@ class _Run:
 
 
 def read_state(dataset: Path) -> State:
-    if not dataset.is_dir():
+    if not is_folder(dataset):
         raise UsageError(f"{dataset}: no such dataset folder")
     runs, outcomes, frames = _fold(dataset)
-    plans = read_plans(dataset)
-    living = [runs[holder] for holder in living_holders(state_folder(dataset)) if holder in runs]
+    plans, missing = read_plans(dataset)
+    _add_missing(outcomes, missing)
+    holders = living_holders(state_folder(dataset))
+    living = [runs[holder] for holder in holders if holder in runs]
     state = State(statuses=dict.fromkeys(set(outcomes).union(*plans.values()), Status.PENDING))
     # A run looks again for what was missing, and while it retries, no older failure stands.
     _forget(outcomes, runs.values(), plans, lasting_too=False)
@@ -83,12 +89,13 @@ def read_state(dataset: Path) -> State:
     # The results, not the journals, say what is complete: they can be copied in or deleted.
     complete = video_ids(dataset) if is_mapped(dataset) else completed_ids(dataset)
     state.statuses.update(dict.fromkeys(complete, Status.OK))
-    state.statuses.update(dict.fromkeys(claimed_keys(state_folder(dataset)), Status.RUNNING))
+    state.statuses.update(dict.fromkeys(claimed_keys(state_folder(dataset), holders), Status.RUNNING))
     for video_id, event in outcomes.items():
         if (status := state.statuses[video_id]) in (Status.FAILED, Status.SKIPPED):
-            state.failures[video_id] = VideoFailure(status, event["cause"], event.get("tries", []))
+            tries = [Attempt.parse(one) for one in event.get("tries") or ()]
+            state.failures[video_id] = VideoFailure(status, event["cause"], tries)
 
-    current = living or sorted(runs.values(), key=lambda run: run.started)[-1:]
+    current = living or sorted(runs.values(), key=lambda run: run.order)[-1:]
     state.running_jobs = len(living)
     state.segments = sorted((one for run in runs.values() for one in run.segments), key=lambda one: one.time)
     state.quarantined = [quarantine for run in current for quarantine in run.quarantined]
@@ -105,36 +112,59 @@ def _fold(dataset: Path) -> tuple[dict[str, _Run], dict[str, Event], Counter[str
     for writer, event in read_journals(dataset):
         match event["event"]:
             case "started":
-                runs[writer] = _Run(event["time"], event.get("plan"), event.get("retries", False))
+                runs[writer] = _Run(
+                    event["time"], _order(event), event.get("plan"), bool(event.get("retries"))
+                )
             case "segment" if writer in runs:
                 runs[writer].segments.append(
-                    FinishedSegment(*(event[key] for key in FinishedSegment._fields))
+                    FinishedSegment(*(event.get(key) for key in FinishedSegment._fields))
                 )
                 frames[event["video"]] += event["frames"]
             case "quarantined" if writer in runs:
-                runs[writer].quarantined.append(Quarantine(event["host"], event["gpu"], event["cause"]))
+                runs[writer].quarantined.append(Quarantine(event["host"], event.get("gpu"), event["cause"]))
             case "ok" | "failed" | "skipped" | "reset":
-                if event["time"] >= outcomes.get(event["video"], event)["time"]:
+                event["writer"] = writer
+                if _supersedes(event, outcomes.get(event["video"])):
                     outcomes[event["video"]] = event
     return runs, outcomes, frames
+
+
+def _order(event: Event) -> _Order:
+    """The first release's events come before all others, and have only their times."""
+    return (event["order"], 0.0) if event.get("order") else (0, event["time"])
+
+
+def _supersedes(event: Event, other: Event | None) -> bool:
+    """Of runs side by side, a failure stands: a result, if there is one, outranks it anyway."""
+    if other is None or other["writer"] == event["writer"]:
+        return True
+    return _order(event) > _order(other) or (_order(event) == _order(other) and "cause" in event)
+
+
+def _add_missing(outcomes: dict[str, Event], missing: Iterable[Missing]) -> None:
+    for order, causes in missing:
+        for cause, video_ids in causes.items():
+            event = {"event": Status.FAILED, "order": order, "time": 0.0, "cause": cause, "lasts": False}
+            later = {key for key in outcomes.keys() & video_ids if _order(outcomes[key]) >= _order(event)}
+            outcomes.update((key, event) for key in video_ids if key not in later)
 
 
 def _forget(
     outcomes: dict[str, Event], runs: Iterable[_Run], plans: dict[str, set[str]], lasting_too: bool
 ) -> None:
     """Drop the outcomes from before a run's start on the videos of its plan."""
-    latest_starts = {run.plan: run.started for run in sorted(runs, key=lambda run: run.started)}
+    latest_starts = {run.plan: run.order for run in sorted(runs, key=lambda run: run.order)}
     for plan, started in latest_starts.items():
         for video_id in outcomes.keys() & plans.get(plan or "", ()):
             event = outcomes[video_id]
-            if event["time"] < started and (lasting_too or not event.get("lasts", True)):
+            if _order(event) < started and (lasting_too or event.get("lasts") is False):
                 del outcomes[video_id]
 
 
 def _frames_per_s(run: _Run, is_running: bool) -> float:
     if not run.segments:
         return 0.0
-    end = max(run.segments[-1].time, time.time() if is_running else 0.0)
+    end = run.segments[-1].time
     start = max(run.started, end - SPEED_WINDOW_S) if is_running else run.started
     return sum(one.frames for one in run.segments if one.time >= start) / max(end - start, 1e-3)
 

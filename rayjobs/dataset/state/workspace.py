@@ -1,13 +1,13 @@
 """A video's finished segments, kept until its result is whole, so that no run repeats them."""
 
 import re
-import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from rayjobs.dataset.layout import state_folder
+from rayjobs.storage.reading import names_in
+from rayjobs.storage.writing import discard, make_folder
 
 
 class Span(NamedTuple):
@@ -31,19 +31,21 @@ class Workspace:
     def segment_path(self, span: Span) -> Path:
         return self.folder / f"{self.stamp}.{span.start}-{span.stop or 'end'}{self.suffix}"
 
-    def open(self) -> list[Span]:
-        """Take over from any earlier holder, and give the segments that are done."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def finished(self) -> list[Span]:
+        """The segments that earlier holders have done."""
         pattern = re.compile(rf"{self.stamp}\.(\d+)-(?:(\d+)|end){re.escape(self.suffix)}")
-        matches = (pattern.fullmatch(path.name) for path in self.folder.iterdir())
+        matches = map(pattern.fullmatch, names_in(self.folder))
         return [Span(int(match[1]), int(match[2]) if match[2] else None) for match in matches if match]
 
+    def create(self) -> None:
+        make_folder(self.folder)
+
     def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        discard(self.folder)
 
 
-def workspaces(dataset: Path) -> Iterator[Workspace]:
-    return (Workspace(dataset, folder.name) for folder in _root(dataset).glob("*"))
+def workspaces(dataset: Path) -> list[Workspace]:
+    return [Workspace(dataset, name) for name in names_in(_root(dataset))]
 
 
 def _root(dataset: Path) -> Path:

@@ -1,6 +1,5 @@
 """The queue on disk. One rename takes a config to the next folder, so just one runner can move it."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,10 +8,11 @@ from itertools import count
 from pathlib import Path
 
 from rayjobs.console import printable
-from rayjobs.files import write_text_atomically
-from rayjobs.leases import Leases, claimed_keys
+from rayjobs.storage.leases import Leases, claimed_keys
+from rayjobs.storage.records import read_record, write_record
+from rayjobs.storage.writing import write_text_atomically
 
-VERSION = 1
+_HISTORY = {"name": lambda name: isinstance(name, str) and name and not {"/", "\0"} & {*name}, "deaths": int}
 RUNNING, FINISHED, FAILED = "running", "finished", "failed"
 _CONFIG_SUFFIXES = (".yaml", ".yml")
 _MAX_STEM_BYTES = 235  # leaves room for a number and a suffix
@@ -85,11 +85,8 @@ class QueueFolder:
                     self._leases.release(config.stem)
 
     def history(self, config: Path) -> History:
-        try:
-            saved = json.loads(self._history_file(config).read_bytes())
-        except FileNotFoundError:
-            return History(config.stem)
-        return History(saved["name"], saved["deaths"])
+        saved = read_record(self._history_file(config), _HISTORY, "the config's tries are counted anew")
+        return History(saved["name"], saved["deaths"]) if saved else History(config.stem)
 
     def count_death(self, config: Path) -> int:
         history = self.history(config)
@@ -149,7 +146,7 @@ class QueueFolder:
         return self._histories / f"{status.st_ino}-{status.st_mtime_ns}.json"
 
     def _save(self, config: Path, history: History) -> None:
-        write_text_atomically(self._history_file(config), json.dumps({"version": VERSION, **asdict(history)}))
+        write_record(self._history_file(config), asdict(history))
 
 
 def _stems(config: Path) -> Iterator[str]:

@@ -14,9 +14,9 @@ from rayjobs.experiments.executors import POLL_INTERVAL_S, Executor, ExecutorLos
 from rayjobs.experiments.queue.arrivals import Arrivals
 from rayjobs.experiments.queue.config import Template, read_config_name
 from rayjobs.experiments.queue.folder import RUNNING, QueueFolder, configs_in, state_folder
-from rayjobs.leases import Leases
 from rayjobs.process.logs import last_lines
 from rayjobs.process.supervised import GRACE_S, Command, describe_status
+from rayjobs.storage.leases import Leases
 
 MAX_DEATHS = 3
 _LOOK_INTERVAL_S = 0.5

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rayjobs.files import atomic_writer
 from rayjobs.settings import cache_dir
+from rayjobs.storage.writing import atomic_writer
 
 LAYOUT_VERSION = 2
 

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Barrier
 
-from rayjobs.leases import Leases, claimed_keys
+from rayjobs.storage.leases import Leases, claimed_keys
 from tests.support.commands import wait_until
 
 HOLD_AND_DIE = """
 import os, pathlib, sys
-from rayjobs.leases import Leases
+from rayjobs.storage.leases import Leases
 leases = Leases(pathlib.Path(sys.argv[1])).__enter__()
 assert all(leases.acquire(key) for key in sys.argv[2:])
 os.kill(os.getpid(), 9)

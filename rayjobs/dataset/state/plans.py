@@ -1,0 +1,76 @@
+"""What runs were asked for: each manifest's ids, which of them were missing, and an unfinished --force."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rayjobs.dataset.layout import state_folder
+from rayjobs.storage.reading import exists, modified_ns, names_in
+from rayjobs.storage.records import VERSION, read_record, write_record
+from rayjobs.storage.writing import remove
+
+_PLAN = {"videos": [str]}
+_MISSING = {"order": int, "causes": {str: [str]}}
+_FORCED = {"version": int, "results": ({str: int}, None), "failures": ({str: int}, None)}
+
+
+class Outdated(NamedTuple):
+    """The file times, by id, of what is to be done again. A file with any other time has been."""
+
+    results: dict[str, int]
+    failures: dict[str, int]
+
+
+class Missing(NamedTuple):
+    order: int  # as in the journals
+    causes: dict[str, list[str]]
+
+
+class Plan:
+    """A list of ids, stored under its hash: running a manifest again adds nothing."""
+
+    def __init__(self, dataset: Path, video_ids: Sequence[str]) -> None:
+        text = json.dumps({"version": VERSION, "videos": video_ids})
+        self.name = hashlib.sha256(text.encode()).hexdigest()[:24]
+        path = _folder(dataset) / f"{self.name}.json"
+        self._forced, self._missing = path.with_suffix(".forced"), path.with_suffix(".missing")
+        if (read_record(path, _PLAN, "it is written anew") or {}).get("videos") != video_ids:
+            write_record(path, {"videos": video_ids})
+
+    def record_missing(self, order: int, causes: Mapping[str, list[str]]) -> None:
+        """In place of the last run's, so that a manifest whose videos are yet to come costs room once."""
+        write_record(self._missing, {"order": order, "causes": causes}) if causes else remove(self._missing)
+
+    def is_being_forced(self) -> bool:
+        return exists(self._forced)
+
+    def begin_forcing(self, present: Callable[[], Outdated]) -> Outdated:
+        """It stands until `end_forcing`, so that an interrupted --force resumes instead of starting over."""
+        stored = read_record(self._forced, _FORCED, "--force starts over")
+        if stored and stored.get("results") is not None:
+            return Outdated(stored["results"], stored.get("failures") or {})
+        outdated = present()
+        if stored and (began_ns := modified_ns(self._forced)):  # The first release kept only this time.
+            outdated = Outdated(*({key: ns for key, ns in one.items() if ns <= began_ns} for one in outdated))
+        write_record(self._forced, outdated._asdict())
+        return outdated
+
+    def end_forcing(self) -> None:
+        remove(self._forced)
+
+
+def read_plans(dataset: Path) -> tuple[dict[str, set[str]], list[Missing]]:
+    """Each plan's ids by its name, and what the last run of each did not find."""
+    plans, missing, instead = {}, [], "it is left out until its manifest is run again"
+    for path in (_folder(dataset) / name for name in names_in(_folder(dataset))):
+        if path.suffix == ".json" and (record := read_record(path, _PLAN, instead)):
+            plans[path.stem] = set(record["videos"])
+        elif path.suffix == ".missing" and (record := read_record(path, _MISSING, instead)):
+            missing.append(Missing(record["order"], record["causes"]))
+    return plans, missing
+
+
+def _folder(dataset: Path) -> Path:
+    return state_folder(dataset) / "plans"

@@ -1,0 +1,115 @@
+"""Which of a manifest's videos are done, to do or missing, and which files they still need."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rayjobs.dataset.layout import video_ids
+from rayjobs.dataset.manifest.entries import Entry
+from rayjobs.engine.job import Output
+from rayjobs.engine.messages import VideoFile
+from rayjobs.storage.reading import modified_ns, real_path
+from rayjobs.storage.retries import retried
+
+_THREADS = 8  # on NFS, each stat is a round trip
+_BATCH = 2000
+
+
+@dataclass
+class Triage:
+    to_do: list[VideoFile] = field(default_factory=list)
+    done: int = 0
+    missing: list[tuple[Entry, str]] = field(default_factory=list)
+    clashes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Results:
+    """An output's results, but for those that --force has yet to replace."""
+
+    output: Output
+    outdated: Mapping[str, int] = field(default_factory=dict)  # the times of their markers, by id
+
+    def is_done(self, video_id: str) -> bool:
+        if not self.output.is_complete(video_id):
+            return False
+        old_ns = self.outdated.get(video_id)
+        return old_ns is None or modified_ns(self.output.marker(video_id)) != old_ns
+
+    def stamps(self, wanted: Set[str]) -> dict[str, int]:
+        present = wanted & set(video_ids(self.output.folder))
+        stamps = {video_id: modified_ns(self.output.marker(video_id)) for video_id in present}
+        return {video_id: ns for video_id, ns in stamps.items() if ns is not None}
+
+    def triage(self, entries: Sequence[Entry]) -> Triage:
+        if len(entries) <= _BATCH:
+            return self._triage(entries, None)
+        present, whole = set(video_ids(self.output.folder)), Triage()
+        batches = (entries[at : at + _BATCH] for at in range(0, len(entries), _BATCH))
+        with ThreadPoolExecutor(_THREADS) as threads:
+            for part in threads.map(lambda batch: self._triage(batch, present), batches):
+                whole.to_do += part.to_do
+                whole.done += part.done
+                whole.missing += part.missing
+                whole.clashes |= part.clashes
+        return whole
+
+    def clash(self, video_id: str, path: str) -> str | None:
+        """Names both files, if the id's result was made from another than the one at `path`."""
+        try:
+            source = VideoFile.at(video_id, path)
+            origin = self.output.origin(video_id)
+            if origin is None or origin.is_file(path, source.size_bytes, source.modified_ns):
+                return None
+        except OSError:  # Deleted, most likely.
+            return None
+        other = f"an earlier {path}, which has changed since" if origin.path == path else origin.path
+        return f"{path}: the result '{video_id}' was made from {other}"
+
+    def _triage(self, entries: Sequence[Entry], present: set[str] | None) -> Triage:
+        triage = Triage()
+        for entry in entries:
+            video_id, path = entry.video_id, entry.path
+            is_done = (present is None or video_id in present) and self.is_done(video_id)
+            if is_done and path and (clash := self.clash(video_id, path)):
+                triage.clashes[video_id] = clash
+            elif is_done:
+                triage.done += 1
+            elif path is None:
+                triage.missing.append((entry, "no video file with this id was found"))
+            else:
+                try:
+                    triage.to_do.append(VideoFile.at(video_id, path))
+                except OSError as error:
+                    cause = "the file is missing" if isinstance(error, FileNotFoundError) else error.strerror
+                    triage.missing.append((entry, str(cause)))
+        return triage
+
+
+def sharers(entries: Iterable[Entry]) -> list[list[Entry]]:
+    """The groups of entries that name one file. Each folder is listed once, and only links are followed."""
+    by_folder: dict[str, list[tuple[str, Entry]]] = defaultdict(list)
+    for entry in entries:
+        if entry.path:
+            folder, _, name = entry.path.rpartition("/")
+            by_folder[f"{folder}/"].append((name, entry))
+    by_file = defaultdict(list)
+    for folder, members in by_folder.items():
+        real_folder, links = real_path(folder), _links_in(folder)
+        for name, entry in members:
+            is_plain = links is not None and name not in links
+            by_file[real_folder / name if is_plain else real_path(Path(folder, name))].append(entry)
+    return [group for group in by_file.values() if len(group) > 1]
+
+
+@retried
+def _links_in(folder: str) -> set[str] | None:
+    """None if it can't be listed."""
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name for entry in entries if entry.is_symlink()}
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None

@@ -1,0 +1,1 @@
+"""Files on storage that fails, lags and is shared."""

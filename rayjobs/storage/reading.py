@@ -1,0 +1,158 @@
+"""Looking at files without taking a failed call for a missing or a damaged file.
+
+`Path.exists`, `glob`, `os.access` and `realpath` hide errors, and so do zipfile and FFmpeg.
+"""
+
+import errno
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from rayjobs.storage.retries import is_transient, naming, retried
+
+AnyPath = str | Path
+_BLOCK_BYTES = 2**17
+_NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+
+@retried
+def status_of(path: AnyPath, follow_links: bool = True) -> os.stat_result | None:
+    """None only if there is no such file."""
+    try:
+        return os.stat(path, follow_symlinks=follow_links)  # noqa: PTH116 (asked of every video)
+    except ValueError:  # a NUL in the name
+        return None
+    except OSError as error:
+        if error.errno in _NO_SUCH_FILE:
+            return None
+        raise
+
+
+def exists(path: AnyPath, follow_links: bool = True) -> bool:
+    return status_of(path, follow_links) is not None
+
+
+def is_folder(path: AnyPath) -> bool:
+    return (status := status_of(path)) is not None and stat.S_ISDIR(status.st_mode)
+
+
+def modified_ns(path: AnyPath) -> int | None:
+    """Tells whether a file has changed. Hosts' clocks differ, so it can't tell which of two is newer."""
+    return status.st_mtime_ns if (status := status_of(path)) else None
+
+
+@retried
+def names_in(folder: AnyPath, only_folders: bool = False) -> list[str]:
+    """Empty if there is no such folder."""
+    try:
+        with os.scandir(folder) as entries:
+            return [entry.name for entry in entries if not only_folders or entry.is_dir()]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+@retried
+def read_link(path: AnyPath) -> str | None:
+    """None for what is missing, or no link."""
+    try:
+        return os.readlink(path)  # noqa: PTH115 (Path would tidy the text)
+    except OSError as error:
+        if error.errno in (*_NO_SUCH_FILE, errno.EINVAL):
+            return None
+        raise
+
+
+@retried
+def real_path(path: AnyPath) -> Path:
+    """With every link followed, as far as the path exists."""
+    try:
+        return Path(os.path.realpath(path, strict=True))
+    except OSError as error:
+        if is_transient(error):
+            raise
+    path = Path(path).absolute()
+    return Path(os.path.normpath(real_path(path.parent) / path.name))
+
+
+class CheckedFile:
+    """A file for libraries to read. After an error it seems to end, and `check` raises that error."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self.path, self._descriptor = path, descriptor
+        self.status = os.fstat(descriptor)
+        self._block_at, self._block = 0, b""
+        self._error: BaseException | None = None
+
+    def view(self) -> BinaryIO:
+        """A file object with a position of its own."""
+        return cast(BinaryIO, _View(self))
+
+    def read_at(self, position: int, count: int, read_ahead: bool = True) -> bytes:
+        """The last block is kept, since headers are read in small pieces, and more than once."""
+        stop = min(position + count, self.status.st_size)
+        if self._error or not 0 <= position < stop:
+            return b""
+        if not self._block_at <= position < stop <= self._block_at + len(self._block):
+            least = _BLOCK_BYTES if read_ahead else 0
+            start = max(0, min(position, self.status.st_size - least))
+            wanted, block = min(max(stop, start + least), self.status.st_size) - start, b""
+            try:
+                while len(block) < wanted and (
+                    more := os.pread(self._descriptor, wanted - len(block), start + len(block))
+                ):
+                    block += more
+            except (OSError, KeyboardInterrupt) as error:  # Neither would get through FFmpeg.
+                self._error = error
+                return b""
+            self._block_at, self._block = start, block
+        return self._block[position - self._block_at : stop - self._block_at]
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+
+class _View(io.IOBase):
+    def __init__(self, file: CheckedFile) -> None:
+        self.name = str(file.path.absolute())
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.status.st_size)[whence]
+        return self._position
+
+    def read(self, count: int = -1) -> bytes:
+        data = self._file.read_at(self._position, count if count >= 0 else self._file.status.st_size)
+        self._position += len(data)
+        return data
+
+
+@contextmanager
+def open_checked(path: Path) -> Iterator[CheckedFile]:
+    """A failed read is raised on leaving, in place of whatever was concluded from it."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe would wait for a writer.
+    try:
+        with naming(path):
+            file = CheckedFile(path, descriptor)
+            try:
+                yield file
+            except Exception:
+                file.check()
+                raise
+            file.check()
+    finally:
+        with suppress(OSError):
+            os.close(descriptor)
