@@ -49,7 +49,7 @@ def check_everything(provider: str) -> Iterator[Check]:
         ("model cache", cache_dir(), "Set RAYJOBS_CACHE to"),
     )
     for subject, folder, advice in folders:
-        remedy = f"{advice} a folder that you can write, that has room and symbolic links, and that every node shares."
+        remedy = f"{advice} a folder that you can write and every node shares, with room and symbolic links."
         status, text = _check_folder(folder, on_slurm, cluster)
         yield Check(status, subject, f"{folder} {text}", "" if status == "ok" else remedy)
     yield from map(_check_model, catalogue.CATALOGUE)

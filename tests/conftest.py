@@ -6,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = [
-    f"tests.support.{name}" for name in ("markers", "extractions", "holistic", "shared_ray", "slurm")
+    f"tests.support.{name}"
+    for name in ("markers", "extractions", "holistic", "shared_ray", "slurm", "faulty_storage")
 ]
 
 # A shell ignores Ctrl-C for a command that it starts with `&`, and the tests' children would inherit that.

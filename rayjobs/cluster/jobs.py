@@ -126,7 +126,8 @@ def append(path: Path, data: bytes) -> None:
 
 
 def jobs_of(cluster: ClusterFolder) -> list[Job]:
-    return [Job(path.parent) for path in cluster.path.glob("jobs/*/request.json")]
+    requests = cluster.path.glob("jobs/*/request.json")
+    return [Job(path.parent) for path in requests if read_record(path, _REQUEST, "that job is left out")]
 
 
 def resumable_jobs(cluster: ClusterFolder) -> list[Job]:

@@ -92,7 +92,8 @@ class Run:
         if stored is None:
             return None
         fields: dict[str, Any] = {name: stored.get(name) for name in _SHAPE}
-        return Record(**fields | {"after": tuple(stored["after"])})
+        fields["after"] = tuple(stored["after"])
+        return Record(**fields)
 
     def create(self) -> None:
         """Take the name. Of two who try at once, one is refused."""

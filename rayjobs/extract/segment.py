@@ -86,7 +86,7 @@ class SegmentRunner:
     ) -> tuple[PoseFrames, dict[str, float]]:
         """The people of those frames, and the seconds of each stage. Call it on several threads at once.
 
-        After `limit_s` of the networks' time, it gives what it has. Raises the reader's errors, or ModelError.
+        After `limit_s` of the networks' time, it gives what it has. Raises ModelError or the reader's.
         """
         segment, sampling = _Segment(tag, limit_s), self._sampling
         with self._timing_decoder(segment):

@@ -1,6 +1,5 @@
 """The models that `--model` can name, and where their files come from."""
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Literal
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.models.cache import fill_once, holds, sha256_of
 from rayjobs.settings import cache_dir, suggestion
-from rayjobs.storage.writing import atomic_writer, write_text_atomically
+from rayjobs.storage.records import read_record, write_record
+from rayjobs.storage.writing import atomic_writer
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,8 @@ class ConvertedNetworks:
     roles: tuple[str, ...]
 
     def is_in(self, folder: Path) -> bool:
-        try:
-            hashes = self._recorded_hashes(folder)
-        except (OSError, ValueError, LookupError, TypeError):
-            return False
-        return holds(folder, {f"{role}.onnx": sha256 for role, sha256 in hashes.items()})
+        files = {f"{role}.onnx": sha256 for role, sha256 in self._recorded_hashes(folder).items()}
+        return bool(files) and holds(folder, files)
 
     def fetch(self, folder: Path) -> None:
         from rayjobs.models.mediapipe import fetch_networks
@@ -77,15 +74,16 @@ class ConvertedNetworks:
             with atomic_writer(folder / f"{role}.onnx") as file:
                 file.write(network.SerializeToString())
         hashes = {role: sha256_of(folder / f"{role}.onnx") for role in self.roles}
-        write_text_atomically(folder / "hashes.json", json.dumps({"version": 1, "sha256": hashes}, indent=1))
+        write_record(folder / "hashes.json", {"sha256": hashes}, indent=1)
 
     def model(self, name: str, folder: Path) -> Model:
         files = {role: folder / f"{role}.onnx" for role in self.roles}
         return Model(name, "holistic", files, self._recorded_hashes(folder))
 
     def _recorded_hashes(self, folder: Path) -> dict[str, str]:
-        recorded = json.loads((folder / "hashes.json").read_bytes())["sha256"]
-        return {role: recorded[role] for role in self.roles}
+        shape = {"sha256": dict.fromkeys(self.roles, str)}
+        record = read_record(folder / "hashes.json", shape, "the model is fetched anew")
+        return {role: record["sha256"][role] for role in self.roles} if record else {}
 
 
 PAIR_FILE_NAMES = {

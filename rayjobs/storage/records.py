@@ -39,8 +39,10 @@ def fits(value: Any, shape: Shape) -> bool:
         return all(fits(value.get(key), part) for key, part in shape.items())
     if shape is float:
         return type(value) in (int, float) and abs(value) < 2**63 and math.isfinite(value)
+    if shape is int:
+        return type(value) is int and abs(value) < 2**63
     if isinstance(shape, type):
-        return type(value) is shape and (shape is not int or abs(value) < 2**63)
+        return type(value) is shape
     if isinstance(shape, tuple):
         return any(fits(value, choice) for choice in shape)
     if isinstance(shape, list):

@@ -63,7 +63,8 @@ def test_a_run_in_progress(tmp_path, open_report):
     journal.append("segment", time=1010, video="fine", frames=500, seconds=10, host="n1", gpu="0")
     journal.append("segment", time=1020, video="empty", frames=200, seconds=20, host="n2", gpu="1")
     journal.append("quarantined", host="n3", gpu="2", cause="no driver")
-    journal.append_all("failed", [{"video": name, "cause": "cut short"} for name in "ab"])
+    for name in "ab":
+        journal.append("failed", video=name, cause="cut short")
     journal.append("skipped", video="c", cause="keeps crashing")
     page = open_report(tmp_path)
 

@@ -109,7 +109,7 @@ def test_a_late_writer_whose_stage_is_being_swept_up_harms_nothing(tmp_path, for
     before = contents(tmp_path)
 
     def sweep():
-        for path in tmp_path.glob("clip/npz/.*/*.npz"):
+        for path in tmp_path.glob("clip/.*/*.npz"):
             path.unlink()
 
     with pytest.raises(FileNotFoundError):

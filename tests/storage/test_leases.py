@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Barrier
@@ -60,19 +59,28 @@ def test_a_silent_holder_elsewhere_is_replaced_after_a_lease_whatever_its_clock(
 
 
 def test_a_holder_that_was_replaced_knows_it_and_leaves_the_claim_alone(tmp_path):
-    with Leases(tmp_path, lease_s=10**4) as late, Leases(tmp_path) as heir:
+    with Leases(tmp_path, lease_s=10**4) as late, Leases(tmp_path, lease_s=0.5) as heir:
         claim = late.acquire("a")
-        os.utime(tmp_path / "holders" / late.holder, (0, 0))
-        assert heir.acquire("a")
+        wait_until(lambda: heir.acquire("a"), "the lease to end")
         assert not claim.stands() and not late.holds("a")
         late.release("a")
         assert heir.holds("a")
 
 
+def test_a_living_holder_whose_clock_is_far_behind_keeps_its_claim(tmp_path):
+    with Leases(tmp_path, lease_s=10**4) as behind, Leases(tmp_path) as other:
+        behind.acquire("a")
+        os.utime(tmp_path / "holders" / behind.holder, (0, 0))
+        other.sweep()
+        assert not other.acquire("a") and behind.holds("a")
+
+
 def test_a_sweep_removes_only_what_the_dead_left(tmp_path):
     leave_claims(tmp_path, "dead")
-    (elsewhere := tmp_path / "holders/elsewhere").write_text("{}")
-    os.utime(elsewhere, (time.time() - 100,) * 2)
+    (elsewhere := tmp_path / "holders/elsewhere").write_text("[]")
+    with Leases(tmp_path, lease_s=1) as sweeper:
+        wait_until(lambda: sweeper.sweep() or not elsewhere.exists(), "the silent holder to be swept")
+    leave_claims(tmp_path, "dead")
     with Leases(tmp_path) as sweeper, Leases(tmp_path) as other:
         other.acquire("alive")
         sweeper.sweep()

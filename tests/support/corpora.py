@@ -47,5 +47,6 @@ def status_of(dataset):
 def stray_files(dataset):
     """Whatever is neither a result nor one of the records that a dataset keeps for good."""
     kept = ("*/npz/poses.npz", "*/npz/.complete", "recipe.json", "journal/*.jsonl", "plans/*.json")
+    kept += ("plans/*.missing",)
     paths = [path for path in Path(dataset).rglob("*") if not path.is_dir() or path.parent.name == "work"]
     return [path for path in paths if not any(map(path.match, kept))]

@@ -116,9 +116,8 @@ def _fold(dataset: Path) -> tuple[dict[str, _Run], dict[str, Event], Counter[str
                     event["time"], _order(event), event.get("plan"), bool(event.get("retries"))
                 )
             case "segment" if writer in runs:
-                runs[writer].segments.append(
-                    FinishedSegment(*(event.get(key) for key in FinishedSegment._fields))
-                )
+                work = event["time"], event["frames"], event["seconds"]
+                runs[writer].segments.append(FinishedSegment(*work, event["host"], event.get("gpu")))
                 frames[event["video"]] += event["frames"]
             case "quarantined" if writer in runs:
                 runs[writer].quarantined.append(Quarantine(event["host"], event.get("gpu"), event["cause"]))
@@ -143,10 +142,10 @@ def _supersedes(event: Event, other: Event | None) -> bool:
 
 def _add_missing(outcomes: dict[str, Event], missing: Iterable[Missing]) -> None:
     for order, causes in missing:
-        for cause, video_ids in causes.items():
+        for cause, ids in causes.items():
             event = {"event": Status.FAILED, "order": order, "time": 0.0, "cause": cause, "lasts": False}
-            later = {key for key in outcomes.keys() & video_ids if _order(outcomes[key]) >= _order(event)}
-            outcomes.update((key, event) for key in video_ids if key not in later)
+            later = {key for key in outcomes.keys() & ids if _order(outcomes[key]) >= _order(event)}
+            outcomes.update((key, event) for key in ids if key not in later)
 
 
 def _forget(
