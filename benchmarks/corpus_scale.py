@@ -56,8 +56,11 @@ def fill_dataset(dataset: Path, video_ids: list[str]) -> None:
         )
     journal, segment = Journal(dataset), {"frames": 1440, "seconds": 14.0, "host": "n1", "gpu": "0"}
     journal.append("started")
-    journal.append_all("segment", ({"video": key, **segment} for key in video_ids for _ in range(5)))
-    journal.append_all("ok", ({"video": key} for key in video_ids))
+    for key in video_ids:
+        for _ in range(5):
+            journal.append("segment", video=key, **segment)
+        journal.append("ok", video=key)
+    journal.close()
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
@@ -50,7 +50,7 @@ def _prepare_extraction(root: Path) -> None:
 def _extraction(root: Path) -> list[object]:
     """One video is a single segment, and the other is joined from two."""
     options = "--model", root.parent / "model", "--workers", 1, "--segment-frames", 12, "--delete-source"
-    return ["extract", root / "videos/manifest.txt", "--out", root / "dataset", *options, *QUICK]
+    return ["extract", root / "videos/manifest.txt", "--out", root / "dataset", "--local", *options, *QUICK]
 
 
 def _extracted(root: Path) -> dict[str, Any]:
@@ -107,7 +107,8 @@ def run(command: list[object]) -> tuple[object, str]:
     """In this process, which is connected to Ray. An exception that gets out would be a traceback."""
     words, output = [str(word) for word in command], io.StringIO()
     try:
-        with redirect_stdout(output), redirect_stderr(output), patch.object(sys, "argv", ["rayjobs", *words]):
+        connected = patch("rayjobs.cluster.session.ray_session", lambda **_: nullcontext())
+        with redirect_stdout(output), redirect_stderr(output), connected:
             rayjobs(words)
     except SystemExit as end:
         return end.code, output.getvalue()

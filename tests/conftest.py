@@ -5,10 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = [
-    f"tests.support.{name}"
-    for name in ("markers", "extractions", "holistic", "shared_ray", "slurm", "faulty_storage")
-]
+_FIXTURES = ("markers", "extractions", "holistic", "shared_ray", "slurm", "faulty_storage", "release")
+pytest_plugins = [f"tests.support.{name}" for name in _FIXTURES]
 
 # A shell ignores Ctrl-C for a command that it starts with `&`, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

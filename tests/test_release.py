@@ -1,37 +1,18 @@
 """Today's code beside release 93c6b76, which is taken from git."""
 
 import json
+import os
 import signal
-import subprocess
-import sys
 from contextlib import contextmanager
-from pathlib import Path
 
-import av
 import pytest
 
 from tests.support import training
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
 from tests.support.corpora import QUICK, events, make_corpus, results, status_of, stray_files
+from tests.support.crowds import crowd, link_saved
 from tests.support.markers import walking_frames
 from tests.support.videos import make_video
-
-RELEASE = "93c6b76"
-
-
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """The variables under which `rayjobs` is that release."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "rayjobs"], cwd=Path(__file__).parents[1], capture_output=True
-    )
-    if archive.returncode or not av.__version__.startswith("18."):
-        pytest.skip(f"{RELEASE} needs the repository's history, and PyAV 18")
-    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-    where = [sys.executable, "-P", "-c", "import rayjobs; print(rayjobs.__file__)"]
-    assert subprocess.check_output(where, env={"PYTHONPATH": folder}, text=True).startswith(str(folder))
-    return {"PYTHONPATH": folder}
 
 
 def assert_same_poses(released, shared_ray, folder, *arguments):
@@ -126,3 +107,32 @@ def test_a_run_that_was_left_is_driven_to_its_end_and_waited_for(released, tmp_p
     rayjobs("submit", "--drive", tmp_path / "runs/old", check=True)
 
     assert "reported" in rayjobs(*child, cwd=project, env=variables, check=True).stdout
+
+
+def test_a_force_that_it_left_unfinished_is_resumed(released, tmp_path, marker_model, extract):
+    manifest, out = make_corpus(tmp_path, long=20, short=5), tmp_path / "out"
+    arguments = ("extract", manifest, "--out", out, "--model", marker_model, *QUICK, "--local")
+    rayjobs(*arguments, env=released, cwd=tmp_path, check=True)
+    stopped = ("--force", "--provider", "cuda")
+    rayjobs(*arguments, *stopped, env=released | {"CUDA_VISIBLE_DEVICES": ""}, cwd=tmp_path)
+    (forced,) = out.glob(".rayjobs/plans/*.forced")
+    os.utime(out / "long/npz/.complete", (forced.stat().st_mtime + 1,) * 2)  # as if it had got that far
+
+    assert "1 extracted, 1 already complete" in extract(manifest, out, "--force").stdout
+    assert not forced.exists()
+
+
+def test_its_results_have_no_record_of_their_source_and_so_never_clash(
+    released, tmp_path, marker_model, extract
+):
+    manifest, out = make_corpus(tmp_path, a=5), tmp_path / "out"
+    arguments = ("extract", manifest, "--out", out, "--model", marker_model, *QUICK, "--local")
+    rayjobs(*arguments, env=released, cwd=tmp_path, check=True)
+    assert "1 already complete" in extract(make_corpus(tmp_path / "other", a=9), out).stdout
+
+
+@pytest.mark.parametrize("people", [3, 40])
+def test_a_crowd_gets_the_same_track_ids(released, tmp_path, people):
+    path = tmp_path / "crowd.npz"
+    crowd(people, 60).save(path)
+    assert link_saved(path, {})[0] == link_saved(path, released)[0]

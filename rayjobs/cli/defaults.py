@@ -27,6 +27,9 @@ def apply_defaults(name: str, command: Any, command_names: Iterable[str]) -> dic
 def _defaults_for(command: Any, path: tuple[str, ...], table: Any, settings: SettingsFile) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise settings.error(path, f"'{path[-1]}' must be a table: [{'.'.join(path)}]")
+    for parameter in command.params:
+        # Typer's own look would call a path unreadable when the storage failed once.
+        parameter.type_descriptor.parameter_info.readable = False
     options = {_key(option): option for option in command.params if isinstance(option, TyperOption)}
     subcommands = command.commands if isinstance(command, TyperGroup) else {}
     defaults: dict[str, Any] = {

@@ -1,18 +1,21 @@
 import json
 import os
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from pose_format import Pose
 from pose_format.pose_visualizer import PoseVisualizer
 
+from rayjobs.corpus import tool_formats
 from rayjobs.corpus.export import Export
 from rayjobs.dataset import layout, settings
 from rayjobs.dataset.layout import Target
 from rayjobs.dataset.loading import load
 from rayjobs.dataset.results import check_result
 from rayjobs.people import People
+from rayjobs.storage.records import write_record
 from rayjobs.storage.writing import temporary_name
 from tests.support.commands import rayjobs
 from tests.support.poses import (
@@ -155,3 +158,45 @@ def test_on_ray_a_fault_of_the_output_keeps_its_cause(dataset, tmp_path, shared_
     assert list(job.run(["clip"], on_ray=True)) == []
     assert read_pose(job.out / "clip.pose").body.data.shape == (6, 1, 133, 2)
     assert sorted(contents(job.out)) == [".rayjobs-export", "clip.pose"]
+
+
+@pytest.mark.parametrize("target", Target)
+def test_a_second_dataset_is_refused_the_same_folder(tmp_path, target):
+    first, second = (
+        store(tmp_path / name, "clip", three_people(n)).parent for name, n in (("a", 6), ("b", 2))
+    )
+    export(first, target, "--out", tmp_path / "out")
+    before = contents(tmp_path / "out")
+    assert f"holds an export of {first}" in export(second, target, "--out", tmp_path / "out", status=2).stderr
+    assert contents(tmp_path / "out") == before
+
+
+def test_an_interrupted_openpose_export_shows_no_part_of_a_video(dataset, tmp_path, monkeypatch):
+    store(dataset, "clip")
+    job = Export(dataset, tmp_path / "out", Target.OPENPOSE, False)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tool_formats, "_people", Mock(side_effect=[[], [], KeyboardInterrupt]))
+        list(job.run(["clip"], on_ray=False))
+    assert not (job.out / "clip").exists()
+    export(dataset, "openpose", "--out", job.out)
+    assert sorted(path.name for path in job.out.iterdir()) == [".rayjobs-export", "clip"]
+    assert len(list((job.out / "clip").iterdir())) == 6
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"report dataset --out {path}" for path in ("dataset/clip/npz/poses.npz", "link", "source.mp4")),
+        *(f"report dataset --out dataset/{path}" for path in ("clip/npz/.complete", ".rayjobs/recipe.json")),
+        *(f"render dataset/clip --black --out {path}" for path in ("source.mp4", "dataset/.rayjobs/a.mp4")),
+        *(f"export dataset --to pose --out dataset/{path}" for path in ("clip/npz", ".rayjobs/journal")),
+        *(f"extract source.mp4 --local --out dataset/{path}" for path in ("clip/npz", ".rayjobs")),
+    ],
+)
+def test_no_out_overwrites_a_result_a_source_or_state(dataset, tmp_path, command):
+    (tmp_path / "link").symlink_to(store(dataset, "clip") / "npz/poses.npz")
+    (tmp_path / "source.mp4").write_bytes(b"a video")
+    write_record(dataset / ".rayjobs/recipe.json", {"format": "native"})
+    before = contents(tmp_path)
+    done = rayjobs(*command.split(), cwd=tmp_path)
+    assert (done.returncode, "--out" in done.stderr, contents(tmp_path)) == (2, True, before)

@@ -170,3 +170,11 @@ def test_an_extraction_on_ray_redoes_what_was_marked(tmp_path, shared_ray, marke
     assert done.returncode == 0, done.stderr
     assert rayjobs("verify", dataset).stdout == "2 videos checked: 2 ok, 0 bad\n"
     assert (len(load(dataset / "bad")), len(load(dataset / "good"))) == (4, 6)
+
+
+def test_results_at_two_rates_are_found_and_the_odd_one_is_marked(tmp_path):
+    for video_id, fps in (("a", 24), ("b", 24), ("odd", 30)):
+        store(tmp_path, video_id, fps=fps)
+    done = rayjobs("verify", tmp_path, "--repair")
+    assert done.returncode == 1 and "odd: made with --fps 30 (the dataset has 24)" in done.stdout
+    assert [path.parts[-3] for path in tmp_path.glob("*/npz/.rejected")] == ["odd"]

@@ -65,3 +65,11 @@ def test_failures_that_a_later_run_takes_up_again_are_pending(tmp_path):
         Journal(tmp_path, leases.holder).append("started", plan=plan.name, retries=True)
         assert read_state(tmp_path).counts()[Status.PENDING] == 2
     assert read_state(tmp_path).statuses == {"missing": Status.PENDING, "damaged": Status.FAILED}
+
+
+def test_events_are_ordered_without_the_hosts_clocks(tmp_path):
+    Journal(tmp_path, "ahead").append("failed", video="a", cause="damaged", time=2e9)
+    Journal(tmp_path, "behind").append("reset", video="a", time=1e9)
+    assert read_state(tmp_path).statuses == {"a": Status.PENDING}
+    Journal(tmp_path, "further-behind").append("failed", video="a", cause="again", time=1e8)
+    assert read_state(tmp_path).failures["a"].cause == "again"

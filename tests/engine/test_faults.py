@@ -225,3 +225,13 @@ def test_a_job_that_has_lost_its_gpu_to_another_lets_its_videos_go(tmp_path, vid
 @ray.remote(num_cpus=0)
 class Rival:
     pass
+
+
+@pytest.mark.parametrize("count", [3, 7])
+def test_an_error_that_every_video_meets_stops_the_run_and_marks_none(tmp_path, drive, count):
+    manifest, out = make_corpus(tmp_path, **{f"v{n}": 3 for n in range(count)}), tmp_path / "out"
+    loader = FaultyLoader(tmp_path / "log", faulty_models.bad_dependency, broken_gpus=tuple("0123"))
+    with pytest.raises(RayjobsError, match=r"all failed alike.*TypeError: .*metadata_errors"):
+        drive(manifest, out, loader, video_tries=1)
+    assert (status_of(out)["pending"], stray_files(out)) == (count, [])
+    assert drive(manifest, out, FaultyLoader(tmp_path / "log")).succeeded == count

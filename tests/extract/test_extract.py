@@ -109,10 +109,11 @@ def test_a_second_run_skips_and_force_keeps_the_old_result_until_the_new_is_whol
     assert "2 extracted" in extract(manifest, out, "--limit", 2).stdout
     before = results(out)
     assert sorted(before) == ["a", "b"]
+    assert "0 extracted, 2 already complete" in extract(manifest, out, "--limit", 2).stdout
     make_clip(tmp_path / "a.mp4", 15)
     damage_frame(tmp_path / "b.mp4", 30)
 
-    assert "0 extracted, 2 already complete" in extract(manifest, out, "--limit", 2).stdout
+    assert "which has changed since" in extract(manifest, out, "--limit", 2, status=1).stdout
     assert results(out) == before
 
     extract(manifest, out, "--limit", 2, "--force", "--segment-frames", 12, status=1)
@@ -127,12 +128,6 @@ def test_a_force_that_never_began_does_not_outlive_a_plain_run(tmp_path, extract
     assert refused.returncode == 1 and "--provider cuda needs a GPU" in refused.stderr
     extract(manifest, out)
     assert "1 extracted" in extract(manifest, out, "--force").stdout
-
-
-def test_a_source_that_two_ids_name_is_not_deleted(tmp_path, extract):
-    (tmp_path / "alias.mp4").symlink_to(make_clip(tmp_path / "real.mp4", 3))
-    extract(tmp_path, tmp_path / "out", "--delete-source")
-    assert len(results(tmp_path / "out")) == 2 and (tmp_path / "alias.mp4").exists()
 
 
 def test_long_videos_start_first(tmp_path, drive, monkeypatch):

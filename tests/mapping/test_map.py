@@ -240,3 +240,10 @@ def test_the_command_in_the_docs_runs(tmp_path):
         "000003.jpg",
         "motion.json",
     ]
+
+
+def test_another_file_under_a_complete_id_clashes(project):
+    project.add("a")
+    project.run()
+    make_clip(project.videos / "a.mp4", 5)
+    assert "which has changed since" in project.run(status=1).stdout

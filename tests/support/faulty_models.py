@@ -26,6 +26,10 @@ def sticky_error():
     raise RuntimeError(STICKY)
 
 
+def bad_dependency():
+    raise TypeError("open() got an unexpected keyword argument 'metadata_errors'")
+
+
 def kill_9():
     os.kill(os.getpid(), signal.SIGKILL)
 

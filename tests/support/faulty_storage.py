@@ -19,7 +19,7 @@ import pytest
 
 from tests.support.commands import wait_until
 
-_STATUS = ("st_mode", "st_nlink", "st_size", "st_uid", "st_gid", "st_ino")
+_STATUS = ("st_mode", "st_nlink", "st_size", "st_uid", "st_gid")
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Storage:
         self._lock, self._chance = threading.Lock(), random.Random(0)
         self.order()
         served = {name: self._serve(name, call) for name, call in self._passed_on().items()}
-        options = {"attr_timeout": 0, "entry_timeout": 0, "direct_io": True, "use_ino": True}
+        options = {"attr_timeout": 0, "entry_timeout": 0, "direct_io": True}
         options |= {"foreground": True, "hard_remove": True, "allow_other": os.getuid() == 0}
         mfusepy.signal = lambda *_: None  # It would set Ctrl-C's handler, which only the main thread may.
         arguments = SimpleNamespace(use_ns=True, **served), str(mount)
