@@ -1,9 +1,13 @@
-"""Extract a corpus on a real three-node Slurm while actors, nodes and drivers are killed at random.
+"""Extract a corpus on a real three-node Slurm while actors, nodes and drivers are killed at random,
+and random calls fail on the file system that holds the videos and the dataset.
 
-It passes if every result equals a calm run's and no file or process is left over. Needs root and slurm-wlm.
+It passes if every result equals a calm run's and no file or process is left over.
+Needs root, slurm-wlm and FUSE.
 """
 
 import argparse
+import errno
+import math
 import random
 import sys
 import tempfile
@@ -13,16 +17,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from subprocess import Popen
+from typing import Any
 
 import psutil
 
 from benchmarks.harness import print_table, say
 from tests.support.corpora import QUICK, SIZE, events, results, stray_files
+from tests.support.faulty_storage import Fault, faulty_storage, why_no_fuse
 from tests.support.markers import walking_frames, write_marker_model
 from tests.support.slurm_lab import NODES, SlurmLab, why_unavailable
 from tests.support.videos import make_video
 
 SEGMENT_FRAMES = 12
+FAULT_CHANCE = 0.005
 KINDS = ("actor",) * 7 + ("driver",) * 2 + ("node",)
 
 
@@ -37,15 +44,29 @@ def make_videos(folder: Path, count: int, chance: random.Random) -> int:
 
 
 class Storm:
-    def __init__(self, lab: SlurmLab, folder: Path, command: list[object], chance: random.Random) -> None:
-        self._lab, self._command, self._chance = lab, command, chance
-        self._dataset, self._log = folder / "stormy", folder / "storm.log"
+    def __init__(
+        self, lab: SlurmLab, folder: Path, storage: Any, command: list[object], chance: random.Random
+    ) -> None:
+        self._lab, self._storage, self._command, self._chance = lab, storage, command, chance
+        self._dataset, self._log = storage.disk / "stormy", folder / "storm.log"
+        self._earlier_faults = 0
         self.cluster = lab.start_cluster("--nodes=3", "--gres=none", "--cpus-per-task=1", cwd=folder)
         self._user = self._submit()
 
     def _submit(self) -> Popen[str]:
         with self._log.open("a") as log:
-            return self._lab.popen(*self._command, "--out", self._dataset, stdout=log, stderr=log)
+            places = self._storage.path / "videos", "--out", self._storage.path / "stormy"
+            return self._lab.popen(*self._command, *places, stdout=log, stderr=log)
+
+    def faults_made(self) -> int:
+        return self._earlier_faults + len(self._storage.failed())
+
+    def fail_calls_until(self, total: int) -> None:
+        """Of three kinds: EIO, ESTALE, and an EIO after the call has taken effect."""
+        self._earlier_faults += len(self._storage.order())
+        each = math.ceil(max(0, total - self._earlier_faults) / 3)
+        kinds = {}, {"error": errno.ESTALE}, {"is_late": True}
+        self._storage.order(*(Fault(times=each, chance=FAULT_CHANCE, **kind) for kind in kinds))
 
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
         """Meanwhile, be the user who runs the same command again when the driver was killed."""
@@ -96,27 +117,26 @@ def _is_driver(words: list[str]) -> bool:
     return "extract" in words and "--segment-frames" in words
 
 
-def weather(
-    lab: SlurmLab, folder: Path, videos: int, kills: int, seed: int
+def weather(folder: Path, videos: int, kills: int, faults: int, seed: int) -> tuple[Counter[str], list[str]]:
+    """The kills and faults that were made, by kind, and whatever was wrong afterwards."""
+    # Mounted first, so that the lab's hosts have it too.
+    with faulty_storage(folder) as storage, SlurmLab(f"{folder}/lab") as lab:
+        return _weather(lab, folder, storage, videos, kills, faults, random.Random(seed))
+
+
+def _weather(
+    lab: SlurmLab, folder: Path, storage: Any, videos: int, kills: int, faults: int, chance: random.Random
 ) -> tuple[Counter[str], list[str]]:
-    """The kills that were made, by kind, and whatever was wrong afterwards."""
-    chance = random.Random(seed)
-    segments = make_videos(folder / "videos", videos, chance)
-    command = [
-        "rayjobs",
-        "extract",
-        folder / "videos",
-        "--model",
-        write_marker_model(folder / "model"),
-        *QUICK,
-    ]
-    lab.output(*command, "--local", "--out", folder / "calm", timeout=3600)
+    segments = make_videos(storage.disk / "videos", videos, chance)
+    command = ["rayjobs", "extract", "--model", write_marker_model(folder / "model"), *QUICK]
+    lab.output(*command, storage.disk / "videos", "--local", "--out", folder / "calm", timeout=3600)
 
     kinds = ["node", "driver", *(KINDS[number % len(KINDS)] for number in range(kills - 2))]
     chance.shuffle(kinds)
-    storm = Storm(lab, folder, [*command, "--segment-frames", SEGMENT_FRAMES], chance)
+    storm = Storm(lab, folder, storage, [*command, "--segment-frames", SEGMENT_FRAMES], chance)
     made: Counter[str] = Counter()
     for number, kind in enumerate(kinds):
+        storm.fail_calls_until(faults * (number + 1) // kills)
         # Paced by the work, not the clock, so that the kills fall within the run on any machine.
         due = max(storm.segments_done() + 1, round(0.6 * segments * number / kills))
         storm.wait_until(lambda: storm.segments_done() >= due and storm.strike(kind), f"kill {number + 1}")  # noqa: B023
@@ -131,11 +151,13 @@ def weather(
 
     with suppress(AssertionError):
         lab.wait_until(lambda: not survivors(), "the cluster's processes to end", timeout_s=60)
-    calm, stormy = results(folder / "calm"), results(folder / "stormy")
+    calm, stormy = results(folder / "calm"), results(storage.disk / "stormy")
     problems = [f"only {made.total()} kills fell within the run"] if made.total() < kills else []
+    made["file call"] = storm.faults_made()
+    problems += [f"only {made['file call']} calls failed"] if made["file call"] < faults else []
     problems += [f"the calm run has only {len(calm)} results"] if len(calm) < videos else []
     problems += [f"{key} is missing or differs" for key in sorted(calm) if stormy.get(key) != calm[key]]
-    problems += [f"stray file: {path}" for path in stray_files(folder / "stormy")]
+    problems += [f"stray file: {path}" for path in stray_files(storage.disk / "stormy")]
     return made, problems + [f"stray process: {process}" for process in survivors()]
 
 
@@ -143,14 +165,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--videos", type=int, default=200)
     parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--faults", type=int, default=1000, help="file calls that fail")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    if reason := why_unavailable():
+    if reason := why_unavailable() or why_no_fuse():
         sys.exit(reason)
     started = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="chaos-", dir="/tmp") as folder, SlurmLab(f"{folder}/lab") as lab:
-        made, problems = weather(lab, Path(folder), options.videos, options.kills, options.seed)
-    head = ["videos", *(f"{kind}s killed" for kind in sorted(made)), "problems", "seconds"]
+    with tempfile.TemporaryDirectory(prefix="chaos-", dir="/tmp") as folder:
+        made, problems = weather(Path(folder), options.videos, options.kills, options.faults, options.seed)
+    head = ["videos", *(f"{kind}s" for kind in sorted(made)), "problems", "seconds"]
     row = [
         options.videos,
         *(made[kind] for kind in sorted(made)),

@@ -45,12 +45,12 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def run(*command: object, env: Mapping[str, str] | None = None) -> str:
+def run(*command: object, env: Mapping[str, str] | None = None, cwd: Path = ROOT) -> str:
     """A command's standard output. A contender that fails ends the benchmark: it has no figure."""
     words = [str(word) for word in command]
     # Without its compiled files, every contender would start more slowly than it does for a user.
     variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(env or {})}
-    done = subprocess.run(words, cwd=ROOT, env=variables, capture_output=True, text=True)
+    done = subprocess.run(words, cwd=cwd, env=variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{shlex.join(words)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout

@@ -26,7 +26,7 @@ from rayjobs.cluster.session import connection, embedded_ray
 from rayjobs.dataset.state.failures import Status
 from rayjobs.dataset.state.status import read_state
 from tests.support.corpora import QUICK, make_corpus, results
-from tests.support.faulty_storage import Fault, faulty_storage, why_unavailable
+from tests.support.faulty_storage import Fault, faulty_storage, why_no_fuse
 from tests.support.markers import write_marker_model
 from tests.support.poses import store
 
@@ -171,7 +171,7 @@ def main() -> None:
     parser.add_argument("--calls", type=int, help="fail only so many of each command's calls")
     parser.add_argument("--at-once", type=int, default=2, help="commands that run side by side")
     options = parser.parse_args()
-    if reason := why_unavailable():
+    if reason := why_no_fuse():
         sys.exit(reason)
     shares, columns = options.at_once, ("succeeded", "finished when run again", "not reached", "problems")
     rows = [["", *columns]]

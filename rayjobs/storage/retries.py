@@ -40,7 +40,8 @@ class StorageError(RayjobsError):
 
     @staticmethod
     def of(error: OSError) -> "StorageError":
-        return StorageError(error.filename or "the storage", os.strerror(error.errno or errno.EIO))
+        path = error.filename2 or error.filename or "the storage"  # A link's first name is only its text.
+        return StorageError(path, os.strerror(error.errno or errno.EIO))
 
 
 def is_transient(error: BaseException | int | None) -> bool:

@@ -16,11 +16,11 @@ from rayjobs.storage.retries import StorageError
 from rayjobs.video.reader import Video, probe, read_frames
 from tests.support.commands import rayjobs
 from tests.support.corpora import make_corpus, results, status_of, stray_files
-from tests.support.faulty_storage import Fault, why_unavailable
+from tests.support.faulty_storage import Fault, why_no_fuse
 from tests.support.poses import contents, store
 from tests.support.videos import make_numbered_video, number_of
 
-pytestmark = pytest.mark.skipif(bool(why_unavailable()), reason=str(why_unavailable()))
+pytestmark = pytest.mark.skipif(bool(why_no_fuse()), reason=str(why_no_fuse()))
 IMPATIENT = {"RAYJOBS_STORAGE_TIMEOUT": "1"}
 
 
@@ -149,7 +149,7 @@ def test_force_and_retry_failed_redo_what_a_clock_that_is_ahead_wrote(storage, e
 
 
 def test_a_segment_of_mpeg_ts_is_read_from_near_its_start(storage):
-    path = storage.path / make_numbered_video(storage.disk / "a.ts", 1000, width=320, height=192).name
+    path = storage.path / make_numbered_video(storage.disk / "a.ts", 1000, width=640, height=384).name
     index = probe(path, for_seeking=True).index
     storage.order()
     chosen = Video(path, 24, index=index).select(901, 921)

@@ -40,7 +40,7 @@ class Storage:
     def __init__(self, disk, mount):
         import mfusepy
 
-        self._disk, self._skew_ns = str(disk), 0
+        self._disk, self._skew_ns, self._failed = str(disk), 0, []
         self._lock, self._chance = threading.Lock(), random.Random(0)
         self.order()
         served = {name: self._serve(name, call) for name, call in self._passed_on().items()}
@@ -51,9 +51,11 @@ class Storage:
         threading.Thread(target=mfusepy.FUSE, args=arguments, kwargs=options, daemon=True).start()
 
     def order(self, *faults):
-        """In place of the earlier ones. The counts begin anew."""
+        """In place of the earlier ones, whose failed calls it gives. The counts begin anew."""
         with self._lock:
-            self._faults, self._calls, self._failed, self._bytes_read = faults, [], [], 0
+            earlier, self._failed = self._failed, []
+            self._faults, self._calls, self._bytes_read = faults, [], 0
+        return earlier
 
     def skew(self, seconds):
         """Shift the time that is stamped on what is written."""
@@ -135,7 +137,7 @@ class _Server(BaseManager):
 _Server.register("Storage", Storage)
 
 
-def why_unavailable():
+def why_no_fuse():
     if not (shutil.which("fusermount3") and os.access("/dev/fuse", os.R_OK | os.W_OK)):
         return "FUSE is not available (install fuse3)"
     return None
@@ -159,7 +161,7 @@ def faulty_storage(folder):
 
 @pytest.fixture
 def storage(tmp_path):
-    if reason := why_unavailable():
+    if reason := why_no_fuse():
         pytest.skip(reason)
     with faulty_storage(tmp_path) as mounted:
         yield mounted

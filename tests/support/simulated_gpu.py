@@ -105,9 +105,9 @@ class SimulatedGpu(SimulatedCuda):
 
         return Session
 
-    def _timed_frames(self, path, from_s, hwaccel=None):
+    def _timed_frames(self, path, from_s, hwaccel=None, index=()):
         assert not hwaccel or threading.get_ident() in self.with_context
-        for timed in decoding.timed_frames(path, from_s):
+        for timed in decoding.timed_frames(path, from_s, None, index):
             yield timed._replace(frame=self._through_nvdec(timed.frame)) if hwaccel else timed
 
     def _through_nvdec(self, frame):
