@@ -25,23 +25,24 @@ Figures = Iterator[tuple[str, float]]
 Variables = Mapping[str, str]
 
 _WRITE_AND_READ_BACK = """
-import pathlib, resource, sys, numpy
+import pathlib, re, sys, numpy
 from rayjobs.dataset import results
 from rayjobs.people import People
 try:
     from rayjobs.dataset.formats.frames import PoseFrames
 except ImportError:
     from rayjobs.dataset.frames import PoseFrames
+peak = lambda: int(re.findall(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[0]) / 1024
 dataset, format, count = pathlib.Path(sys.argv[1]), results.Format(sys.argv[2]), int(sys.argv[3])
 boxes = numpy.float32([[200 * n, 0, 200 * n + 99, 99] for n in range(3)])
 people = People(*(numpy.ones(shape, "f") for shape in ((3, 133, 2), (3, 133))), boxes, numpy.ones(3, "f"))
 meta = results.Meta("a", "", 640, 480, 24, count, "made-up", {}, {"frame_stride": 1})
 chunks = (PoseFrames.from_frames((n + k, people) for k in range(500)) for n in range(1, count, 500))
 results.write_result(dataset, meta, chunks, format)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+print(peak())
 has_read_back = hasattr(results, "read_back")
 assert not (results.read_back(dataset, meta, format) if has_read_back else results.check_result(dataset, "a"))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+print(peak())
 """
 
 
@@ -71,7 +72,8 @@ def mpeg_ts(folder: Path, variables: Variables) -> Figures:
             video = make_numbered_video(storage.disk / f"{frames}.ts", frames, width=480, height=272)
             options = "--segment-frames", 1000, "--frame-stride", 50, "--out", folder / str(frames)
             storage.order()
-            extract(folder, variables, storage.path / video.name, *options)
+            (folder / "list.txt").write_text(str(storage.path / video.name))
+            extract(folder, variables, folder / "list.txt", *options)
             yield (
                 f"Times that MPEG-TS of {frames:,} frames is read",
                 storage.bytes_read() / video.stat().st_size,

@@ -5,6 +5,7 @@ cloud metadata. It also opens a Ray Client port that two clusters would fight ov
 """
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
@@ -15,6 +16,7 @@ from unittest.mock import patch
 from ray._private import ray_constants, state
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray.job_config import JobConfig
 
 _CONFIG: dict[str, Any] = {
     # Actors start their own workers. One spare Python for each CPU would only slow the start.
@@ -80,6 +82,12 @@ def settings_reread(on_loopback: bool) -> Iterator[None]:
         yield
 
 
+def own_imports() -> AbstractContextManager[object]:
+    """Ray puts the working folder first on its workers' path, where a checkout would hide our own version."""
+    is_on_our_path = Path.cwd() in map(Path.absolute, map(Path, sys.path))
+    return patch.object(JobConfig, "_runtime_env_has_working_dir", lambda _: not is_on_our_path)
+
+
 def silenced() -> AbstractContextManager[object]:
     """Ray reports dead workers and nodes on standard output, among the results. Our drivers do it better."""
     return patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None)
@@ -88,3 +96,7 @@ def silenced() -> AbstractContextManager[object]:
 def free_gpus_by_node() -> dict[str, int]:
     available = state.available_resources_per_node()  # type: ignore[no-untyped-call]
     return {node_id: int(resources.get("GPU", 0)) for node_id, resources in available.items()}
+
+
+def restarts_of(actor: Any) -> int:
+    return int(state.actors(actor._actor_id.hex()).get("NumRestarts", 0))

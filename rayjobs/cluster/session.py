@@ -70,6 +70,7 @@ def connection(target: Mapping[str, str], actor_variables: dict[str, str] | None
             with (
                 patch.dict(os.environ, environment, clear=True),
                 ray_internals.settings_reread(on_loopback=address.startswith("127.")),
+                ray_internals.own_imports(),
                 signals.restoring(),
             ):
                 runtime_env = {"env_vars": actor_variables} if actor_variables else None

@@ -100,7 +100,7 @@ class Pool:
                 yield NoActors(now - self._had_actors_at)
         # A driver that was suspended must not take its actors for hung.
         elapsed_s, self._last_tick = min(now - self._last_tick, _LONGEST_TICK_S), now
-        yield from ((worker, died) for worker in self.workers if (died := worker.watch(elapsed_s)))
+        yield from ((worker, end) for worker in self.workers if (end := worker.watch(elapsed_s)))
         callers = {call: worker for worker in self.workers for call in worker.calls}
         for call, reply in _replies([*callers, *self._core_queries], timeout_s):
             if isinstance(reply, Reply):

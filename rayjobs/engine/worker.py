@@ -10,6 +10,7 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rayjobs.cluster import ray_internals
 from rayjobs.dataset.state.failures import Location
 from rayjobs.engine.actor import Reply, VideoActor
 from rayjobs.engine.job import MAX_DECODING_THREADS, VideoJob
@@ -21,6 +22,7 @@ from rayjobs.hardware import allowed_cpus
 SMALL_TASKS_AT_ONCE = 2
 NODE_ANSWER_S = 120.0  # Ray can take a node for alive while its file system hangs
 _PLACING_S = 30.0
+_DEATHS_AT_START = 5  # in one _PLACING_S
 _FINALIZE_FRAME_S = 0.02  # it reports no progress, and may sync a file for each frame
 
 
@@ -102,6 +104,7 @@ class Worker:
         self._generation = 0  # replies from an earlier one are ignored
         self._activity = self._reported_frames = self._finished_frames = 0
         self._stalled_s = 0.0
+        self._restarts: int | None = None  # when last looked at, while it is placed
         self._decoders = min(share.threads, MAX_DECODING_THREADS)
         options = {
             "name": name,
@@ -182,7 +185,7 @@ class Worker:
                 self._activity, self._stalled_s = reply.report.activity, 0.0
         return handle(reply)
 
-    def watch(self, elapsed_s: float) -> Died | None:
+    def watch(self, elapsed_s: float) -> Died | NotPlaced | None:
         self._stalled_s += elapsed_s
         is_setting_up = self.phase is Phase.SETTING_UP
         limit_s = max(self._hang_timeout_s, self._job.set_up_timeout_s if is_setting_up else 0)
@@ -193,6 +196,11 @@ class Worker:
             self._check_node_alive(f"hung: no progress for {limit_s:.0f} s", was_killed=True)
         elif self.phase is Phase.CHECKING_NODE and self._stalled_s > NODE_ANSWER_S:
             return Died(self.restart(), "its node does not answer", is_node_alive=False)
+        elif self.phase is Phase.PLACING and self._stalled_s % _PLACING_S < elapsed_s < self._stalled_s:
+            # Ray restarts for ever, and tells nobody, a process that can't even import us.
+            earlier, self._restarts = self._restarts, ray_internals.restarts_of(self._actor)
+            if earlier is not None and self._restarts - earlier >= _DEATHS_AT_START:
+                return NotPlaced("its actor keeps dying as it starts; can that node import rayjobs?", True)
         return None
 
     def _enter(self, phase: Phase) -> None:
@@ -209,6 +217,7 @@ class Worker:
 
     def _locate(self, was_killed: bool) -> None:
         self._enter(Phase.PLACING)
+        self._restarts = None
         call = self._actor.locate.options(max_task_retries=-1).remote()
         self._expect(call, partial(self._on_located, was_killed))
 

@@ -1,5 +1,6 @@
 """Faults of GPUs and actors, and what each counts against. Lost nodes are in tests/lab."""
 
+import os
 import shutil
 import socket
 from collections import Counter
@@ -235,3 +236,14 @@ def test_an_error_that_every_video_meets_stops_the_run_and_marks_none(tmp_path, 
         drive(manifest, out, loader, video_tries=1)
     assert (status_of(out)["pending"], stray_files(out)) == (count, [])
     assert drive(manifest, out, FaultyLoader(tmp_path / "log")).succeeded == count
+
+
+def test_an_actor_that_dies_whenever_it_starts_ends_the_run(tmp_path, videos, drive, monkeypatch):
+    class Dying(worker.VideoActor):
+        def __init__(self, *_):
+            os._exit(1)
+
+    for name, value in {"VideoActor": Dying, "_PLACING_S": 3.0, "_DEATHS_AT_START": 1}.items():
+        monkeypatch.setattr(worker, name, value)
+    with pytest.raises(RayjobsError, match="keeps dying as it starts"):
+        drive(videos, tmp_path / "out", FaultyLoader(tmp_path / "log"), workers=1)

@@ -15,7 +15,7 @@ import pytest
 import rayjobs as api
 from rayjobs.engine import scheduler
 from tests.support.commands import rayjobs, start_rayjobs
-from tests.support.corpora import SIZE, events, make_clip, make_corpus, results, status_of, stray_files
+from tests.support.corpora import QUICK, SIZE, events, make_clip, make_corpus, results, status_of, stray_files
 from tests.support.faulty_models import FaultyLoader
 from tests.support.markers import walking_frames, walking_people, write_marker_model
 from tests.support.simulated_gpu import ON_A_SIMULATED_GPU
@@ -297,3 +297,10 @@ def test_what_every_actor_notes_is_said_once(tmp_path, extract):
         manifest, tmp_path / "out", "--provider", "cuda", "--decoder", "nvdec", "--workers", 2, env=variables
     )
     assert done.stderr.count("note: NVDEC can't decode some video of h264 High 4:4:4 Predictive yuv444p") == 1
+
+
+def test_another_rayjobs_in_the_working_folder_is_not_imported(tmp_path, marker_model):
+    (tmp_path / "rayjobs").mkdir()
+    (tmp_path / "rayjobs/__init__.py").write_text("raise ImportError('another version')")
+    options = ("--local", "--workers", 1, "--model", marker_model, *QUICK)
+    assert "1 extracted" in rayjobs("extract", make_corpus(tmp_path, a=3), *options, cwd=tmp_path).stdout

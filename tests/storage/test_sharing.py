@@ -54,7 +54,7 @@ def dataset():
 
 def work_as(user, dataset, umask):
     command = [sys.executable, "-c", WORK, dataset, *map(str, (user, GROUP, umask))]
-    done = subprocess.run(command, capture_output=True, text=True, env={"RAYJOBS_CONFIG": os.devnull})
+    done = subprocess.run(command, capture_output=True, text=True, env={"HOME": dataset})
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
