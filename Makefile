@@ -4,13 +4,16 @@ NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-installed lint
+.PHONY: demo test test-all test-installed lint
 
 demo: $(READY)
 	$(BIN)/rayjobs demo
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m 'not slow'
+
+test-all: test
+	$(BIN)/python -m pytest -m slow
 
 test-installed: $(READY)
 	tests/installed.sh $(NEWEST_PYTHON) highest

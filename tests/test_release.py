@@ -14,6 +14,8 @@ from tests.support.crowds import crowd, link_saved
 from tests.support.markers import walking_frames
 from tests.support.videos import make_video
 
+pytestmark = pytest.mark.slow
+
 
 def assert_same_poses(released, shared_ray, folder, *arguments):
     rayjobs("extract", *arguments, "--out", folder / "then", "--local", env=released, cwd=folder, check=True)

@@ -13,6 +13,7 @@ from rayjobs.dataset.formats.archive import BadResult, Unreadable, open_archive
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.poses import Poses, frames_of
 from rayjobs.errors import UsageError
+from rayjobs.storage.mounts import sharing_hint
 from rayjobs.storage.reading import exists, is_folder
 from rayjobs.storage.retries import StorageError, briefly, retried
 
@@ -64,8 +65,9 @@ def check_result(dataset: Path, video_id: str) -> str | None:
 
 def describe(error: BadResult) -> str:
     """The cause, with the name of the file if the fault is in one."""
-    name = Path(error.path).name
-    return error.cause if name == layout.RESULT_FOLDER else f"{name}: {error.cause}"
+    name, origin = Path(error.path).name, error.__context__
+    cause = error.cause + (sharing_hint(origin) if isinstance(origin, OSError) else "")
+    return cause if name == layout.RESULT_FOLDER else f"{name}: {cause}"
 
 
 def read_checked(dataset: Path, video_id: str) -> Poses:

@@ -142,6 +142,7 @@ def test_what_is_no_dataset_is_refused(tmp_path, command):
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.slow
 def test_a_large_dataset_goes_to_ray(tmp_path, shared_ray):
     dataset = tmp_path / "dataset"
     model = store_old(dataset, "v0", three_people(1))

@@ -281,6 +281,7 @@ def test_the_stand_in_pair_agrees_with_the_signverse_pipeline(tmp_path, shared_r
 
 
 @pytest.mark.parametrize("decoder", ["host", "nvdec"])
+@pytest.mark.slow
 def test_the_gpus_path_agrees_with_the_signverse_pipeline(tmp_path, reference_data, decoder):
     options = ("--model", reference_data / "standin", "--provider", "cuda", "--decoder", decoder, "--local")
     variables = ON_A_SIMULATED_GPU | {"RAYJOBS_CACHE": tmp_path / "cache"}
@@ -299,6 +300,7 @@ def test_what_every_actor_notes_is_said_once(tmp_path, extract):
     assert done.stderr.count("note: NVDEC can't decode some video of h264 High 4:4:4 Predictive yuv444p") == 1
 
 
+@pytest.mark.slow
 def test_another_rayjobs_in_the_working_folder_is_not_imported(tmp_path, marker_model):
     (tmp_path / "rayjobs").mkdir()
     (tmp_path / "rayjobs/__init__.py").write_text("raise ImportError('another version')")

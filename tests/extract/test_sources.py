@@ -28,6 +28,7 @@ def test_a_source_stays_for_an_id_beyond_the_limit_and_goes_after_it(tmp_path, e
     assert len(results(tmp_path / "out")) == 2 and not video.exists()
 
 
+@pytest.mark.slow
 def test_a_source_stays_for_another_array_task(tmp_path, marker_model):
     (tmp_path / "alias.mp4").symlink_to(make_clip(tmp_path / "real.mp4", 3))
     (tmp_path / "list.txt").write_text("real.mp4\nalias.mp4\n")

@@ -51,6 +51,7 @@ def project(tmp_path, shared_ray):
     return Project(tmp_path, shared_ray.env)
 
 
+@pytest.mark.quick
 def test_a_crash_is_retried_an_exception_fails_alone_and_nothing_is_redone(project):
     good = ["crashes-once", *"abcdef"]
     project.add(*good, "raises")

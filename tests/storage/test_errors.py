@@ -20,7 +20,7 @@ from tests.support.faulty_storage import Fault, why_no_fuse
 from tests.support.poses import contents, store
 from tests.support.videos import make_numbered_video, number_of
 
-pytestmark = pytest.mark.skipif(bool(why_no_fuse()), reason=str(why_no_fuse()))
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(why_no_fuse()), reason=str(why_no_fuse()))]
 IMPATIENT = {"RAYJOBS_STORAGE_TIMEOUT": "1"}
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.commands import require
 
+pytestmark = pytest.mark.slow
 GROUP = 4100
 # Python itself may be closed to other users, so root imports all that is needed, by doing the work once.
 WORK = """
