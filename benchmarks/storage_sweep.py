@@ -5,7 +5,9 @@ Needs FUSE.
 """
 
 import argparse
+import errno
 import io
+import os
 import random
 import shutil
 import sys
@@ -30,7 +32,9 @@ from tests.support.faulty_storage import Fault, faulty_storage, why_no_fuse
 from tests.support.markers import write_marker_model
 from tests.support.poses import store
 
-CAUSE = "Input/output error"
+CAUSES = os.strerror(errno.EIO), os.strerror(errno.ESTALE)
+# In turn. A late call takes effect before it fails, as when a server's answer is lost.
+KINDS: list[dict[str, Any]] = [{}, {"is_late": True}, {"error": errno.ESTALE}]
 
 
 @dataclass(frozen=True)
@@ -134,8 +138,7 @@ def sweep(name: str, folder: Path, choose: Callable[[range], Any]) -> Iterator[t
         calm = scenario.outcome(storage.disk)
         assert status == scenario.status and calm, output
         for number in choose(range(len(storage.calls()))):
-            # Every other call takes effect before it fails, as when a server's answer is lost.
-            status, output = run_anew(Fault(skip=number, is_late=bool(number % 2)))
+            status, output = run_anew(Fault(skip=number, **KINDS[number % len(KINDS)]))
             failed, outcome = storage.failed(), scenario.outcome(storage.disk)
             storage.order()
             ending, problem = "succeeded" if failed else "not reached", None
@@ -143,7 +146,7 @@ def sweep(name: str, folder: Path, choose: Callable[[range], Any]) -> Iterator[t
                 problem = "a traceback, a wrong result or a video blamed"
             elif (status, outcome) != (scenario.status, calm):
                 ending, (again, more) = "finished when run again", run(command)
-                if not status or CAUSE not in output:
+                if not status or not any(cause in output for cause in CAUSES):
                     problem = "it did not name the cause"
                 elif again not in (0, scenario.status) or scenario.outcome(storage.disk) != calm:
                     problem, output = "it did not finish when run again", output + more

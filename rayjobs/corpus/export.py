@@ -125,7 +125,7 @@ class Export:
 
 
 def _create(path: Path, text: str) -> None:
-    with new_file(path) as file:
+    with new_file(path, exclusive=True) as file:
         file.write(text.encode())
 
 

@@ -1,6 +1,5 @@
 """Which of a manifest's videos are done, to do or missing, and which files they still need."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +10,8 @@ from rayjobs.dataset.layout import video_ids
 from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.engine.job import Output
 from rayjobs.engine.messages import VideoFile
-from rayjobs.storage.reading import modified_ns, real_path
-from rayjobs.storage.retries import retried
+from rayjobs.storage.reading import entries_in, modified_ns, real_path
+from rayjobs.storage.retries import retry
 
 _THREADS = 8  # on NFS, each stat is a round trip
 _BATCH = 2000
@@ -105,11 +104,9 @@ def sharers(entries: Iterable[Entry]) -> list[list[Entry]]:
     return [group for group in by_file.values() if len(group) > 1]
 
 
-@retried
 def _links_in(folder: str) -> set[str] | None:
     """None if it can't be listed."""
     try:
-        with os.scandir(folder) as entries:
-            return {entry.name for entry in entries if entry.is_symlink()}
+        return {entry.name for entry in entries_in(folder) if retry(entry.is_symlink)}
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None

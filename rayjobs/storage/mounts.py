@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rayjobs.storage.retries import retry
-from rayjobs.storage.writing import discard, temporary_name
+from rayjobs.storage.writing import discard, rename, temporary_name
 
 _UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.EACCES, errno.EXDEV)
 
@@ -21,7 +21,7 @@ def missing_features(folder: Path) -> list[str]:
     trials: dict[str, Callable[[], object]] = {
         "symbolic links": lambda: (stage / "link").symlink_to("file"),
         "setting a file's time": lambda: os.utime(file),
-        "renaming": lambda: file.replace(stage / "renamed"),
+        "renaming": lambda: rename(file, stage / "renamed"),
     }
     missing = []
     try:
@@ -29,7 +29,8 @@ def missing_features(folder: Path) -> list[str]:
         retry(lambda: file.write_bytes(b"probe"))
         for feature, trial in trials.items():
             try:
-                retry(trial)
+                with suppress(FileExistsError):  # An earlier try made it.
+                    retry(trial)
             except OSError as error:
                 if error.errno not in _UNSUPPORTED:
                     raise

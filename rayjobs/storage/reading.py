@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from rayjobs.storage.retries import is_transient, naming, retried
+from rayjobs.storage.retries import is_transient, naming, retried, retry
 
 AnyPath = str | Path
 _BLOCK_BYTES = 2**17
@@ -46,11 +46,16 @@ def modified_ns(path: AnyPath) -> int | None:
 
 
 @retried
+def entries_in(folder: AnyPath) -> list[os.DirEntry[str]]:
+    """Some mounts take a call to tell an entry's kind: retry that for each, or a long list never ends."""
+    with os.scandir(folder) as entries:
+        return list(entries)
+
+
 def names_in(folder: AnyPath, only_folders: bool = False) -> list[str]:
     """Empty if there is no such folder."""
     try:
-        with os.scandir(folder) as entries:
-            return [entry.name for entry in entries if not only_folders or entry.is_dir()]
+        return [entry.name for entry in entries_in(folder) if not only_folders or retry(entry.is_dir)]
     except (FileNotFoundError, NotADirectoryError):
         return []
 

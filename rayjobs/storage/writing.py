@@ -69,9 +69,12 @@ def sync_all(folder: Path) -> None:
 
 
 @contextmanager
-def new_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """Synced on leaving. After an error, write another: what a failed write left can't be trusted."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+def new_file(path: Path, mode: int = 0o666, exclusive: bool = False) -> Iterator[BinaryIO]:
+    """Synced on leaving. After an error, write another: what a failed write left can't be trusted.
+
+    The kernel repeats an open that met ESTALE, so an `exclusive` one may be refused for its own file.
+    """
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | (os.O_EXCL if exclusive else os.O_TRUNC), mode)
     with naming(path), os.fdopen(descriptor, "w+b", _BUFFER_BYTES) as file:
         yield file
         file.flush()

@@ -9,6 +9,7 @@ import pytest
 from benchmarks import storage_sweep
 from rayjobs.dataset import settings
 from rayjobs.dataset.layout import Format
+from rayjobs.dataset.manifest.entries import read_manifest
 from rayjobs.dataset.results import check_result
 from rayjobs.errors import UsageError
 from rayjobs.storage.records import LineWriter, read_lines
@@ -24,18 +25,18 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(why_no_fuse()), reason=s
 IMPATIENT = {"RAYJOBS_STORAGE_TIMEOUT": "1"}
 
 
-def each_call(storage, work):
+def each_call(storage, work, error=errno.EIO):
     """Run `work` once calmly, and then again for each of its calls, which fails."""
     storage.order()
     yield work()
     for number in range(len(storage.calls())):
-        storage.order(Fault(skip=number))
+        storage.order(Fault(skip=number, error=error))
         try:
             yield work()
         except StorageError:
             yield None
-        except OSError as error:
-            assert error.errno == errno.EIO
+        except OSError as raised:
+            assert raised.errno == error
             yield None
 
 
@@ -47,10 +48,10 @@ def test_a_sample_of_the_sweep(tmp_path, shared_ray, command):
     assert sum(ending != "not reached" for ending, _ in ends) > count / 2
 
 
-@pytest.mark.parametrize("format", [Format.NATIVE, Format.SIGNVERSE])
-def test_whichever_call_fails_a_result_is_whole_or_absent(storage, format):
+@pytest.mark.parametrize(("format", "error"), [(Format.NATIVE, errno.ESTALE), (Format.SIGNVERSE, errno.EIO)])
+def test_whichever_call_fails_a_result_is_whole_or_absent(storage, format, error):
     names = map(str, range(10**6))
-    ends = list(each_call(storage, lambda: store(storage.path, next(names), format=format)))
+    ends = list(each_call(storage, lambda: store(storage.path, next(names), format=format), error))
     complete = [path.parts[-3] for path in storage.disk.glob("*/npz/.complete")]
     assert None in ends and {one.name for one in ends if one} <= set(complete)
     assert {check_result(storage.disk, name) for name in complete} == {None}
@@ -155,3 +156,10 @@ def test_a_segment_of_mpeg_ts_is_read_from_near_its_start(storage):
     chosen = Video(path, 24, index=index).select(901, 921)
     frames = [number_of(frame.to_ndarray(format="rgb24")) for frame, _ in chosen]
     assert frames == list(range(900, 920)) and storage.bytes_read() < path.stat().st_size / 2
+
+
+def test_a_long_listing_ends_though_calls_keep_failing(storage):
+    for number in range(300):
+        (storage.disk / f"{number}.mp4").touch()
+    storage.order(Fault("getattr /.", times=math.inf, chance=0.1))
+    assert len(read_manifest(storage.path)) == 300 and storage.failed()

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-from rayjobs.storage.reading import exists, names_in, real_path
-from rayjobs.storage.retries import retried
+from rayjobs.storage.reading import entries_in, exists, names_in, real_path
+from rayjobs.storage.retries import retry
 
 SUFFIXES = (".mp4", ".mkv", ".webm", ".mov")
 # These tend to be the originals of converted copies, so they count only where the id has none of the above.
@@ -49,14 +49,12 @@ class Folder:
         names = [form + suffix for form in _unicode_forms(video_id) for suffix in self._suffixes]
         return _preferred([name for name in names if self._has(name)])
 
-    @retried
     def videos(self) -> list[str]:
         """In order of their ids. Hidden files, such as the `._` twins that macOS leaves, are no videos."""
         by_id: dict[str, list[str]] = {}
-        with os.scandir(self.prefix) as entries:
-            for entry in entries:
-                if is_video_name(entry.name) and not entry.name.startswith(".") and not entry.is_dir():
-                    by_id.setdefault(split_suffix(entry.name)[0], []).append(entry.name)
+        for entry in entries_in(self.prefix):
+            if is_video_name(entry.name) and not entry.name.startswith(".") and not retry(entry.is_dir):
+                by_id.setdefault(split_suffix(entry.name)[0], []).append(entry.name)
         return [name for video_id in sorted(by_id) for name in sorted(_preferred(by_id[video_id]))]
 
     def _has(self, name: str) -> bool:
