@@ -21,6 +21,8 @@ from rayjobs.process.environment import ADDRESS_VARIABLE
 from tests.lane.processes import is_alive
 from tests.support.commands import rayjobs, require, wait_until
 
+pytestmark = pytest.mark.slow
+
 DRIVER = """
 import json, os, signal, subprocess, sys
 import ray

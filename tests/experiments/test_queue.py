@@ -15,6 +15,8 @@ from rayjobs.experiments.queue.runner import MAX_DEATHS, QueueOptions, run_queue
 from rayjobs.storage.leases import Leases
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
 
+pytestmark = pytest.mark.slow
+
 # Notes each start. A config that says "hold" runs until ./go exists, and one that says "fail" fails.
 TRAINER = """
 echo "$2 $$ $RUNNER $CUDA_VISIBLE_DEVICES $3" >>starts

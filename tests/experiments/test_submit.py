@@ -15,6 +15,8 @@ from tests.support import training
 from tests.support.commands import rayjobs, require, start_rayjobs, wait_until
 from tests.support.training import read_json
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):

@@ -11,6 +11,8 @@ from rayjobs.video.reader import read_every_frame
 from tests.support.commands import rayjobs
 from tests.support.videos import cut_short, make_numbered_video, make_video, numbered_frames
 
+pytestmark = pytest.mark.slow
+
 SIZE = {"width": 192, "height": 176}
 
 

@@ -123,7 +123,7 @@ def test_list_prints_a_task_a_line_for_the_chosen_files(suite):
         ([".", "--test-file", "../test_a.py"], {}, "without a folder"),
         ([".", "--max-gpus", "1"], {}, "test_a.py needs 2 GPUs, but --max-gpus is 1"),
         ([".", "--gpus", "1"], {}, "test_a.py needs 2 GPUs, but --gpus is 1"),
-        ([".", "--timeout", "inf"], {}, "not a number of seconds"),
+        ([".", "--timeout", "inf"], {}, "not a finite number"),
         ([".", "--model-variable", "A=B"], {}, "not a name for a variable"),
         ([".", "--junit-xml", "notes"], {}, "notes: not a regular file"),
         ([".", "--durations-file", "tools.py"], {}, "tools.py: not a durations file"),

@@ -237,6 +237,7 @@ def test_nothing_outlives_kill_9_of_an_actor_and_its_task_runs_again(suite, star
     )
 
 
+@pytest.mark.slow
 def test_embedded_ray_gives_logical_slots_and_ctrl_c_leaves_nothing(suite):
     suite.add("a", STUBBORN, gpus=6)
     arguments = ["ssim", "run", suite.folder, "--local", "--gpus", 6, "--grace", 0]

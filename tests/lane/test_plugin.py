@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.videos import make_video, numbered_frames
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
 import pytest
 

@@ -5,6 +5,8 @@ import pytest
 from rayjobs import load, read_frames
 from tests.support.commands import rayjobs
 
+pytestmark = pytest.mark.slow
+
 FEW_FRAMES = {"RAYJOBS_FRAME_STRIDE": 20}
 
 

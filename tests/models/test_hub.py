@@ -142,6 +142,7 @@ def test_a_hub_that_is_not_there(pull):
         assert_refused_with_advice(process, "cannot reach the hub")
 
 
+@pytest.mark.slow
 def test_a_silent_hub_is_given_up_whatever_the_hub_s_own_timeouts_say(hub, pull):
     hub.may_answer.clear()
     process = pull(HF_HUB_ETAG_TIMEOUT=10**9, HF_HUB_DOWNLOAD_TIMEOUT=10**9)

@@ -193,6 +193,7 @@ def test_a_wrong_model_file_is_named(marker_model, tmp_path, name, spoil, cause,
 
 
 @pytest.mark.parametrize("video", ["signer", "three_people"])
+@pytest.mark.slow
 def test_the_stand_in_pair_agrees_with_signverse(reference_data, tmp_path, video):
     spec = spec_from_file_location("compare_poses", reference_data.parent / "tools/compare_poses.py")
     spec.loader.exec_module(compare_poses := module_from_spec(spec))

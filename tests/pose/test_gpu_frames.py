@@ -10,6 +10,8 @@ from rayjobs.pose.nvdec import CHECKED_FRAMES
 from tests.support.frame_checks import Reader, SameImagesAsTheHost, assert_same_as_host, ordinary_video
 from tests.support.videos import make_video
 
+pytestmark = pytest.mark.slow
+
 SIZE = (128, 64)
 H264 = "h264 High yuv420p"
 

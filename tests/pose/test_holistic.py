@@ -10,6 +10,8 @@ from rayjobs.people import BODY, CONFIDENT, FACE, LEFT_HAND, LEFT_WRIST, RIGHT_H
 from rayjobs.pose.options import FAST
 from tests.support.markers import assert_same_people
 
+pytestmark = pytest.mark.slow
+
 NOSE, LEFT_EYE, RIGHT_EYE = 0, 1, 2
 MIRRORED_BODY = [0, *(point + (1 if point % 2 else -1) for point in range(1, 17))]
 

@@ -21,6 +21,8 @@ from tests.support.markers import (
 )
 from tests.support.simulated_gpu import is_half
 
+pytestmark = pytest.mark.slow
+
 
 def lower_scores(outputs):
     outputs[0][..., 4] *= 0.95

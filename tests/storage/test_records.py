@@ -33,6 +33,8 @@ from rayjobs.storage.records import write_record
 from tests.support.commands import rayjobs
 from tests.support.poses import store, store_old
 
+pytestmark = pytest.mark.slow
+
 WORDS = st.sampled_from(["", "a", "ok", "started", "segment", "failed", "\0", "\ud800"])
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS,
