@@ -103,7 +103,7 @@ def submit(
     return job
 
 
-_SLURM_PERIOD_S = 10
+_SLURM_PERIOD_S = 15
 
 
 def follow(job: Job) -> int:

@@ -143,18 +143,18 @@ def choose_cluster(wanted: str | None, if_none: str = f"you have no cluster: {HO
 
 
 def wait_until_ready(cluster: Cluster) -> Cluster:
-    said, since, pause_s = "", time.monotonic(), 0.5
+    said, since, pace = "", time.monotonic(), queries.Pace()
     while cluster.address is None:
         if cluster.state != said:
-            said, since, pause_s = cluster.state, time.monotonic(), 0.5
+            said, since = cluster.state, time.monotonic()
             say(f"Cluster {cluster.id} is {said}; waiting for it.")
         if said == "starting" and time.monotonic() - since > _START_LIMIT_S:
             raise RayjobsError(
                 f"cluster {cluster.id} runs, but has published nothing in {home_dir()}. "
                 "RAYJOBS_HOME must name the same shared folder here as in the job."
             )
-        time.sleep(pause_s)
-        pause_s = min(pause_s * 1.05, 10)  # A queue can take hours, and the controller is everyone's.
+        while not pace.is_due((cluster.folder.path.exists(), cluster.folder.address())):
+            time.sleep(0.5)
         try:
             latest = find_cluster(cluster.id)
         except queries.SlurmError:
@@ -170,6 +170,8 @@ def wait_until_ready(cluster: Cluster) -> Cluster:
 def end_cluster(cluster: Cluster) -> None:
     queries.ask("scancel", cluster.id)
     # A job stays in the queue for as long as a lost node of it can't confirm its end.
-    give_up_at = time.monotonic() + _END_LIMIT_S
-    while find_cluster(cluster.id) and time.monotonic() < give_up_at:
-        time.sleep(0.5)
+    give_up_at, pace = time.monotonic() + _END_LIMIT_S, queries.Pace()
+    while time.monotonic() < give_up_at:
+        if pace.is_due(cluster.folder.path.exists()) and not find_cluster(cluster.id):
+            return
+        time.sleep(0.25)

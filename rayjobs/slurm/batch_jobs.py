@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rayjobs.console import say
 from rayjobs.process.logs import LogFollower
-from rayjobs.slurm.queries import SlurmError, ask
+from rayjobs.slurm.queries import Pace, SlurmError, ask
 
 SUCCESS = "COMPLETED"
 FAILURES = {
@@ -24,12 +24,11 @@ FAILURES = {
     "TIMEOUT",
 }
 _LOG_INTERVAL_S = 0.25
-_MAX_ASKING_INTERVAL_S = 15.0
 
 
 @dataclass(frozen=True)
 class SlurmJob:
-    id: str  # of the whole array, for one of its tasks
+    id: str  # of the whole array or heterogeneous job, for one of its parts
     state: str
     submitted_s: int
     ended_s: int | None
@@ -52,17 +51,11 @@ def past_jobs_named(name: str) -> list[SlurmJob]:
 def follow_job(job_id: str, name: str, log: Path, recorded_status: Callable[[], int | None]) -> int:
     """Show the log until the job ends, and return its exit status. Its script records that too."""
     follower = LogFollower({log: sys.stdout})
-    interval_s, ask_at = _LOG_INTERVAL_S, 0.0
-    status = None
+    pace, status = Pace(), None
     while status is None:
         time.sleep(_LOG_INTERVAL_S)
-        # The controller serves the whole site, so it is asked ever less often, until the script has ended.
-        if time.monotonic() >= ask_at:
+        if pace.is_due((log.exists(), recorded_status())):
             status = _exit_status(job_id, name, recorded_status)
-            interval_s = min(1.5 * interval_s, _MAX_ASKING_INTERVAL_S)
-            ask_at = time.monotonic() + interval_s
-        elif recorded_status() is not None:
-            ask_at = min(ask_at, time.monotonic() + 2 * _LOG_INTERVAL_S)
         follower.show_new_or_discard(to_the_end=status is not None)
     return status
 
@@ -89,7 +82,7 @@ def _list_jobs(name: str, *command: str) -> list[SlurmJob]:
     rows = (line.split("|", 4) for line in table.split("\n"))
     return [
         SlurmJob(
-            row[0].partition("_")[0],
+            re.split("[_+]", row[0])[0],
             row[1].split()[0],
             int(row[2]),
             int(row[3]) if row[3].isdigit() else None,

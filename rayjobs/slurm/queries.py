@@ -4,7 +4,10 @@ import os
 import re
 import shutil
 import subprocess
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from rayjobs.errors import RayjobsError
@@ -12,6 +15,9 @@ from rayjobs.process.environment import variables
 
 _PING_TIMEOUT_S = 5
 _TIMEOUT_S = 60
+_BUSY = re.compile("Socket timed out|Zero Bytes were transmitted")
+_BUSY_PAUSES_S = (1, 2, 5, 10, 20, 30, 30, 30, 30, 30)
+_FIRST_PAUSES_S, _LONGEST_PAUSE_S = (0.5, 1, 2, 4), 15.0
 _SIGNS_OF_A_SITE = (
     "/etc/slurm/slurm.conf",
     "/etc/slurm-llnl/slurm.conf",
@@ -40,7 +46,31 @@ class QueuedJob:
     comment: str
 
 
+def is_busy(said: object) -> bool:
+    """Whether a command gave up on a controller that may yet carry it out."""
+    return bool(_BUSY.search(str(said)))
+
+
+def busy_pauses() -> Iterator[None]:
+    """One turn for each try at a busy controller."""
+    yield
+    for pause_s in _BUSY_PAUSES_S:
+        time.sleep(pause_s)
+        yield
+
+
 def ask(*command: str, timeout_s: float = _TIMEOUT_S) -> str:
+    """A busy controller is asked again for some minutes, so the command must do no harm twice."""
+    for _ in busy_pauses():
+        try:
+            return _ask_once(*command, timeout_s=timeout_s)
+        except SlurmError as error:
+            if not is_busy(failure := error):
+                raise
+    raise failure
+
+
+def _ask_once(*command: str, timeout_s: float) -> str:
     # A user's SQUEUE_* defaults could filter out the very job that we look for.
     environment = variables(without="SQUEUE_* SCANCEL_*")
     try:
@@ -58,6 +88,23 @@ def ask(*command: str, timeout_s: float = _TIMEOUT_S) -> str:
     return done.stdout.decode(errors="replace")
 
 
+class Pace:
+    """When a waiting command may ask the controller, which is everyone's: soon at first, then seldom."""
+
+    def __init__(self) -> None:
+        self._pauses_s, self._due_at = iter(_FIRST_PAUSES_S), 0.0
+        self._sign: object = None
+
+    def is_due(self, sign: object = None) -> bool:
+        """`sign` is what the shared folder shows. When that changes, there is news."""
+        if sign != self._sign:
+            self._sign, self._pauses_s, self._due_at = sign, iter(_FIRST_PAUSES_S), 0.0
+        if time.monotonic() < self._due_at:
+            return False
+        self._due_at = time.monotonic() + next(self._pauses_s, _LONGEST_PAUSE_S)
+        return True
+
+
 def is_set_up() -> bool:
     """False without Slurm, and for a distribution's package that nobody configured, which would query DNS."""
     program = shutil.which("scontrol")
@@ -69,7 +116,7 @@ def is_set_up() -> bool:
 
 def controller_answers() -> bool:
     try:
-        return is_set_up() and " UP" in ask("scontrol", "ping", timeout_s=_PING_TIMEOUT_S)
+        return is_set_up() and " UP" in _ask_once("scontrol", "ping", timeout_s=_PING_TIMEOUT_S)
     except SlurmError as error:
         return " UP" in str(error)  # It can fail because a backup controller is down.
 
@@ -101,6 +148,7 @@ def log_hint(job_id: str) -> str:
     return f"; see {found[1].replace('%j', job_id) if found else 'its Slurm log'}"
 
 
+@cache
 def site_name() -> str:
     """Several Slurm installations can share one home folder."""
     found = re.search(r"^ClusterName\s*= (\S+)", ask("scontrol", "show", "config"), re.MULTILINE)

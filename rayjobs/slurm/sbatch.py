@@ -2,18 +2,22 @@
 
 import os
 import re
+import secrets
 import shlex
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.process.environment import variables
+from rayjobs.slurm import queries
 
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|unlimited|infinite", re.IGNORECASE | re.ASCII)
 _MEMORY = re.compile(r"\d+([KMGT]B?)?", re.IGNORECASE | re.ASCII)
+_NEWEST_JOBS = 20
 # These say how to reach the controller. Slurm's other variables describe the job that we are in.
 _CONTROLLER_VARIABLES = "SLURM_CONF SLURM_CONF_SERVER SLURM_CLUSTERS SLURM_JWT"
 
@@ -95,23 +99,52 @@ class BatchScript:
         return "\n".join(["#!/bin/bash", *directives, "", *self.body, ""])
 
     def submit(self) -> str:
-        """Queue the script and return the job's id."""
+        """Queue the script once, and return the job's id."""
+        # A busy controller may queue a job and not answer. This line tells that job from any other.
+        mark = f"# rayjobs submission {secrets.token_hex(8)}"
+        is_in_doubt = False
+        for _ in queries.busy_pauses():
+            if is_in_doubt and (found := _jobs_marked(mark)):
+                break
+            job_id, said = self._sbatch(f"{self.text()}{mark}\n")
+            if job_id:
+                if said:
+                    print(said, file=sys.stderr)
+                found = (_jobs_marked(mark) if is_in_doubt else []) or [job_id]
+                break
+            if not queries.is_busy(said):
+                raise RayjobsError(f"sbatch did not queue the job:\n{said}")
+            is_in_doubt = True
+        else:
+            raise RayjobsError(f"sbatch got no answer, and may have queued the job; see squeue:\n{said}")
+        if found[1:]:  # An earlier try got through after all.
+            queries.ask("scancel", *found[1:])
+        return found[0]
+
+    def _sbatch(self, text: str) -> tuple[str | None, str]:
+        """The job's id, if there is one, and sbatch's messages."""
         environment = variables(without="SLURM_*", but=_CONTROLLER_VARIABLES)
         # SBATCH_* variables beat a script's directives, so the options go on the command line too.
         command = ["sbatch", "--parsable", *self.options]
         try:
-            done = subprocess.run(
-                command, input=os.fsencode(self.text()), capture_output=True, env=environment
-            )
+            done = subprocess.run(command, input=os.fsencode(text), capture_output=True, env=environment)
         except FileNotFoundError:
             raise UsageError("sbatch is not on PATH: run this on a Slurm login node") from None
-        said = done.stderr.decode(errors="replace").strip()
         job = re.search(rb"^(\d+)(;.*)?$", done.stdout, re.MULTILINE)
-        if done.returncode or not job:
-            raise RayjobsError(f"sbatch did not queue the job:\n{said}")
-        if said:
-            print(said, file=sys.stderr)
-        return job[1].decode()
+        job_id = job[1].decode() if job and not done.returncode else None
+        return job_id, done.stderr.decode(errors="replace").strip()
+
+
+def _jobs_marked(mark: str) -> list[str]:
+    """Among the user's newest jobs, oldest first. A comment would be quicker to find, but sites use those."""
+    listed = queries.ask(
+        "squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%F"
+    )
+    found = []
+    for job_id in sorted(set(filter(str.isdecimal, listed.split())), key=int)[-_NEWEST_JOBS:]:
+        with suppress(queries.SlurmError):  # It is no batch job, or is forgotten.
+            found += [job_id] if mark in queries.ask("scontrol", "write", "batch_script", job_id, "-") else []
+    return found
 
 
 def output_option(folder: Path, pattern: str) -> str:

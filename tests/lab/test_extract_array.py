@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import rayjobs
+from tests.support.commands import wait_until
 from tests.support.corpora import events, make_clip, make_corpus, status_of
 
 SCRIPT = Path(__file__).parents[2] / "slurm/extract_array.slurm"
@@ -138,3 +139,13 @@ def test_conda_is_activated_with_its_libraries_first_or_the_task_fails(
     assert slurm_lab.wait_for_job(job)["JobState"] == ("COMPLETED" if activates else "FAILED")
     assert (f"{tmp_path}/env/lib:/site/lib" if activates else "could not activate") in slurm_lab.job_log(job)
     assert not any(claims.iterdir())
+
+
+def test_the_last_task_requeues_only_itself(slurm_lab, tmp_path, submit):
+    (tmp_path / "ids.txt").write_text("a\nb\n")
+    (program := tmp_path / "bin/rayjobs").parent.mkdir()
+    program.write_text("#!/bin/sh\n[ $2 = 1 ] || exit 75\n")
+    program.chmod(0o755)
+    job = submit("--array=0-1%1", SCRIPT, "ids.txt", VIDEOS_PER_JOB=1, PATH=f"{program.parent}:/usr/bin:/bin")
+    wait_until(lambda: slurm_lab.job(f"{job}_1")["Restarts"] == "1", "the last task's requeue")
+    assert [slurm_lab.job(f"{job}_0")[key] for key in ("JobState", "Restarts")] == ["COMPLETED", "0"]
