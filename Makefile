@@ -4,7 +4,7 @@ NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-all test-installed lint
+.PHONY: demo test test-all test-installed test-newest test-oldest lint
 
 demo: $(READY)
 	$(BIN)/rayjobs demo
@@ -16,7 +16,12 @@ test-all: test
 	$(BIN)/python -m pytest -m slow
 
 test-installed: $(READY)
+	$(MAKE) --jobs=2 --output-sync test-newest test-oldest
+
+test-newest: $(READY)
 	tests/installed.sh $(NEWEST_PYTHON) highest
+
+test-oldest: $(READY)
 	tests/installed.sh $(OLDEST_PYTHON) lowest-direct
 
 lint: $(READY)
