@@ -21,6 +21,8 @@ from rayjobs.pose.runtime.gpu_install import install_problems
 from rayjobs.process.supervised import module_command
 from rayjobs.settings import cache_dir, home_dir
 from rayjobs.slurm import queries
+from rayjobs.slurm.network import answers
+from rayjobs.slurm.site_notes import site_notes
 from rayjobs.storage.mounts import missing_features
 from rayjobs.storage.retries import StorageError
 
@@ -43,6 +45,11 @@ def check_everything(provider: str) -> Iterator[Check]:
     yield controller
     on_slurm = controller.status == "ok"
     cluster = next((cluster for cluster in find_clusters() if cluster.address), None) if on_slurm else None
+    if on_slurm:
+        yield from (Check("note", *note) for note in site_notes())
+    if cluster and cluster.address and not answers(cluster.address.dashboard):
+        remedy = "Jobs go through the shared folder, and `rayjobs dashboard --relay` through Slurm."
+        yield Check("note", "firewall", f"cluster {cluster.id}'s ports can't be reached from here", remedy)
     folders = (
         ("working folder", Path.cwd(), "Work in"),
         ("cluster folder", home_dir(), "Set RAYJOBS_HOME to"),
@@ -105,7 +112,7 @@ def _nodes_that_miss(path: str, cluster: Cluster) -> list[str] | None:
     on_each_node = [f"--jobid={cluster.id}", f"--nodes={cluster.job.node_count}", "--ntasks-per-node=1"]
     look = ["sh", "-c", 'test -e "$0" || echo "$SLURMD_NODENAME"', path]
     with suppress(queries.SlurmError):
-        return sorted(queries.ask("srun", *on_each_node, "--overlap", "--chdir=/", *look).split())
+        return sorted(queries.ask("srun", *on_each_node, "--overlap", "--mem=0", "--chdir=/", *look).split())
     return None
 
 

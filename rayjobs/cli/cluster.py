@@ -1,4 +1,4 @@
-"""`rayjobs cluster` and `dashboard`: start, list, reach and end Ray clusters on Slurm."""
+"""`rayjobs cluster` and `dashboard`: start, grow, list, reach and end Ray clusters on Slurm."""
 
 import getpass
 import shutil
@@ -9,14 +9,14 @@ from typer import Argument, Exit, Option
 
 from rayjobs.cli import COMMANDS, command, group, options
 from rayjobs.cli.options import ClusterId, print_table
-from rayjobs.cluster import registry
+from rayjobs.cluster import registry, workers
 from rayjobs.cluster.registry import choose_cluster, wait_until_ready
-from rayjobs.console import say
+from rayjobs.console import counted, say
 from rayjobs.errors import UsageError
 from rayjobs.settings import suggestion
 from rayjobs.slurm import queries
 
-app = group("cluster", "Start, list and end Ray clusters on Slurm.")
+app = group("cluster", "Start, grow, list and end Ray clusters on Slurm.")
 
 _COMMAND_TAKES_THE_REST = {"allow_interspersed_args": False}
 Command = Annotated[
@@ -44,6 +44,7 @@ JoinTimeout = Annotated[
     float,
     Option(min=1, metavar="SECONDS", envvar="RAYJOBS_JOIN_TIMEOUT", help="How long a node may take to join."),
 ]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the batch script instead.")]
 IDLE_MINUTES, MAX_REQUEUES, JOIN_TIMEOUT_S = 30, 20, 300
 
 
@@ -66,10 +67,10 @@ def up(
     max_requeues: MaxRequeues = MAX_REQUEUES,
     join_timeout: JoinTimeout = JOIN_TIMEOUT_S,
     wait: Annotated[bool, Option("--wait", help="Return only once the cluster is ready.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the batch script instead.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Queue a cluster and print its id. By default: one node, 1 GPU, 8 CPUs, 32G, 24 h."""
-    from rayjobs.cluster.server import cluster_script
+    from rayjobs.cluster.batch.scripts import cluster_script
     from rayjobs.slurm.profiles import choose_profile
     from rayjobs.slurm.sbatch import Resources
 
@@ -91,14 +92,68 @@ def up(
         say(f"Cluster {cluster_id} is ready.")
 
 
+@app.command()
+def grow(
+    jobs: Annotated[int, options.count("How many worker jobs, each on one node.")] = 1,
+    gpus: options.Gpus = None,
+    gpu_type: options.GpuType = None,
+    cpus: options.Cpus = None,
+    mem: options.Mem = None,
+    time: options.Time = None,
+    qos: options.Qos = None,
+    account: options.Account = None,
+    partition: options.Partition = None,
+    sbatch: options.Sbatch = None,
+    profile: options.ProfileName = None,
+    env: options.Env = None,
+    cluster: ClusterId = None,
+    join_timeout: JoinTimeout = JOIN_TIMEOUT_S,
+    dry_run: DryRun = False,
+) -> None:
+    """Queue jobs that join a cluster as they start, and print their ids. Each: 1 GPU, 8 CPUs, 32G, 24 h."""
+    from rayjobs.cluster.batch.scripts import worker_script
+    from rayjobs.slurm.profiles import choose_profile
+    from rayjobs.slurm.sbatch import Resources
+
+    asked = Resources(1, gpus, gpu_type, cpus, mem, time, qos, account, partition, tuple(sbatch or ()))
+    chosen = choose_cluster(cluster)
+    script = worker_script(
+        chosen.folder, asked, choose_profile(profile), env, [f"--join-timeout={join_timeout:g}"]
+    )
+    if dry_run:
+        print(script.text(), end="")
+        return
+    for _ in range(jobs):
+        print(script.submit(), flush=True)
+    say(f"Queued {counted(jobs, 'worker job')} for cluster {chosen.id}.")
+
+
+@app.command()
+def shrink(
+    jobs: Annotated[int | None, options.count("How many worker jobs. [default: all]")] = None,
+    cluster: ClusterId = None,
+) -> None:
+    """End jobs of `grow`: queued ones first, then running ones, which finish the work in hand."""
+    chosen = choose_cluster(cluster)
+    cancelled, draining = workers.shrink(chosen, jobs)
+    say(f"Cluster {chosen.id}: {counted(cancelled, 'worker job')} cancelled, {draining} draining.")
+
+
 @app.command("list")
 def list_clusters() -> None:
     """Show your clusters, queued ones too."""
     rows = [
-        (c.id, c.state, c.job.node_list or c.job.node_count, c.job.time_left, _dashboard(c))
+        (c.id, c.state, c.job.node_list or c.job.node_count, c.job.time_left, _dashboard(c), _workers(c))
         for c in registry.find_clusters()
     ]
-    print_table(("ID", "STATE", "NODES", "TIME LEFT", "DASHBOARD"), rows, if_empty="You have no cluster.")
+    titles = "ID", "STATE", "NODES", "TIME LEFT", "DASHBOARD", "WORKERS"
+    print_table(titles, rows, if_empty="You have no cluster.")
+
+
+def _workers(cluster: registry.Cluster) -> str:
+    running = sum(job.state == "RUNNING" for job in cluster.workers)
+    queued = sum(job.state == "PENDING" for job in cluster.workers)
+    return f"{running} running, {queued} queued" if cluster.workers else ""
 
 
 def _dashboard(cluster: registry.Cluster) -> str:
@@ -127,11 +182,19 @@ def serve(
     join_timeout: JoinTimeout = JOIN_TIMEOUT_S,
 ) -> None:
     """Be the cluster of this Slurm job. The batch script calls this."""
-    from rayjobs.cluster import server
-    from rayjobs.cluster.steps import ClusterLimits
+    from rayjobs.cluster.batch import server
+    from rayjobs.cluster.batch.steps import ClusterLimits
 
     idle_s = idle_minutes * 60 or float("inf")
     raise Exit(server.serve(_spelt_out(command or []), idle_s, ClusterLimits(join_timeout, max_requeues)))
+
+
+@app.command(hidden=True)
+def join(cluster_id: str, join_timeout: JoinTimeout = JOIN_TIMEOUT_S) -> None:
+    """Be a worker of that cluster. The batch script of `grow` calls this."""
+    from rayjobs.cluster.batch import worker_job
+
+    raise Exit(worker_job.join(cluster_id, join_timeout))
 
 
 def _spelt_out(words: list[str]) -> list[str]:
@@ -151,11 +214,26 @@ def _spelt_out(words: list[str]) -> list[str]:
 def dashboard(
     cluster: ClusterId = None,
     port: Annotated[int, Option(min=1, max=65535, metavar="N", help="The port on your own machine.")] = 8265,
+    relay: Annotated[
+        bool, Option("--relay", help="Where a firewall is in the way: pass the traffic through srun.")
+    ] = False,
 ) -> None:
     """Print the dashboard's address, its token, and the ssh line that reaches it."""
+    from rayjobs.cluster import relay as relaying
+    from rayjobs.slurm.network import answers
+
     chosen = wait_until_ready(choose_cluster(cluster))
     assert chosen.address
-    print(f"Address:  http://{chosen.address.dashboard}")
+    listener = socket.create_server(("127.0.0.1", 0)) if relay else None
+    address = f"127.0.0.1:{listener.getsockname()[1]}" if listener else chosen.address.dashboard
+    print(f"Address:  http://{address}")
     print(f"Token:    {chosen.folder.token_path.read_text()}")
-    print(f"Tunnel:   ssh -N -L {port}:{chosen.address.dashboard} {getpass.getuser()}@{socket.getfqdn()}")
+    if not listener and not answers(address):
+        print(f"Relay:    rayjobs dashboard --cluster {chosen.id} --relay")
+        print("This host can't reach that address. The relay goes through Slurm, and prints its own tunnel.")
+        return
+    print(f"Tunnel:   ssh -N -L {port}:{address} {getpass.getuser()}@{socket.getfqdn()}")
     print(f"With the tunnel running on your own machine, open http://localhost:{port} and paste the token.")
+    if listener:
+        print("Relaying until Ctrl-C.", flush=True)
+        relaying.relay(listener, chosen.id, chosen.address)

@@ -1,6 +1,9 @@
 """`rayjobs status`"""
 
 import json
+import sys
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,16 +16,51 @@ from rayjobs.dataset.state.failures import Location, failure_lines
 from rayjobs.dataset.state.status import State, read_state
 
 _JSON_VERSION = 1
+_REFRESH_S = 2.0
 
 
 @command()
 def status(
     dataset: Annotated[Path, Argument(help="The folder that `rayjobs extract` or `map` writes to.")],
     in_json: Annotated[bool, Option("--json", help="For programs, and with every failure.")] = False,
+    watch: Annotated[bool, Option("--watch", "-w", help="Keep it fresh until Ctrl-C.")] = False,
 ) -> None:
     """Show a dataset's progress, failures, speed and ETA. Needs no cluster."""
-    state = read_state(dataset)
-    print(json.dumps(_as_json(state), indent=1) if in_json else _as_text(dataset, state))
+
+    def read() -> str:
+        state = read_state(dataset)
+        return (
+            json.dumps(_as_json(state), indent=None if watch else 1) if in_json else _as_text(dataset, state)
+        )
+
+    if not watch:
+        print(read())
+    elif sys.stdout.isatty() and not in_json:
+        _redraw(_changes(read))
+    else:
+        for text in _changes(read):
+            print(text, end="\n" if in_json else "\n\n", flush=True)
+
+
+def _changes(read: Callable[[], str]) -> Iterator[str]:
+    """A large dataset is read less often, since its storage is everyone's."""
+    shown = None
+    while True:
+        started_at = time.monotonic()
+        text = read()
+        pause_s = max(_REFRESH_S, 4 * (time.monotonic() - started_at))
+        if text != shown:
+            yield (shown := text)
+        time.sleep(pause_s)
+
+
+def _redraw(texts: Iterator[str]) -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False) as live:
+        for text in texts:
+            live.update(Text(text), refresh=True)
 
 
 def _as_json(state: State) -> dict[str, Any]:
@@ -31,6 +69,7 @@ def _as_json(state: State) -> dict[str, Any]:
         "total": len(state.statuses),
         **{status.value: count for status, count in state.counts().items()},
         "running_jobs": state.running_jobs,
+        "gpus_at_work": state.gpus_at_work,
         "frames_per_s": state.frames_per_s,
         "eta_s": state.eta_s,
         "failures": [
@@ -52,7 +91,8 @@ def _as_text(dataset: Path, state: State) -> str:
     speed = f"{state.frames_per_s:,.1f} frames/s" if state.frames_per_s else "no frames yet"
     if state.running_jobs:
         eta = "unknown until a video is finished" if state.eta_s is None else duration(state.eta_s)
-        lines.append(f"{counted(state.running_jobs, 'job')} at work: {speed}, ETA {eta}")
+        gpus = f" on {counted(state.gpus_at_work, 'GPU')}" if state.gpus_at_work else ""
+        lines.append(f"{counted(state.running_jobs, 'job')} at work{gpus}: {speed}, ETA {eta}")
     else:
         lines.append("No job is at work." + (f" The last one made {speed}." if state.frames_per_s else ""))
     for status, cause, video_ids in state.by_cause():

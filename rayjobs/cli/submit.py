@@ -51,6 +51,9 @@ def submit(
         bool, Option("--torchrun", help="Start a process for each GPU of each node.")
     ] = False,
     cluster: Annotated[str | None, Option(metavar="ID", help="Run on this Ray cluster.")] = None,
+    attach: Annotated[
+        bool, Option("--attach", help="Run on Ray, and let the script's ray.init() use that cluster.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the batch script, and stop.")] = False,
     wait: Annotated[bool, Option("--wait", help="Follow the log, and exit with the job's status.")] = False,
     drive: Annotated[
@@ -79,6 +82,7 @@ def submit(
         torchrun=torchrun,
         snapshot_limit_mib=snapshot_limit if snapshot else None,
         cluster=cluster,
+        attach=attach,
     )
     submission = Submission(request)
     if dry_run:

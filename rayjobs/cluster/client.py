@@ -9,11 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rayjobs import signals
+from rayjobs.cluster.interactive import salloc_job_id, start_cluster_in
 from rayjobs.cluster.jobs import Job, JobRequest
-from rayjobs.cluster.jobs_api import ApiError
+from rayjobs.cluster.jobs_api import ApiError, Unreachable
 from rayjobs.cluster.registry import (
     CLUSTER_VARIABLE,
     HOW_TO_START,
+    Cluster,
     choose_cluster,
     cluster_folders,
     find_cluster,
@@ -35,12 +37,20 @@ def goes_to_cluster(cluster: str | None = None) -> bool:
     """Whether this is a login node, from which work is submitted, or a cluster was named."""
     if in_cluster_job():
         return False
-    if cluster or os.environ.get(CLUSTER_VARIABLE):
+    if cluster or os.environ.get(CLUSTER_VARIABLE) or salloc_job_id():
         return True
     if "SLURM_JOB_ID" in os.environ or not queries.is_set_up():
         return False
     # For someone who has a cluster, a controller that is slow just now is no reason to compute here.
     return bool(cluster_folders()) or queries.controller_answers()
+
+
+def cluster_for_work(wanted: str | None) -> Cluster:
+    """As `choose_cluster`, but a `salloc` shell's own allocation comes before an unnamed cluster."""
+    wanted = wanted or os.environ.get(CLUSTER_VARIABLE) or salloc_job_id()
+    if wanted and wanted == salloc_job_id():
+        start_cluster_in(wanted)
+    return choose_cluster(wanted, _ON_A_LOGIN_NODE)
 
 
 def hand_off(
@@ -86,16 +96,17 @@ def submit(
     """
     if pipe := next(filter(_OWN_PIPE.fullmatch, arguments), None):
         raise UsageError(f"{pipe}: a cluster can't read this shell's pipes; save the input in a shared file")
-    chosen = choose_cluster(cluster or None, _ON_A_LOGIN_NODE)
+    chosen = cluster_for_work(cluster)
     if before_submit:
         before_submit()
-        chosen = choose_cluster(chosen.id)  # A download can outlast the cluster.
+        chosen = cluster_for_work(chosen.id)  # A download can outlast the cluster.
     chosen = wait_until_ready(chosen)
     assert chosen.address
     job = Job.named(chosen.folder, name)
     job.create(JobRequest.from_here(["rayjobs", *arguments], resume))
     try:
-        job.start(chosen.address)
+        with suppress(Unreachable):  # The cluster starts any job that it finds in its folder.
+            job.start(chosen.address)
     except (ApiError, KeyboardInterrupt):
         job.stop(chosen)
         raise

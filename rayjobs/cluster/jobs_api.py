@@ -12,12 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from rayjobs.errors import RayjobsError
+from rayjobs.slurm.network import CONNECT_TIMEOUT_S
 
 _TIMEOUT_S = 60
 
 
 class ApiError(RayjobsError):
     """The cluster's head did not answer, or refused."""
+
+
+class Unreachable(ApiError):
+    """No answer came. A firewall may be in the way."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +67,14 @@ class JobsApi:
     def call(self, method: str, path: str, body: object = None) -> Any:
         try:
             headers = {"Authorization": f"Bearer {self.token_path.read_text()}"}
-            with closing(http.client.HTTPConnection(self.address, timeout=_TIMEOUT_S)) as connection:
+            with closing(http.client.HTTPConnection(self.address, timeout=CONNECT_TIMEOUT_S)) as connection:
+                connection.connect()
+                connection.sock.settimeout(_TIMEOUT_S)
                 connection.request(method, path, None if body is None else json.dumps(body), headers)
                 response = connection.getresponse()
                 text = response.read().decode(errors="replace")
         except (OSError, http.client.HTTPException) as error:
-            raise ApiError(f"the cluster's head at {self.address} does not answer: {error}") from None
+            raise Unreachable(f"the cluster's head at {self.address} does not answer: {error}") from None
         if response.status != http.HTTPStatus.OK:
             cause = text.strip().rpartition("\n")[2]
             raise ApiError(f"the cluster's head at {self.address} answered {response.status}: {cause}")

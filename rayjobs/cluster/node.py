@@ -21,13 +21,18 @@ import psutil
 from rayjobs import hardware
 from rayjobs.process.logs import last_lines
 from rayjobs.process.supervised import Command, SupervisedProcess, module_command
+from rayjobs.slurm.network import own_address
 from rayjobs.storage.writing import write_text_atomically
+
+GPU_LABEL = "gpu-"
+"""With a GPU's number in a job, names the node label that holds its number on the node."""
 
 _PREFIX = "rayjobs-"
 # Ray's sockets lie deep inside the folder, and a socket's path holds only 107 bytes.
 _MAX_PARENT_BYTES = 20
 # Ray opens its folder to all users, so that lies inside our private one. Sockets need the name short.
 _RAY_FOLDER = "r"
+_DRAIN_FILE = "drain"
 # Pixels never cross the object store, so it can be small. Ray refuses less than 75 MiB.
 _OBJECT_STORE_BYTES = range(80 * 2**20, 2 * 2**30)
 
@@ -39,8 +44,9 @@ class NodeSpec:
     gpus: int | None = None
     """None: those that the node finds visible."""
     host: str = "localhost"
-    """The name under which the other nodes reach this one."""
     head_address: str | None = None
+    ip: str | None = None
+    """None: the one that leads to the head."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -59,6 +65,11 @@ class StartedNode:
     dashboard: str | None
     folder: str
     token_path: str
+
+    def drain(self) -> None:
+        """From the node's own host. It takes no more work, and ends once it has none."""
+        with suppress(FileNotFoundError):
+            Path(self.folder, _DRAIN_FILE).touch()
 
     @staticmethod
     def in_log(text: str) -> "StartedNode | None":
@@ -113,7 +124,7 @@ def _remove_abandoned(parent: Path, lock_name: str) -> None:
 def _run(spec: NodeSpec, folder: Path) -> None:
     """Start the node, say where it is, and stay until one of its processes dies."""
     supervisor_pid = os.getppid()
-    from rayjobs.cluster.ray_internals import start_node
+    from rayjobs.cluster.ray_internals import drain_node, start_node
 
     if spec.role == "embedded":
         write_new_token(folder / "token")
@@ -130,6 +141,9 @@ def _run(spec: NodeSpec, folder: Path) -> None:
         if os.getppid() != supervisor_pid:
             shutil.rmtree(folder, ignore_errors=True)
             sys.exit("the supervisor was killed")  # Ray's processes share our fate.
+        if (folder / _DRAIN_FILE).exists():
+            (folder / _DRAIN_FILE).unlink()
+            drain_node(node)
         time.sleep(0.5)
     _print_logs(folder)
     sys.exit(f"Ray's {dead[0][0]} ended")
@@ -137,7 +151,7 @@ def _run(spec: NodeSpec, folder: Path) -> None:
 
 def _parameters(spec: NodeSpec, folder: Path) -> dict[str, Any]:
     embedded = spec.role == "embedded"
-    address = "127.0.0.1" if embedded else _own_address(spec)
+    address = "127.0.0.1" if embedded else spec.ip or own_address(spec.head_address)
     memory_bytes = (None if embedded else hardware.granted_memory_bytes()) or hardware.allowed_memory_bytes()
     store_bytes = _object_store_bytes(memory_bytes)
     return dict(  # noqa: C408 (they are keyword arguments)
@@ -146,6 +160,7 @@ def _parameters(spec: NodeSpec, folder: Path) -> dict[str, Any]:
         node_name=spec.host,
         num_cpus=spec.cpus,
         num_gpus=len(hardware.visible_gpus()) if spec.gpus is None else spec.gpus,
+        labels={} if embedded else _gpu_labels(),
         memory=max(memory_bytes - store_bytes, store_bytes),
         object_store_memory=store_bytes,
         temp_dir=str(folder / _RAY_FOLDER),
@@ -167,18 +182,13 @@ def _object_store_bytes(memory_bytes: int) -> int:
     return max(_OBJECT_STORE_BYTES.start, min(wanted, _OBJECT_STORE_BYTES.stop))
 
 
-def _own_address(spec: NodeSpec) -> str:
-    """The address of this node's name. Debian maps that to loopback, and then a real interface serves."""
-    address = socket.gethostbyname(spec.host)
-    if not address.startswith("127."):
-        return address
-    if spec.head_address:
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
-            route.connect((spec.head_address.rpartition(":")[0], 1))  # Picks a route, and sends nothing.
-            return str(route.getsockname()[0])
-    interfaces = (entry for entries in psutil.net_if_addrs().values() for entry in entries)
-    real = (e.address for e in interfaces if e.family == socket.AF_INET and not e.address.startswith("127."))
-    return next(real, address)
+def _gpu_labels() -> dict[str, str]:
+    """Where Slurm confines jobs to their devices, each job on a node calls its own first GPU 0."""
+    granted = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS", "")
+    visible, numbers = hardware.named_gpus() or [], granted.split(",")
+    if len(visible) != len(numbers) or not all(map(str.isdecimal, (*visible, *numbers))):
+        return {}
+    return {f"{GPU_LABEL}{gpu}": number for gpu, number in zip(visible, numbers, strict=True)}
 
 
 def _print_logs(folder: Path) -> None:

@@ -69,6 +69,18 @@ def start_node(role: str, **parameters: Any) -> Any:
     )
 
 
+def drain_node(node: Any) -> None:
+    """Ray starts nothing more on it, and ends it once it is idle."""
+    reasons = import_module("ray.core.generated.autoscaler_pb2").DrainNodeReason
+    node.get_gcs_client().drain_node(
+        node.node_id, reasons.DRAIN_NODE_REASON_PREEMPTION, "its job is ending", 0
+    )
+
+
+def draining_node_ids() -> set[str]:
+    return set(state.state.get_draining_nodes())
+
+
 @contextmanager
 def settings_reread(on_loopback: bool) -> Iterator[None]:
     """Ray read its settings and its token from the environment when it was imported."""

@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from rayjobs.console import say
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.settings import home_dir
 from rayjobs.slurm import queries
+from rayjobs.storage.leases import living_holders
 from rayjobs.storage.records import read_record, write_record
 
 MARK = "rayjobs-cluster"
@@ -18,6 +20,7 @@ MARK = "rayjobs-cluster"
 CLUSTER_VARIABLE = "RAYJOBS_CLUSTER"
 HOW_TO_START = "start one with `sbatch slurm/ray_cluster.slurm` or `rayjobs cluster up`"
 
+_WORKER_PREFIX = "rayjobs-worker-"
 _ADDRESS = {"head": str, "ray": str, "dashboard": str, "python": str, "restarts": int}
 _START_LIMIT_S, _END_LIMIT_S = 900, 45
 
@@ -53,6 +56,23 @@ class ClusterFolder:
     def draining_path(self) -> Path:
         return self.path / "draining"
 
+    @property
+    def heartbeat_path(self) -> Path:
+        return self.path / "heartbeat"
+
+    @property
+    def worker_name(self) -> str:
+        """The name of each job of `cluster grow`."""
+        return f"{_WORKER_PREFIX}{self.id}"
+
+    def dismissal_path(self, worker_id: str) -> Path:
+        """Tells a worker job to drain and end."""
+        return self.path / f"dismissed-{worker_id}"
+
+    def is_silent(self) -> bool:
+        """Whether its batch script has stopped beating. Slurm takes minutes to give up a node."""
+        return self.heartbeat_path.exists() and not living_holders(self.heartbeat_path)
+
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.withdraw()
@@ -71,6 +91,7 @@ class ClusterFolder:
         """Remove all that belongs to one start of the cluster. Its jobs outlast a requeue."""
         for path in (self.path / "address.json", self.token_path, self.draining_path):
             path.unlink(missing_ok=True)
+        shutil.rmtree(self.heartbeat_path, ignore_errors=True)
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
@@ -81,6 +102,8 @@ class Cluster:
     folder: ClusterFolder
     job: queries.QueuedJob
     address: Address | None  # None unless it is ready
+    workers: tuple[queries.QueuedJob, ...] = ()
+    is_silent: bool = False
 
     @property
     def id(self) -> str:
@@ -90,6 +113,8 @@ class Cluster:
     def state(self) -> str:
         if self.address:
             return "ready"
+        if self.is_silent:
+            return "not answering"
         if self.job.state == "PENDING":
             return "queued" if self.job.reason == "None" else f"queued ({self.job.reason})"
         return {"RUNNING": "starting", "COMPLETING": "ending"}.get(self.job.state, self.job.state.lower())
@@ -116,10 +141,30 @@ def find_clusters() -> list[Cluster]:
     for job in sorted(jobs.values(), key=lambda job: (len(job.id), job.id)):
         folder = ClusterFolder.of(site, job.id)
         if folder in folders or MARK in (job.name, job.comment):
-            address = folder.address()
-            is_ready = address and job.state == "RUNNING" and address.restarts == job.restarts
-            clusters.append(Cluster(folder, job, address if is_ready else None))
+            clusters.append(_cluster(folder, job, jobs.values()))
+    # A cluster that was cancelled in the queue, or lost, could not cancel its workers.
+    for name in {job.name for job in jobs.values() if job.state == "PENDING"}:
+        cluster_id = name.removeprefix(_WORKER_PREFIX)
+        if cluster_id != name and cluster_id.isdecimal() and cluster_id not in jobs:
+            queries.cancel_named(name)
     return clusters
+
+
+def _cluster(folder: ClusterFolder, job: queries.QueuedJob, jobs: Iterable[queries.QueuedJob]) -> Cluster:
+    address = folder.address()
+    is_current = job.state == "RUNNING" and address is not None and address.restarts == job.restarts
+    is_silent = is_current and folder.is_silent()
+    if job.state == "RUNNING" and (is_silent or not is_current) and _has_lost_its_script(job):
+        say(f"Cluster {job.id} lost {job.batch_host}, which ran its batch script: requeueing it.")
+        with suppress(queries.SlurmError):
+            queries.ask("scontrol", "requeue", job.id)
+    workers = tuple(one for one in jobs if one.name == folder.worker_name)
+    return Cluster(folder, job, address if is_current and not is_silent else None, workers, is_silent)
+
+
+def _has_lost_its_script(job: queries.QueuedJob) -> bool:
+    """With --no-kill the job keeps its other nodes, and perhaps nothing of ours has started on them."""
+    return job.batch_host not in ("", "n/a", job.node_list, *queries.host_names(job.node_list))
 
 
 def find_cluster(cluster_id: str) -> Cluster | None:
@@ -168,7 +213,7 @@ def wait_until_ready(cluster: Cluster) -> Cluster:
 
 
 def end_cluster(cluster: Cluster) -> None:
-    queries.ask("scancel", cluster.id)
+    queries.ask("scancel", cluster.id, *(job.id for job in cluster.workers))
     # A job stays in the queue for as long as a lost node of it can't confirm its end.
     give_up_at, pace = time.monotonic() + _END_LIMIT_S, queries.Pace()
     while time.monotonic() < give_up_at:

@@ -12,21 +12,34 @@ from unittest.mock import patch
 from rayjobs import hardware, signals
 from rayjobs.cluster.node import NodeSpec, StartedNode, running_node
 from rayjobs.errors import RayjobsError, UsageError
-from rayjobs.process.environment import ADDRESS_VARIABLE, in_cluster_job, node_environment, variables
+from rayjobs.process.environment import (
+    ADDRESS_VARIABLE,
+    attaching_variables,
+    in_cluster_job,
+    node_environment,
+    variables,
+)
 
 
 @contextmanager
-def ray_session(*, local: bool = False, cpus: int | None = None, gpus: int | None = None) -> Iterator[None]:
-    """Connect this process to Ray. `cpus` and `gpus` size an embedded Ray, and the GPUs need not exist."""
+def ray_session(
+    *, local: bool = False, cpus: int | None = None, gpus: int | None = None
+) -> Iterator[dict[str, str]]:
+    """Connect this process to Ray, and give the variables that attach another to it.
+
+    `cpus` and `gpus` size an embedded Ray, and the GPUs need not exist.
+    """
     with ExitStack() as stack:
         if in_cluster_job() and not local:
             # Ray shows these in its dashboard, so the hub's token stays out.
             private = f"*TOKEN* {ADDRESS_VARIABLE}"
             ours = variables("*", but="RAYJOBS_* HF_*").items() & variables(private).items()
-            stack.enter_context(connection(os.environ, dict(ours)))
+            target = dict(os.environ)
+            stack.enter_context(connection(target, dict(ours)))
         else:
-            stack.enter_context(connection(stack.enter_context(embedded_ray(cpus, gpus))))
-        yield
+            target = stack.enter_context(embedded_ray(cpus, gpus))
+            stack.enter_context(connection(target))
+        yield attaching_variables(target[ADDRESS_VARIABLE], target["RAY_AUTH_TOKEN_PATH"])
 
 
 @contextmanager

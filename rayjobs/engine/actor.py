@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import ray
 
+from rayjobs.cluster.node import GPU_LABEL
 from rayjobs.dataset.state.failures import Location
 from rayjobs.engine.job import VideoJob
 from rayjobs.engine.messages import Cause, Failure, Finalize, Probe, Report, Segment, Task, TaskResult, title
@@ -27,7 +28,9 @@ class VideoActor:
     def __init__(self, job: VideoJob, name: str) -> None:
         self._job, self._name = job, name
         self._process = secrets.token_hex(8)
-        self._location = Location(socket.gethostname(), ",".join(map(str, ray.get_gpu_ids())) or None)
+        labels = ray.get_runtime_context().get_node_labels()
+        gpus = (str(labels.get(f"{GPU_LABEL}{gpu}", gpu)) for gpu in ray.get_gpu_ids())
+        self._location = Location(socket.gethostname(), ",".join(gpus) or None)
         self._failure: Failure | None = Failure(Cause.RESTARTED, "the actor was restarted")
 
     def __repr__(self) -> str:

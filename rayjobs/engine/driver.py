@@ -14,7 +14,7 @@ from rayjobs.engine.progress import Counts, Progress, open_progress
 from rayjobs.engine.store import StatusWatcher, Store, open_store
 from rayjobs.engine.summary import Summary
 
-Session = Callable[[], AbstractContextManager[None]]
+Session = Callable[[], AbstractContextManager[object]]
 """Connects to Ray."""
 
 _TICK_S = 0.25
@@ -41,10 +41,27 @@ def run_job(
         backlog = Backlog(store.plan(whole_manifest or entries), store)
         if backlog.has_work():
             with session():
-                _drive(job, options, store, backlog, progress, drain or Event())
+                drain = drain or Event()
+                if job.wants_gpus and not _await_gpus(progress, drain):
+                    store.summary.is_drained = True
+                else:
+                    _drive(job, options, store, backlog, progress, drain)
         if not store.summary.is_drained:
             store.close()
         return store.summary
+
+
+def _await_gpus(progress: Progress, drain: Event) -> bool:
+    """A head without GPUs must not start on its CPUs what its worker jobs are queued for. False to drain."""
+    from rayjobs.cluster.workers import GpuWorkers
+    from rayjobs.engine.pool import most_gpus_on_a_node
+
+    workers = GpuWorkers()
+    while not most_gpus_on_a_node() and workers.are_expected(running_too=True):
+        progress.say_once("waiting for a worker job with a GPU")
+        if drain.wait(1):
+            return False
+    return True
 
 
 def _drive(
@@ -67,7 +84,7 @@ def _drive(
             held_by_others=len(backlog.held_by_others),
         )
 
-    summary, deadline = store.summary, None
+    summary, deadline, gpus = store.summary, None, 0
     with closing(Pool(job, options, len(backlog))) as pool:
         scheduler = Scheduler(job, options, store, backlog, pool, progress)
         while scheduler.has_work:
@@ -81,6 +98,9 @@ def _drive(
             for event in pool.poll(_TICK_S) if scheduler.has_work else ():
                 scheduler.handle(event)
             progress.update(counts)
+            if pool.gpus_at_work != gpus:
+                gpus = pool.gpus_at_work
+                store.journal.append("gpus", count=gpus)
             store.journal.sync_if_due()
     summary.end_work(job.remarks(summary.seconds))
 

@@ -99,6 +99,11 @@ class VideoJob(ABC):
     def report(self) -> Report:
         """Asked twice a second, also during `set_up`."""
 
+    @property
+    @abstractmethod
+    def wants_gpus(self) -> bool:
+        """Whether its actors would use GPUs, given some."""
+
     @abstractmethod
     def gpus_per_actor(self, node_gpus: int) -> float:
         """Asked once, on the driver, before any actor gets its copy. The largest node has `node_gpus`."""

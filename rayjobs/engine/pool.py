@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import RayError
 
+from rayjobs.cluster import ray_internals
 from rayjobs.cluster.session import living_nodes
+from rayjobs.cluster.workers import GpuWorkers
 from rayjobs.engine.actor import Reply
 from rayjobs.engine.job import RunOptions, VideoJob
 from rayjobs.engine.messages import Report
@@ -27,13 +29,19 @@ class NodeLost(NamedTuple):
     host: str
 
 
+class NodeLeaving(NamedTuple):
+    """Its job is ending. Its actors finish what they have."""
+
+    host: str
+
+
 class NoActors(NamedTuple):
     """None is left, and no node has room for another."""
 
     for_s: float
 
 
-PoolEvent = tuple[Worker, WorkerEvent] | NodeLost | NoActors | Report
+PoolEvent = tuple[Worker, WorkerEvent] | NodeLost | NodeLeaving | NoActors | Report
 
 
 def most_gpus_on_a_node() -> int:
@@ -64,6 +72,7 @@ def _fraction(value: float) -> float:
 class Pool:
     def __init__(self, job: VideoJob, options: RunOptions, videos: int) -> None:
         self.gpus_per_actor = job.gpus_per_actor(most_gpus_on_a_node())
+        self._gpu_workers = GpuWorkers()
         self.workers: list[Worker] = []
         self._job, self._options = job, options
         self._most_actors = min(options.workers or math.inf, math.inf if job.splits_videos else videos)
@@ -80,12 +89,22 @@ class Pool:
         return [worker for worker in self.workers if worker.phase not in (Phase.PARKED, Phase.GONE)]
 
     @property
+    def gpus_at_work(self) -> int:
+        ready = (worker.location for worker in self.workers if worker.phase is Phase.READY)
+        return len({(host, gpu) for host, gpus in ready if gpus for gpu in gpus.split(",")})
+
+    @property
     def is_all_ready(self) -> bool:
         return not self._awaits_nodes and all(worker.phase is Phase.READY for worker in self.active)
 
     @property
     def _awaits_nodes(self) -> bool:
         return None in self._allowed_cores.values()
+
+    def _awaits_worker_jobs(self) -> bool:
+        # Where there are GPUs but no actors, the running jobs may be the very ones that failed.
+        has_gpus = any(node.gpus for node in self._nodes.values())
+        return self._gpu_workers.are_expected(running_too=not has_gpus)
 
     def poll(self, timeout_s: float) -> Iterator[PoolEvent]:
         """What has happened, waiting up to `timeout_s` for it. Act on each event before taking the next."""
@@ -94,7 +113,7 @@ class Pool:
             self._list_nodes_at = now + _LIST_NODES_EVERY_S
             yield from self._update_nodes()
             self._add_workers()
-            if self.active or self._awaits_nodes:
+            if self.active or self._awaits_nodes or self._awaits_worker_jobs():
                 self._had_actors_at = now
             else:
                 yield NoActors(now - self._had_actors_at)
@@ -116,13 +135,19 @@ class Pool:
 
     def _update_nodes(self) -> Iterator[PoolEvent]:
         living = living_nodes()
-        for lost in self._nodes.keys() - living.keys():
-            yield NodeLost(self._nodes.pop(lost).host)
-        self._allowed_cores = {key: cores for key, cores in self._allowed_cores.items() if key in living}
-        for worker in (one for one in self.workers if one.node.id not in living):
-            yield worker, Died(worker.stop(), "its node was lost", is_node_alive=False)
+        # Listed second, so that no node is taken for new as it leaves. A lone node is the head.
+        leaving = ray_internals.draining_node_ids() if len(living) > 1 else set()
+        staying = {node_id: node for node_id, node in living.items() if node_id not in leaving}
+        for node_id in self._nodes.keys() - staying.keys():
+            yield (NodeLeaving if node_id in living else NodeLost)(self._nodes.pop(node_id).host)
+        self._allowed_cores = {key: cores for key, cores in self._allowed_cores.items() if key in staying}
+        for worker in self.workers:
+            worker.is_leaving = worker.node.id in leaving
+            is_working = worker.phase is Phase.READY and worker.running
+            if worker.node.id not in living or (worker.is_leaving and not is_working):
+                yield worker, Died(worker.stop(), "its node was lost", is_node_alive=False)
         self.workers = [worker for worker in self.workers if worker.phase is not Phase.GONE]
-        for node_id, node in living.items():
+        for node_id, node in staying.items():
             if node_id not in self._allowed_cores:
                 self._allowed_cores[node_id], self._asked_at[node_id] = None, time.monotonic()
                 self._core_queries[ask_node(node_id)] = node_id

@@ -20,7 +20,7 @@ from rayjobs.engine.messages import (
     Report,
     Segment,
 )
-from rayjobs.engine.pool import NoActors, NodeLost, Pool, PoolEvent
+from rayjobs.engine.pool import NoActors, NodeLeaving, NodeLost, Pool, PoolEvent
 from rayjobs.engine.progress import Metrics, Progress
 from rayjobs.engine.retry import (
     Assignment,
@@ -98,7 +98,7 @@ class Scheduler:
         for worker in self._pool.workers:
             if worker.phase is Phase.READY and worker.location in self._health.quarantined:
                 self._requeue(worker, worker.restart(), [], "")
-        ready = [worker for worker in self._pool.workers if worker.phase is Phase.READY]
+        ready = [one for one in self._pool.workers if one.phase is Phase.READY and not one.is_leaving]
         free = [one for one in ready if not (one.is_isolated or self._backoffs[one.name].is_pausing)]
         free.sort(key=lambda worker: len(worker.running))
         if not self.is_draining:
@@ -181,6 +181,8 @@ class Scheduler:
                 self._progress.pass_on(event)
             case NodeLost(host):
                 self._progress.say(f"{host} was lost; its work goes to other nodes")
+            case NodeLeaving(host):
+                self._progress.say(f"a worker job on {host} is leaving; it finishes the work in hand")
             case NoActors() if self._health.quarantined:
                 causes = "".join(f"\n  {where}: {cause}" for where, cause in self._health.quarantined.items())
                 kind = "GPU" if self._pool.gpus_per_actor else "node"

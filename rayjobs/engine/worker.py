@@ -96,6 +96,7 @@ class Worker:
         self.name, self.node = name, node
         self.location = Location(node.host, None)
         self.phase = Phase.PLACING
+        self.is_leaving = False
         self.batch_size = job.batch_size
         self.running: list[Assignment] = []
         self.calls: dict[Any, tuple[int, _Handler]] = {}  # under way, each with its generation
@@ -143,7 +144,7 @@ class Worker:
 
     @property
     def is_usable(self) -> bool:
-        return bool(self._process) and not self.is_crowded_out
+        return bool(self._process) and not self.is_crowded_out and not self.is_leaving
 
     def set_up(self) -> None:
         self._enter(Phase.SETTING_UP)

@@ -10,10 +10,10 @@ from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.experiments.runs import Backend, Run, is_run_name
 from rayjobs.slurm.batch_jobs import FAILURES, SUCCESS, SlurmJob, jobs_named, past_jobs_named
-from rayjobs.slurm.queries import controller_answers
+from rayjobs.slurm.queries import Pace, controller_answers
 from rayjobs.storage.leases import living_holders
 
-_MAX_INTERVAL_S = 15.0
+_LOOK_INTERVAL_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,12 @@ def find_parent(name: str, runs_dir: Path) -> Parent:
 
 def wait_for(names: Iterable[str], runs_dir: Path) -> None:
     for name in names:
-        interval_s = 0.2
         if find_parent(name, runs_dir).succeeded():
             continue
         say(f"Waiting for '{name}' to succeed")
-        while not find_parent(name, runs_dir).succeeded():
-            time.sleep(interval_s)
-            interval_s = min(1.2 * interval_s, _MAX_INTERVAL_S)
+        pace, run = Pace(requests=2), Run(runs_dir / name)
+        while not (pace.is_due(run.exit_status()) and find_parent(name, runs_dir).succeeded()):
+            time.sleep(_LOOK_INTERVAL_S)
 
 
 def _is_live_ray_job(job_id: str | None) -> bool:

@@ -60,7 +60,8 @@ def _on_ray(run: Run, record: Record) -> int:
 
     wait_for(record.after, run.folder.parent)
     env = user_environment()
-    with ray_session(), gang(run.name, record) as executors:
+    with ray_session() as attaching, gang(run.name, record) as executors:
+        env |= attaching if record.attach else {}
         say(f"{run.name}: reserving {record.nodes} node(s) with {record.gpus} GPU(s) each")
         while [executor for executor in executors if not executor.ready()]:
             time.sleep(POLL_INTERVAL_S)

@@ -19,6 +19,7 @@ _SHAPE = {
     "time_limit_s": (int, None),
     "after": [str],
     "job_id": (str, None),
+    "attach": (bool, None),
 }
 MAX_NAME_BYTES = 200
 
@@ -40,6 +41,7 @@ class Record:
     time_limit_s: int | None = None
     after: tuple[str, ...] = ()
     job_id: str | None = None  # Slurm's or Ray's
+    attach: bool = False  # whether its own `ray.init()` gets the cluster that it runs on
 
     def require_room(self, nodes: Collection[Mapping[str, float]]) -> None:
         """Ray would wait for ever for more than the resources of its `nodes`."""
@@ -92,7 +94,7 @@ class Run:
         if stored is None:
             return None
         fields: dict[str, Any] = {name: stored.get(name) for name in _SHAPE}
-        fields["after"] = tuple(stored["after"])
+        fields |= {"after": tuple(stored["after"]), "attach": bool(stored.get("attach"))}
         return Record(**fields)
 
     def create(self) -> None:

@@ -4,13 +4,13 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rayjobs.cluster import client
-from rayjobs.cluster.jobs_api import JobsApi
-from rayjobs.cluster.registry import choose_cluster, wait_until_ready
+from rayjobs.cluster.jobs_api import JobsApi, Unreachable
+from rayjobs.cluster.registry import wait_until_ready
 from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.experiments.code import find_code
@@ -44,6 +44,7 @@ class RunRequest:
     torchrun: bool
     snapshot_limit_mib: float | None  # None takes no snapshot
     cluster: str | None
+    attach: bool = False
 
 
 class Submission:
@@ -69,6 +70,7 @@ class Submission:
             resources.cpus or 1,
             resources.time_s(),
             tuple(request.after),
+            attach=request.attach,
         )
         self.script = BatchScript(
             self._sbatch_options() if backend is Backend.SLURM else [], self._job.body()
@@ -102,12 +104,15 @@ class Submission:
             raise
 
     def _on_cluster(self, wait: bool) -> int:
-        cluster = choose_cluster(self._request.cluster)
+        cluster = client.cluster_for_work(self._request.cluster)
         with self._new_folder():
             cluster = wait_until_ready(cluster)
             assert cluster.address
-            nodes = JobsApi(cluster.address.dashboard, cluster.folder.token_path).nodes()
-            self._record.require_room([node["resources_total"] for node in nodes if node["state"] == "ALIVE"])
+            with suppress(Unreachable):  # The driver checks this too.
+                nodes = JobsApi(cluster.address.dashboard, cluster.folder.token_path).nodes()
+                self._record.require_room(
+                    [one["resources_total"] for one in nodes if one["state"] == "ALIVE"]
+                )
             arguments = ["submit", "--drive", str(self._run.folder)]
             job = client.submit(arguments, name=self._run.name, cluster=cluster.id)
         self._announce(job.id, wait)
@@ -147,9 +152,10 @@ class Submission:
 
 
 def _choose_backend(request: RunRequest) -> Backend:
-    if request.cluster and request.backend not in (None, Backend.RAY):
-        raise UsageError(f"--cluster can't be combined with --on {request.backend}")
-    if request.cluster:
+    if request.cluster or request.attach:
+        if request.backend not in (None, Backend.RAY):
+            flag = "--cluster" if request.cluster else "--attach"
+            raise UsageError(f"{flag} can't be combined with --on {request.backend}")
         return Backend.RAY
     return request.backend or (Backend.SLURM if controller_answers() else Backend.LOCAL)
 

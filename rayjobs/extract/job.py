@@ -112,6 +112,10 @@ class PoseJob(VideoJob):
         self._provider: str = request.hardware.provider
         self._model: LoadedModel | None = None
 
+    @property
+    def wants_gpus(self) -> bool:
+        return self._provider != "cpu"
+
     def gpus_per_actor(self, node_gpus: int) -> float:
         self._provider = choose_provider(self._provider, bool(node_gpus))
         return 0 if self._provider == "cpu" else 1 / self._request.hardware.workers_per_gpu

@@ -2,6 +2,7 @@
 
 import errno
 import math
+import os
 import pickle
 import sys
 import time
@@ -54,6 +55,10 @@ class MapJob(VideoJob):
         self._import_path = [str(self._folder)] if isinstance(user_class.target, str) else sys.path
         self._runner: ClassRunner | None = None
 
+    @property
+    def wants_gpus(self) -> bool:
+        return bool(self._gpus)
+
     def gpus_per_actor(self, node_gpus: int) -> float:
         if self._gpus > node_gpus:
             raise UsageError(
@@ -65,7 +70,8 @@ class MapJob(VideoJob):
         return self._gpus
 
     def set_up(self, location: Location, threads: int, batch_size: int) -> Failure | None:
-        ours = {VISIBLE_GPUS: location.gpu or "", IN_CLASS_VARIABLE: "1", "PYTHONUNBUFFERED": "1"}
+        gpus = os.environ.get(VISIBLE_GPUS, "") if location.gpu else ""
+        ours = {VISIBLE_GPUS: gpus, IN_CLASS_VARIABLE: "1", "PYTHONUNBUFFERED": "1"}
         environment = with_submitters(user_environment(), self._variables) | ours
         environment.setdefault("OMP_NUM_THREADS", str(threads))
         self._runner = ClassRunner(environment, self._folder, self._import_path)

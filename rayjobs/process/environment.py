@@ -25,12 +25,12 @@ _THIS_HOST = (
 )
 # These would convince a framework such as Lightning that srun had started it as the only task.
 _THIS_STEP = "SLURM_GTIDS* SLURM_LOCALID* SLURM_NPROCS* SLURM_NTASKS* SLURM_PROCID* SLURM_STEP* SLURM_TASK*"
-# srun reads these as its own options. Without them a step gets all the job's GPUs on its node.
+# srun reads these as its own options.
 _WHOLE_JOB = (
     "SLURM_GPUS* SLURM_NTASKS* SLURM_NPROCS* SLURM_CPUS_PER_* SLURM_CPU_BIND* SLURM_TRES_PER_* SRUN_* "
     # A job that was submitted from inside another inherits that one's too.
     "SLURM_EXACT SLURM_EXCLUSIVE SLURM_LABELIO SLURM_DISTRIBUTION SLURM_HINT SLURM_MEM_BIND* SLURM_GRES* "
-    "SLURM_THREADS* SLURM_STDINMODE SLURM_STDOUTMODE SLURM_STDERRMODE"
+    "SLURM_THREADS* SLURM_STDINMODE SLURM_STDOUTMODE SLURM_STDERRMODE SLURM_CLUSTERS"
 )
 # The cluster's modules and environment come first in these, and the submitter's follow.
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
@@ -62,6 +62,13 @@ def user_environment() -> dict[str, str]:
     """For a user's command. If it starts a Ray of its own, that must not be ours, and must stay silent."""
     of_the_cluster = f"RAY_* {_THIS_STEP}" if in_cluster_job() else ""
     return variables(f"{_RUNNING_RAY} RAY_AUTH_* RAY_JOB_* {of_the_cluster}", but="RAY_USAGE_STATS_*")
+
+
+def attaching_variables(address: str, token_path: str) -> dict[str, str]:
+    """With these, `ray.init()` and rayjobs itself use the Ray at `address`."""
+    on_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if address.startswith("127.") else {}
+    target = {ADDRESS_VARIABLE: address, "RAY_ADDRESS": address, "RAY_AUTH_TOKEN_PATH": token_path}
+    return _RAY_SETTINGS | on_loopback | target
 
 
 def portable_variables() -> dict[str, str]:

@@ -6,7 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from rayjobs.slurm.profiles import Profile
+from rayjobs.process.environment import ADDRESS_VARIABLE, variables
+from rayjobs.slurm.profiles import VARIABLE_NAME, Profile
 from rayjobs.slurm.sbatch import command_line, quote
 
 # `module` is a shell function, which a batch shell has only where the site exports it.
@@ -55,7 +56,10 @@ def setup_lines(profile: Profile, environment: Environment) -> list[str]:
         lines.append(_or_fail(f"module load {quote(module)}", f"could not load the module {module}"))
     cause = f"could not activate the environment {environment.name}"
     lines += [_or_fail(command, cause) for command in environment.activation]
-    return lines + [f"export {name}={quote(value)}" for name, value in profile.variables.items()]
+    # Under SBATCH_EXPORT=NONE, a job has only the variables that its script sets.
+    ours = variables(without="*", but="RAYJOBS_* XDG_CACHE_HOME")
+    own = {name: ours[name] for name in ours if VARIABLE_NAME.fullmatch(name) and name != ADDRESS_VARIABLE}
+    return lines + [f"export {name}={quote(value)}" for name, value in (own | profile.variables).items()]
 
 
 def _or_fail(command: str, cause: str) -> str:

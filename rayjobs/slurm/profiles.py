@@ -11,6 +11,8 @@ from rayjobs.errors import UsageError
 from rayjobs.settings import SettingsFile, load_settings, suggestion
 from rayjobs.slurm.sbatch import Resources
 
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -106,7 +108,7 @@ def _variables(value: object) -> dict[str, str]:
     if not isinstance(value, dict):
         raise ValueError('takes a table, such as { NCCL_DEBUG = "WARN" }')
     for name in value:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        if not VARIABLE_NAME.fullmatch(name):
             raise ValueError(f"{name!r} cannot be a variable's name")
     return {
         name: str(text).lower() if isinstance(text, bool) else _text(text) for name, text in value.items()

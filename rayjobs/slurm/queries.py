@@ -13,6 +13,9 @@ from pathlib import Path
 from rayjobs.errors import RayjobsError
 from rayjobs.process.environment import variables
 
+SITE_VARIABLE = "SLURM_CLUSTERS"
+"""Sends Slurm's commands to another controller."""
+
 _PING_TIMEOUT_S = 5
 _TIMEOUT_S = 60
 _BUSY = re.compile("Socket timed out|Zero Bytes were transmitted")
@@ -24,9 +27,8 @@ _SIGNS_OF_A_SITE = (
     "/run/slurm",
     "/run/munge/munge.socket.2",
 )
-_QUEUE_FIELDS = (
-    "JobID:\t,State:\t,NumNodes:\t,TimeLeft:\t,RestartCnt:\t,Reason:\t,NodeList:\t,Name:\t,Comment:"
-)
+_GPU_FIELDS = ("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket")
+_QUEUE_FIELDS = ("JobID", "State", "NumNodes", "TimeLeft", "RestartCnt", "Reason", "NodeList", "BatchHost")
 
 
 class SlurmError(RayjobsError):
@@ -42,6 +44,8 @@ class QueuedJob:
     restarts: int
     reason: str
     node_list: str
+    batch_host: str
+    wants_gpus: bool
     name: str
     comment: str
 
@@ -72,7 +76,7 @@ def ask(*command: str, timeout_s: float = _TIMEOUT_S) -> str:
 
 def _ask_once(*command: str, timeout_s: float) -> str:
     # A user's SQUEUE_* defaults could filter out the very job that we look for.
-    environment = variables(without="SQUEUE_* SCANCEL_*")
+    environment = variables(without="SQUEUE_* SCANCEL_* SLURM_TIME_FORMAT")
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=timeout_s
@@ -91,7 +95,9 @@ def _ask_once(*command: str, timeout_s: float) -> str:
 class Pace:
     """When a waiting command may ask the controller, which is everyone's: soon at first, then seldom."""
 
-    def __init__(self) -> None:
+    def __init__(self, requests: int = 1) -> None:
+        """`requests` is how many the command makes each time."""
+        self._requests = requests
         self._pauses_s, self._due_at = iter(_FIRST_PAUSES_S), 0.0
         self._sign: object = None
 
@@ -101,7 +107,7 @@ class Pace:
             self._sign, self._pauses_s, self._due_at = sign, iter(_FIRST_PAUSES_S), 0.0
         if time.monotonic() < self._due_at:
             return False
-        self._due_at = time.monotonic() + next(self._pauses_s, _LONGEST_PAUSE_S)
+        self._due_at = time.monotonic() + next(self._pauses_s, _LONGEST_PAUSE_S * self._requests)
         return True
 
 
@@ -123,13 +129,25 @@ def controller_answers() -> bool:
 
 def own_jobs() -> list[QueuedJob]:
     """The user's jobs that have not ended."""
-    text = ask("squeue", "--noheader", "--all", f"--user={os.getuid()}", f"--Format={_QUEUE_FIELDS}")
-    rows = (line.split("\t", 8) for line in text.splitlines())
-    return [
-        QueuedJob(row[0], row[1], row[2], row[3], int(row[4]), row[5], row[6], row[7], row[8])
-        for row in rows
-        if len(row) == 9
-    ]
+    fields = ",".join(f"{name}:\t" for name in (*_QUEUE_FIELDS, *_GPU_FIELDS, "Name")) + ",Comment:"
+    text = ask("squeue", "--noheader", "--all", f"--user={os.getuid()}", f"--Format={fields}")
+    jobs = []
+    for row in (line.split("\t", 13) for line in text.splitlines() if line.count("\t") >= 13):
+        job_id, state, node_count, time_left, restarts, reason, nodes, batch_host, *gpus, name, comment = row
+        where = nodes, batch_host, "gpu" in "".join(gpus)
+        jobs.append(
+            QueuedJob(job_id, state, node_count, time_left, int(restarts), reason, *where, name, comment)
+        )
+    return jobs
+
+
+def cancel_named(name: str) -> None:
+    ask("scancel", f"--user={os.getuid()}", f"--name={name}")
+
+
+def host_names(node_list: str) -> list[str]:
+    """Slurm's "n[1-2]" is n1 and n2. This asks no controller."""
+    return ask("scontrol", "show", "hostnames", node_list).split()
 
 
 def job_details(job_id: str) -> dict[str, str]:
@@ -148,11 +166,19 @@ def log_hint(job_id: str) -> str:
     return f"; see {found[1].replace('%j', job_id) if found else 'its Slurm log'}"
 
 
-@cache
 def site_name() -> str:
     """Several Slurm installations can share one home folder."""
-    found = re.search(r"^ClusterName\s*= (\S+)", ask("scontrol", "show", "config"), re.MULTILINE)
+    return site_setting("ClusterName")
+
+
+def site_setting(name: str) -> str:
+    found = re.search(rf"^{re.escape(name)} *= (\S+)", _config(os.environ.get(SITE_VARIABLE)), re.MULTILINE)
     return found[1] if found else ""
+
+
+@cache
+def _config(_site: str | None) -> str:
+    return ask("scontrol", "show", "config")
 
 
 def duration_s(text: str) -> float:

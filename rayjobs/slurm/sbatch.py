@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+from rayjobs.console import say
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.process.environment import variables
 from rayjobs.slurm import queries
@@ -18,6 +19,9 @@ from rayjobs.slurm import queries
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|unlimited|infinite", re.IGNORECASE | re.ASCII)
 _MEMORY = re.compile(r"\d+([KMGT]B?)?", re.IGNORECASE | re.ASCII)
 _NEWEST_JOBS = 20
+_OTHER_GPU_OPTIONS = {"-G", "--gpus", "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task"}
+_TASK_OPTIONS = {"-n", "--ntasks", "--ntasks-per-gpu"}
+_SIZING_OPTIONS = {"-G", "--gpus", "-w", "--nodelist", *_TASK_OPTIONS}  # These imply a number of nodes.
 # These say how to reach the controller. Slurm's other variables describe the job that we are in.
 _CONTROLLER_VARIABLES = "SLURM_CONF SLURM_CONF_SERVER SLURM_CLUSTERS SLURM_JWT"
 
@@ -52,7 +56,12 @@ class Resources:
     def over(self, defaults: "Resources") -> "Resources":
         """These choices, with `defaults` where they are open. Raw options add up."""
         chosen = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
+        if self._raw_names() & _SIZING_OPTIONS:
+            defaults = replace(defaults, nodes=None)
         return replace(defaults, **{**chosen, "sbatch": (*defaults.sbatch, *self.sbatch)})
+
+    def _raw_names(self) -> set[str]:
+        return {word.partition("=")[0] if word[1] == "-" else word[:2] for word in _raw_options(self.sbatch)}
 
     def time_s(self) -> int | None:
         """The time limit, where there is one."""
@@ -72,12 +81,13 @@ class Resources:
         elif self.gpu_type:
             gres = f"gpu:{self.gpu_type}:{gpus}"
         # sbatch refuses two ways of asking for one thing, so ours gives way to a raw one.
-        own_gpus = gpus and not any(re.match(r"-G|--gpus(=|-per-)", option) for option in raw)
-        own_memory = not any(option.startswith("--mem-per-") for option in raw)
+        typed = self._raw_names()
+        own_gpus = gpus and not typed & _OTHER_GPU_OPTIONS
+        own_memory = not typed & {"--mem-per-cpu", "--mem-per-gpu"}
         values = {
             "nodes": self.nodes,
-            "ntasks-per-node": 1,
-            "cpus-per-task": self.cpus,
+            "ntasks-per-node": None if typed & _TASK_OPTIONS else 1,
+            "cpus-per-task": None if "--cpus-per-gpu" in typed else self.cpus,
             "gres": gres if own_gpus else None,
             "constraint": constraint if gpus != 0 else None,
             "mem": self.mem if own_memory else None,
@@ -130,9 +140,18 @@ class BatchScript:
             done = subprocess.run(command, input=os.fsencode(text), capture_output=True, env=environment)
         except FileNotFoundError:
             raise UsageError("sbatch is not on PATH: run this on a Slurm login node") from None
-        job = re.search(rb"^(\d+)(;.*)?$", done.stdout, re.MULTILINE)
+        job = re.search(rb"^(\d+)(?:;(.*))?$", done.stdout, re.MULTILINE)
+        if job and job[2]:
+            _follow_to_site(os.fsdecode(job[2]))
         job_id = job[1].decode() if job and not done.returncode else None
         return job_id, done.stderr.decode(errors="replace").strip()
+
+
+def _follow_to_site(site: str) -> None:
+    """Under --clusters, the job's id means something only to the controller that took it."""
+    if site not in (os.environ.get(queries.SITE_VARIABLE), queries.site_name()):
+        os.environ[queries.SITE_VARIABLE] = site
+        say(f"The job went to {site}. Later commands find it with {queries.SITE_VARIABLE}={site}.")
 
 
 def _jobs_marked(mark: str) -> list[str]:

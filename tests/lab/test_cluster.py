@@ -13,25 +13,12 @@ import numpy as np
 import pytest
 
 from rayjobs.dataset.state.status import read_state
-from tests.support.clusters import Corpus, assert_nothing_is_left, dashboard_of, poses
+from tests.support.clusters import Corpus, assert_nothing_is_left, dashboard_of, get, poses
 from tests.support.commands import require
 from tests.support.slurm_lab import CLUSTER_SCRIPT, NODES
 
 HOSTILE = "a b; $(touch pwned) 'é\" ${HOME}"
 SUPPORT = Path(__file__).parents[1] / "support"
-HTTP_GET = """
-import http.client, sys
-connection = http.client.HTTPConnection(sys.argv[1].removeprefix("http://"))
-token = sys.stdin.read()
-connection.request("GET", sys.argv[2], headers={"Authorization": f"Bearer {token}"} if token else {})
-response = connection.getresponse()
-print(response.status, response.read().decode())
-"""
-
-
-def get(lab, address, path, token=""):
-    status, _, body = lab.output("python", "-c", HTTP_GET, address, path, input=token).partition(" ")
-    return int(status), body
 
 
 def living_nodes(lab, cluster_id):
@@ -45,7 +32,7 @@ def outbound_log(slurm_lab, tmp_path_factory):
     path = tmp_path_factory.mktemp("outbound") / "log"
     with (
         path.open("w") as log,
-        slurm_lab.popen("python", "-P", SUPPORT / "outbound.py", stdout=log) as watcher,
+        slurm_lab.popen("python", "-P", SUPPORT / "outbound.py", stdout=log, root=True) as watcher,
     ):
         slurm_lab.wait_until(path.read_text, "the watcher")
         yield path
@@ -84,7 +71,7 @@ def test_only_the_owner_has_the_token_and_the_jobs_api_wants_it(slurm_lab, clust
         403,
         200,
     ]
-    assert f"ssh -N -L 8265:{address.removeprefix('http://')} root@login" in slurm_lab.output(
+    assert f"ssh -N -L 8265:{address.removeprefix('http://')} ada@login" in slurm_lab.output(
         "rayjobs", "dashboard"
     )
     (path,) = Path(os.environ["RAYJOBS_HOME"]).glob("clusters/*/token")
@@ -104,10 +91,8 @@ def test_an_extraction_from_the_login_host_uses_every_node_and_equals_a_local_on
         "a segment from each node",
     )
     address, token = dashboard_of(slurm_lab, cluster)
-    firewall = ["ipproto", "tcp", "dport", address.rpartition(":")[2], "prohibit"]
-    slurm_lab.output("ip", "rule", "add", *firewall)  # The job must stop even if the head is out of reach.
-    slurm_lab.run("rayjobs", "jobs", "stop", job_id)
-    slurm_lab.output("ip", "rule", "delete", *firewall)
+    with slurm_lab.firewall():  # The job must stop even if the head is out of reach.
+        slurm_lab.run("rayjobs", "jobs", "stop", job_id)
     slurm_lab.wait_until(
         lambda: '"STOPPED"' in get(slurm_lab, address, f"/api/jobs/{job_id}", token)[1], "the job's end"
     )
@@ -300,7 +285,7 @@ def test_doctor_asks_the_nodes_which_folders_they_see(slurm_lab, cluster, tmp_pa
 
 def test_no_node_has_tried_to_call_out(slurm_lab, cluster, outbound_log):
     # These two show that the watcher sees both kinds of attempt. The address is the login host's own.
-    slurm_lab.output("ip", "address", "add", "192.0.2.1/32", "dev", "lo")
+    slurm_lab.output("ip", "address", "add", "192.0.2.1/32", "dev", "lo", root=True)
     slurm_lab.run("getent", "ahostsv4", "control.invalid.", host="n2")
     slurm_lab.run("bash", "-c", "echo >/dev/udp/192.0.2.1/9", host="n2")
     slurm_lab.wait_until(lambda: "192.0.2.1" in outbound_log.read_text(), "the control packet")

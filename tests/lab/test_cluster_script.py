@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.clusters import Corpus, assert_nothing_is_left
-from tests.support.slurm_lab import CLUSTER_SCRIPT
+from tests.support.slurm_lab import CLUSTER_SCRIPT, SYSTEM_PATH
 
-WITHOUT_RAYJOBS = {"PATH": "/usr/bin:/bin"}
+WITHOUT_RAYJOBS = {"PATH": SYSTEM_PATH}
 UNKNOWN_COMMAND = "'extrct' is no command of rayjobs, and no program; did you mean 'extract'?"
 
 

@@ -1,15 +1,24 @@
 """Time limit, preemption and a lost head: the cluster comes back, and the extraction resumes by itself."""
 
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from rayjobs.dataset.layout import result_folder
+from rayjobs.dataset.state.status import read_state
 from tests.support import map_classes
 from tests.support.clusters import Corpus, assert_nothing_is_left
 from tests.support.slurm_lab import CLUSTER_SCRIPT
 
 SMALL = ("--gres=none", "--cpus-per-task=2")
+HOLD_THE_HEAD = """
+import signal, sys
+if "rayjobs.cluster.node" in sys.orig_argv:
+    open("held", "w").close()
+    signal.pause()
+"""
 
 
 @pytest.fixture
@@ -34,7 +43,7 @@ def test_a_command_drains_on_slurms_warning_is_requeued_and_finishes(slurm_lab, 
     # With less than the hour left, Slurm itself sends the warning.
     slurm_lab.output("scontrol", "update", f"job={job_id}", "TimeLimit=50")
     slurm_lab.wait_for_log(job_id, "draining")
-    slurm_lab.output("scontrol", "update", f"job={job_id}", "TimeLimit=600")
+    slurm_lab.output("scontrol", "update", f"job={job_id}", "TimeLimit=600", root=True)
     job, log = slurm_lab.wait_for_job(job_id), slurm_lab.job_log(job_id)
 
     assert (job["JobState"], job["Restarts"]) == ("COMPLETED", "1"), log
@@ -64,6 +73,69 @@ def test_a_followed_job_outlives_preemption_and_a_lost_head(slurm_lab, corpus):
     assert follower.returncode == 0, said
     assert "after requeue 1" in said and "after requeue 2" in said
     assert "last" in corpus.done()
+
+
+def test_a_cluster_outlives_the_signal_of_a_grace_time_drains_and_requeues(slurm_lab, corpus):
+    where = "--partition=scavenge", "--nodelist=n1,n2", "--nodes=2"
+    job_id = slurm_lab.sbatch(
+        *SMALL, *where, CLUSTER_SCRIPT, *corpus.extract("--workers=2"), cwd=corpus.folder
+    )
+    wait_for_more(slurm_lab, corpus)
+    corpus.list_done_videos_and("last")
+    slurm_lab.preempt("n2")
+    job, log = slurm_lab.wait_for_job(job_id), slurm_lab.job_log(job_id)
+
+    assert (job["JobState"], job["Restarts"]) == ("COMPLETED", "1"), log
+    assert log.index("preempted: draining") < log.index("finishing the segments") < log.index("Resuming job")
+    assert "last" in corpus.done() and not read_state(corpus.dataset).failures
+    assert_nothing_is_left(slurm_lab)
+
+
+def test_a_head_that_is_lost_as_it_starts_is_replaced(slurm_lab, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(HOLD_THE_HEAD)
+    job_id = slurm_lab.sbatch(*SMALL, "--nodes=2", CLUSTER_SCRIPT, cwd=tmp_path, env={"PYTHONPATH": tmp_path})
+    head = slurm_lab.wait_until(
+        lambda: (tmp_path / "held").exists() and slurm_lab.job(job_id)["BatchHost"], "Ray"
+    )
+    other = "n2" if head == "n1" else "n1"
+    # Its second thread is the one that watches.
+    slurm_lab.wait_until(
+        lambda: any(
+            one.name().startswith("python") and one.num_threads() > 1 for one in slurm_lab.processes(other)
+        ),
+        "the other node's step",
+    )
+    slurm_lab.power_off(head)
+
+    slurm_lab.wait_until(lambda: slurm_lab.job(job_id)["Restarts"] == "1", "the requeue")
+
+
+def test_a_job_that_lost_its_script_before_any_step_is_requeued_when_it_is_seen(slurm_lab):
+    job_id = slurm_lab.sbatch(
+        "--nodes=2", "--no-kill", "--job-name=rayjobs-cluster", "--wrap=echo up; sleep 1d"
+    )
+    slurm_lab.wait_for_log(job_id, "up")
+    assert "starting" in slurm_lab.output("rayjobs", "cluster", "list")
+    assert slurm_lab.job(job_id)["Restarts"] == "0"
+    head = slurm_lab.job(job_id)["BatchHost"]
+    slurm_lab.power_off(head)
+    slurm_lab.output("scontrol", "update", f"node={head}", "state=down", "reason=silent", root=True)
+    slurm_lab.output("rayjobs", "cluster", "list")
+
+    assert slurm_lab.job(job_id)["Restarts"] == "1"
+
+
+def test_nothing_shows_as_running_on_a_head_that_is_silent(slurm_lab, corpus):
+    job_id = slurm_lab.sbatch(*SMALL, CLUSTER_SCRIPT, *corpus.extract("--workers=1"), cwd=corpus.folder)
+    wait_for_more(slurm_lab, corpus)
+    slurm_lab.power_off(slurm_lab.job(job_id)["BatchHost"])
+    for folder in (corpus.dataset, Path(os.environ["RAYJOBS_HOME"])):
+        for beat in folder.rglob("holders/*"):
+            os.utime(beat, (0, 0))  # Spares us the wait.
+
+    assert "not answering" in slurm_lab.output("rayjobs", "cluster", "list")
+    assert " waiting " in slurm_lab.output("rayjobs", "jobs", "list")
+    assert "No job is at work" in slurm_lab.output("rayjobs", "status", corpus.dataset)
 
 
 def test_requeues_are_bounded(slurm_lab, corpus):

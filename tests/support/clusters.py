@@ -10,6 +10,15 @@ from tests.support.markers import walking_frames
 from tests.support.slurm_lab import NODES
 from tests.support.videos import make_video
 
+HTTP_GET = """
+import http.client, sys
+connection = http.client.HTTPConnection(sys.argv[1].removeprefix("http://"))
+token = sys.stdin.read()
+connection.request("GET", sys.argv[2], headers={"Authorization": f"Bearer {token}"} if token else {})
+response = connection.getresponse()
+print(response.status, response.read().decode())
+"""
+
 
 class Corpus:
     """A folder with copies of one video, and a manifest that names them."""
@@ -69,3 +78,10 @@ def dashboard_of(lab, cluster_id):
     """The address and the token, as `rayjobs dashboard` prints them."""
     lines = lab.output("rayjobs", "dashboard", "--cluster", cluster_id).splitlines()
     return lines[0].split()[1], lines[1].split()[1]
+
+
+def get(lab, address, path, token="", host="login"):
+    status, _, body = lab.output("python", "-c", HTTP_GET, address, path, input=token, host=host).partition(
+        " "
+    )
+    return int(status), body

@@ -1,14 +1,24 @@
 #!/usr/bin/env bash
-# The first process of one host in the Slurm lab, inside namespaces that slurm.py has made for it.
-# Usage: slurm_host.sh LAB_FOLDER HOST
+# The first process of one host in the Slurm lab, inside namespaces that slurm_lab.py has made for it.
+# Usage: slurm_host.sh LAB_FOLDER HOST SLURM_PREFIX
 set -euo pipefail
-lab=$1 host=$2
+lab=$1 host=$2 prefix=$3
+
+mount() { "$lab/mount" "$@"; } # The installed one is set-user-ID, which in here means ada.
 
 hostname "$host"
 if [[ $host == login ]]; then
   mount -t tmpfs lab /run
   mkdir /run/scratch
-  mount --bind "$lab/hosts" /etc/hosts
+  for file in hosts passwd group; do mount --bind "$lab/$file" "/etc/$file"; done
+  mount --bind "$lab" /etc/slurm # for jobs that get none of our variables
+  if [[ $prefix && -d $prefix/usr/bin ]]; then # Debian's programs have their paths built in.
+    for file in "$prefix"/usr/{bin/*,sbin/*,lib/*/slurm-wlm}; do
+      installed=${file#"$prefix"}
+      [[ -e $installed ]] || installed=${installed%-wlm}
+      [[ ! -e $installed ]] || mount --bind "$file" "$installed"
+    done
+  fi
   [[ ! -e /etc/resolv.conf ]] || mount --bind "$lab/resolv.conf" /etc/resolv.conf
   ip link add switch type bridge
   ip address add 10.88.0.100/24 dev switch

@@ -25,6 +25,7 @@ _SHAPES = {
     "started": {"plan": (str, None), "retries": (bool, None)},
     "segment": {"video": str, "frames": int, "seconds": float, **_WHERE},
     "quarantined": {"cause": str, **_WHERE},
+    "gpus": {"count": int},
     "ok": {"video": str},
     "reset": {"video": str},
     "failed": _FAILURE,

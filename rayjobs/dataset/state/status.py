@@ -46,6 +46,7 @@ class State:
     segments: list[FinishedSegment] = field(default_factory=list)  # oldest first
     quarantined: list[Quarantine] = field(default_factory=list)  # in the current runs, else the last run
     running_jobs: int = 0
+    gpus_at_work: int = 0
     frames_per_s: float | None = None  # lately, or in the last run
     eta_s: float | None = None
 
@@ -67,6 +68,7 @@ class _Run:
     order: _Order
     plan: str | None
     retries: bool  # failed and skipped videos
+    gpus: int = 0
     segments: list[FinishedSegment] = field(default_factory=list)
     quarantined: list[Quarantine] = field(default_factory=list)
 
@@ -97,6 +99,7 @@ def read_state(dataset: Path) -> State:
 
     current = living or sorted(runs.values(), key=lambda run: run.order)[-1:]
     state.running_jobs = len(living)
+    state.gpus_at_work = sum(run.gpus for run in living)
     state.segments = sorted((one for run in runs.values() for one in run.segments), key=lambda one: one.time)
     state.quarantined = [quarantine for run in current for quarantine in run.quarantined]
     state.frames_per_s = sum(_frames_per_s(run, bool(living)) for run in current) or None
@@ -119,6 +122,8 @@ def _fold(dataset: Path) -> tuple[dict[str, _Run], dict[str, Event], Counter[str
                 work = event["time"], event["frames"], event["seconds"]
                 runs[writer].segments.append(FinishedSegment(*work, event["host"], event.get("gpu")))
                 frames[event["video"]] += event["frames"]
+            case "gpus" if writer in runs:
+                runs[writer].gpus = event["count"]
             case "quarantined" if writer in runs:
                 runs[writer].quarantined.append(Quarantine(event["host"], event.get("gpu"), event["cause"]))
             case "ok" | "failed" | "skipped" | "reset":

@@ -1,4 +1,4 @@
-"""A cluster's batch script, and what it runs: start the nodes, serve jobs, drain, and requeue or end."""
+"""What a cluster's batch script runs: start the nodes, serve jobs, drain, and requeue or end."""
 
 import signal
 import sys
@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from rayjobs import signals
-from rayjobs.cluster.job_watch import JobWatch
+from rayjobs.cluster.batch.job_watch import JobWatch
+from rayjobs.cluster.batch.step_entry import answer_probes
+from rayjobs.cluster.batch.steps import ClusterLimits, NodeProcess, WorkerNode
 from rayjobs.cluster.jobs import UNFINISHED, Job, JobRequest, resumable_jobs
 from rayjobs.cluster.jobs_api import ApiError, JobsApi
 from rayjobs.cluster.node import NodeSpec, write_new_token
-from rayjobs.cluster.registry import MARK, Address, ClusterFolder
-from rayjobs.cluster.steps import ClusterLimits, NodeStep, WorkerNode
+from rayjobs.cluster.registry import Address, ClusterFolder
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError
-from rayjobs.slurm.activation import find_environment, own_environment, setup_lines
-from rayjobs.slurm.allocation import WARNING_S, Allocation, Deadline, granted_cpus, overridden_gpus_per_node
-from rayjobs.slurm.profiles import Profile
-from rayjobs.slurm.queries import SlurmError
-from rayjobs.slurm.sbatch import BatchScript, Resources, command_line
+from rayjobs.slurm.allocation import Allocation, granted_cpus, granted_gpus, overridden_gpus_per_node
+from rayjobs.slurm.deadline import Deadline, PreemptionWatch
+from rayjobs.slurm.network import own_address
+from rayjobs.slurm.queries import SlurmError, cancel_named
+from rayjobs.storage.leases import Leases
 
 _TICK_S = 0.1
 _BUSY_PERIOD_S, _IDLE_PERIOD_S, _NODE_PERIOD_S = 0.4, 2, 3
@@ -44,10 +45,13 @@ class _Server:
     def __init__(self, allocation: Allocation, idle_s: float, limits: ClusterLimits) -> None:
         self._allocation, self._folder = allocation, ClusterFolder.of(allocation.site, allocation.id)
         self._idle_s, self._limits = idle_s, limits
-        self._head: NodeStep | None = None
+        self._head: NodeProcess | None = None
         self._workers: list[WorkerNode] = []
         self._ending_signals = signals.collect(*signals.ENDING)
+        self._cpus = granted_cpus()
         self._deadline = Deadline(allocation)
+        self._preemption = PreemptionWatch(next(iter(self._cpus)), self._deadline)
+        self._is_draining = False
 
     def run(self, command: list[str]) -> int:
         if not self._allocation.restarts:
@@ -65,9 +69,10 @@ class _Server:
             command_job.create(JobRequest.from_here(command, resume))
         may_requeue = False
         try:
-            address = self._start()
-            may_requeue = True  # A cluster that can't even start would only fail again.
-            self._serve(address, watch, ends_when_done=bool(command))
+            with Leases(self._folder.heartbeat_path):
+                address = self._start()
+                may_requeue = True  # A cluster that can't even start would only fail again.
+                self._serve(address, watch, ends_when_done=bool(command))
             status = UNFINISHED if resumable_jobs(self._folder) else 0
         except _Terminated:
             status = 128 + signal.SIGTERM
@@ -97,17 +102,24 @@ class _Server:
     def _start(self) -> Address:
         started_at = time.monotonic()
         write_new_token(self._folder.token_path)
-        (head_host, head_cpus), *others = granted_cpus().items()
-        self._head = head = NodeStep(
-            self._allocation, NodeSpec("head", head_cpus, host=head_host), self._limits
-        )
+        head_host, *others = self._cpus
+        ip = own_address()
+        if others:
+            batch_address, granted = answer_probes(ip), granted_gpus(self._allocation.id)
+            self._workers = [
+                WorkerNode(self._allocation, host, granted.get(host, 0), batch_address, self._limits)
+                for host in others
+            ]
+        log = self._folder.path / f"{head_host}.log"
+        self._head = head = NodeProcess(self._folder, head_host, log, self._limits.join_timeout_s)
+        head.start(NodeSpec("head", self._cpus[head_host], host=head_host, ip=ip))
         while head.node is None:
             self._tick()
         assert head.node.dashboard
-        for host, cpus in others:
-            spec = NodeSpec("worker", cpus, host=host, head_address=head.node.address)
-            self._workers.append(WorkerNode(self._allocation, spec, self._limits))
-        while any(worker.is_on_first_try for worker in self._workers):
+        for worker in self._workers:
+            cpus = self._cpus[worker.host]
+            worker.start(NodeSpec("worker", cpus, host=worker.host, head_address=head.node.address))
+        while not self._is_draining and any(worker.is_on_first_try for worker in self._workers):
             self._tick()
         nodes = self._first_answer(JobsApi(head.node.dashboard, self._folder.token_path))
         address = Address(
@@ -139,12 +151,8 @@ class _Server:
         """Returns when the allocation is of no more use."""
         api = JobsApi(address.dashboard, self._folder.token_path)
         busy_at = answered_at = nodes_at = time.monotonic()
-        is_draining = False
         while True:
-            if not is_draining and self._deadline.is_near():
-                is_draining = True
-                say("The allocation is about to end: draining.")
-                self._folder.draining_path.touch()
+            is_draining = self._is_draining
             try:
                 is_busy = watch.update(address, is_draining)
                 if self._workers and time.monotonic() - nodes_at > _NODE_PERIOD_S:
@@ -181,7 +189,13 @@ class _Server:
         if problem:
             what = "was lost" if self._head.node else "failed to start"
             raise RayjobsError(f"the head on {self._head.host} {what}: {problem}.{self._head.end_of_log()}")
-        for worker in self._workers:
+        self._preemption.update()
+        if not self._is_draining and self._deadline.is_near():
+            self._is_draining = True
+            why = "preempted" if self._deadline.is_preempted else "about to end"
+            say(f"The allocation is {why}: draining.")
+            self._folder.draining_path.touch()
+        for worker in () if self._is_draining else self._workers:
             worker.update(dead_node_ids)
 
     def _end(self, watch: JobWatch, may_requeue: bool) -> None:
@@ -191,18 +205,23 @@ class _Server:
         for step in steps:
             step.ask_to_end()
         deadline = time.monotonic() + _STOP_TIME_S
+        self._preemption.close()
         for step in steps:
             step.end_by(deadline)
         with suppress(OSError):
             watch.copy_last_output()
         unfinished = resumable_jobs(self._folder)
-        if not (unfinished and self._comes_back(may_requeue, unfinished)):
+        comes_back = self._comes_back(may_requeue, unfinished)
+        if not (unfinished and comes_back):
             self._folder.remove()
+        if not comes_back:
+            with suppress(SlurmError):  # They also end by themselves, once they find no cluster.
+                cancel_named(self._folder.worker_name)
 
     def _comes_back(self, may_requeue: bool, unfinished: list[Job]) -> bool:
         refusal = "the cluster did not start"
         try:
-            if may_requeue:
+            if may_requeue and unfinished:
                 self._allocation.requeue(self._limits.max_requeues)
         except SlurmError as error:
             refusal = str(error)
@@ -211,9 +230,9 @@ class _Server:
         except SlurmError:
             return True  # If not, the next look for clusters clears the folder away.
         names = ", ".join(job.id for job in unfinished)
-        if is_requeued:
+        if unfinished and is_requeued:
             say(f"Requeued, to resume {names}.")
-        else:
+        elif unfinished:
             say(f"Not requeued: {refusal}. To finish {names}, run the same command again.")
         return is_requeued
 
@@ -221,24 +240,3 @@ class _Server:
 def _outlast_sigterm() -> None:
     """A requeue sends it to all our processes. The scontrol calls that we still need inherit this."""
     signals.ignore(signal.SIGTERM)
-
-
-_DEFAULTS = Resources(nodes=1, gpus=1, cpus=8, mem="32G", time="24:00:00")
-_OPTIONS = (
-    f"--job-name={MARK}",
-    f"--comment={MARK}",
-    f"--signal=B:USR1@{WARNING_S}",
-    "--no-kill",
-    "--requeue",
-    "--open-mode=append",
-)
-
-
-def cluster_script(
-    asked: Resources, profile: Profile, environment_name: str | None, serve_arguments: list[str]
-) -> BatchScript:
-    name = environment_name or profile.env
-    environment = find_environment(name) if name else own_environment()
-    serve = f"exec {environment.python} -P -m rayjobs cluster serve {command_line(serve_arguments)}"
-    body = ["trap '' USR1", *setup_lines(profile, environment), serve]
-    return BatchScript([*_OPTIONS, *profile.sbatch_options(asked, _DEFAULTS)], body)

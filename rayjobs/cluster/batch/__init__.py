@@ -1,0 +1,1 @@
+"""What runs in the batch jobs of a cluster."""

@@ -1,0 +1,155 @@
+"""A batch job of `cluster grow`: one Ray node, which follows its cluster and holds no GPU without it."""
+
+import os
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from signal import SIGTERM
+
+from rayjobs import hardware, signals
+from rayjobs.cluster.batch.step_entry import watch_for_loss
+from rayjobs.cluster.batch.steps import NodeProcess
+from rayjobs.cluster.node import NodeSpec
+from rayjobs.cluster.registry import Address, ClusterFolder, find_cluster
+from rayjobs.console import counted, say
+from rayjobs.errors import RayjobsError
+from rayjobs.slurm import queries
+from rayjobs.slurm.allocation import Allocation, granted_cpus
+from rayjobs.slurm.deadline import Deadline, PreemptionWatch
+from rayjobs.slurm.network import answers
+
+_TICK_S = 0.5
+_STOP_TIME_S = 3
+_SHRINK_DRAIN_S = 600
+_STARTS = 3
+
+
+class _Done(Exception):
+    """The job has no more to do here. Its text says why."""
+
+
+class _Terminated(Exception):
+    """Slurm is ending or requeueing the job."""
+
+
+def join(cluster_id: str, join_timeout_s: float) -> int:
+    """Serve the cluster, and give the batch job's exit status."""
+    try:
+        with closing(_WorkerJob(Allocation.current(), cluster_id, join_timeout_s)) as job:
+            job.run()
+    except _Done as done:
+        say(str(done))
+    except _Terminated:
+        return 128 + SIGTERM
+    return 0
+
+
+class _WorkerJob:
+    def __init__(self, allocation: Allocation, cluster_id: str, join_timeout_s: float) -> None:
+        self._allocation, self._folder = allocation, ClusterFolder.of(allocation.site, cluster_id)
+        self._join_timeout_s = join_timeout_s
+        self._ending_signals = signals.collect(*signals.ENDING)
+        self._host, self._cpus = next(iter(granted_cpus().items()))
+        self._deadline = Deadline(allocation)
+        self._preemption = PreemptionWatch(self._host, self._deadline)
+        self._joined: Address | None = None
+
+    def close(self) -> None:
+        self._preemption.close()
+
+    def run(self) -> None:
+        failed_starts = 0
+        while True:
+            address = self._await_head()
+            with tempfile.TemporaryDirectory() as folder:
+                node = NodeProcess(self._folder, self._host, Path(folder, "log"), self._join_timeout_s)
+                try:
+                    node.start(NodeSpec("worker", self._cpus, host=self._host, head_address=address.ray))
+                    problem = self._serve(node, address)
+                finally:
+                    node.end_by(time.monotonic() + _STOP_TIME_S)
+                failed_starts = 0 if node.node else failed_starts + 1
+                if failed_starts == _STARTS:
+                    raise RayjobsError(f"{self._host} failed to join: {problem}.{node.end_of_log()}")
+            say(f"Out of cluster {self._folder.id}: {problem}.")
+
+    def _await_head(self) -> Address:
+        pace, give_up_at = queries.Pace(), time.monotonic() + self._join_timeout_s
+        while not self._must_leave():
+            address = self._folder.address()
+            if address and not self._folder.draining_path.exists() and answers(address.ray):
+                return address
+            if pace.is_due(address):
+                self._leave_if_cluster_is_away()
+            if time.monotonic() > give_up_at:
+                cause = f"does not answer at {address.ray}" if address else f"is not in {self._folder.path}"
+                raise RayjobsError(f"{self._host} can't join cluster {self._folder.id}: its head {cause}")
+            self._tick()
+        raise self._leave()
+
+    def _leave_if_cluster_is_away(self) -> None:
+        cluster = find_cluster(self._folder.id)
+        if cluster is None:
+            raise _Done(f"Cluster {self._folder.id} has ended.")
+        was_requeued = self._joined and cluster.job.restarts > self._joined.restarts
+        if (
+            cluster.is_silent
+            or cluster.job.state == "PENDING"
+            or (was_requeued and cluster.state == "ending")
+        ):
+            raise self._requeue(f"Cluster {cluster.id} is away")
+
+    def _serve(self, node: NodeProcess, address: Address) -> str:
+        """Gives the reason why the node is out of the cluster."""
+        head_lost = watch_for_loss(address.ray)
+        has_joined = False
+        while not (problem := node.problem()):
+            if head_lost.is_set():
+                return "its head stopped answering"
+            if node.node and not has_joined:
+                has_joined, self._joined = True, address
+                gpus = counted(len(hardware.visible_gpus()), "GPU")
+                say(f"Joined cluster {self._folder.id} with {counted(self._cpus, 'CPU')} and {gpus}.")
+            if self._must_leave():
+                self._drain(node)
+                raise self._leave()
+            self._tick()
+        self._tick()  # Slurm's signal may have reached the node first.
+        return problem
+
+    def _drain(self, node: NodeProcess) -> None:
+        if node.node:
+            say("Draining.")
+            node.node.drain()
+            give_up_at = time.monotonic() + _SHRINK_DRAIN_S
+            while (
+                not node.problem() and not self._deadline.is_last_moment() and time.monotonic() < give_up_at
+            ):
+                self._tick()
+        node.end_by(time.monotonic() + _STOP_TIME_S)
+
+    def _must_leave(self) -> bool:
+        return self._is_dismissed() or self._deadline.is_near()
+
+    def _is_dismissed(self) -> bool:
+        return os.path.exists(self._folder.dismissal_path(self._allocation.id))  # noqa: PTH110 (never raises)
+
+    def _leave(self) -> _Done:
+        if self._is_dismissed():
+            return _Done(f"Left cluster {self._folder.id}, which was shrunk.")
+        return self._requeue("Preempted" if self._deadline.is_preempted else "The time limit is near")
+
+    def _requeue(self, why: str) -> _Done:
+        signals.ignore(SIGTERM)  # A requeue sends it to all our processes, scontrol too.
+        try:
+            self._allocation.requeue_after(self._folder.id)
+        except queries.SlurmError as error:
+            return _Done(f"{why}. Not requeued: {error}.")
+        return _Done(f"{why}: requeued.")
+
+    def _tick(self) -> None:
+        time.sleep(_TICK_S)
+        if self._ending_signals:
+            raise _Terminated
+        self._preemption.update()

@@ -1,0 +1,50 @@
+"""A cluster in the allocation of a `salloc` shell, which itself runs on the login node."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from rayjobs.cluster.registry import ClusterFolder, find_cluster
+from rayjobs.console import say
+from rayjobs.errors import RayjobsError
+from rayjobs.process.environment import node_environment
+from rayjobs.process.logs import last_lines
+from rayjobs.process.supervised import module_command
+from rayjobs.slurm import queries
+from rayjobs.slurm.allocation import granted_gpus, step_command
+
+# Long enough for the next command. Older Slurms make a plain srun wait for the cluster's end.
+_IDLE_MINUTES = 1
+
+
+def salloc_job_id() -> str | None:
+    is_on_login_node = "SLURMD_NODENAME" not in os.environ and queries.is_set_up()
+    return os.environ.get("SLURM_JOB_ID") if is_on_login_node else None
+
+
+def start_cluster_in(job_id: str) -> None:
+    """Returns once it is ready. It outlives this process, and ends when it is idle."""
+    if (running := find_cluster(job_id)) and not running.is_silent:
+        return
+    host, gpus = next(iter(granted_gpus(job_id).items()), (None, 0))
+    if host is None:
+        raise RayjobsError(f"this shell's allocation, job {job_id}, has ended: leave the shell with `exit`")
+    say(f"Starting a cluster in this shell's allocation, job {job_id}.")
+    log_path = Path(f"slurm-{job_id}.out")
+    serve = module_command("rayjobs", "cluster", "serve", f"--idle-minutes={_IDLE_MINUTES}")
+    with log_path.open("ab") as log:
+        step = subprocess.Popen(
+            [*step_command(host, "rayjobs-cluster", gpus), "--whole", *serve],
+            env=node_environment(as_step=True),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    folder = ClusterFolder.of(queries.site_name(), job_id)
+    old_address = folder.address()
+    while folder.address() in (None, old_address):
+        if step.poll() is not None:
+            raise RayjobsError(f"the cluster did not start. {log_path} ends:\n{last_lines(log_path, 20)}")
+        time.sleep(0.2)
