@@ -107,6 +107,8 @@ class Scheduler:
             free = self._start_isolated_retries(free) if self._queue.isolated else free
             if ready and self._has_gathered():
                 self._start_segments(free)
+        if not ready:  # Actors that are leaving then publish what they have made.
+            free = [one for one in self._pool.workers if one.phase is Phase.READY and not one.is_isolated]
         for depth in range(SMALL_TASKS_AT_ONCE):
             for worker in free:
                 is_short = len(worker.running) - len(worker.segments) <= depth

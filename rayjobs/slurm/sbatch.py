@@ -20,8 +20,8 @@ _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|unlimited|infinite", re.IGNORECASE | 
 _MEMORY = re.compile(r"\d+([KMGT]B?)?", re.IGNORECASE | re.ASCII)
 _NEWEST_JOBS = 20
 _OTHER_GPU_OPTIONS = {"-G", "--gpus", "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task"}
-_TASK_OPTIONS = {"-n", "--ntasks", "--ntasks-per-gpu"}
-_SIZING_OPTIONS = {"-G", "--gpus", "-w", "--nodelist", *_TASK_OPTIONS}  # These imply a number of nodes.
+_TOTALS = {"-G", "--gpus", "-n", "--ntasks", "--ntasks-per-gpu"}
+_SIZING_OPTIONS = {*_TOTALS, "-w", "--nodelist"}  # These imply a number of nodes.
 # These say how to reach the controller. Slurm's other variables describe the job that we are in.
 _CONTROLLER_VARIABLES = "SLURM_CONF SLURM_CONF_SERVER SLURM_CLUSTERS SLURM_JWT"
 
@@ -86,7 +86,8 @@ class Resources:
         own_memory = not typed & {"--mem-per-cpu", "--mem-per-gpu"}
         values = {
             "nodes": self.nodes,
-            "ntasks-per-node": None if typed & _TASK_OPTIONS else 1,
+            # Beside these, some versions find no node that fits.
+            "ntasks-per-node": None if typed & {*_TOTALS, "--cpus-per-gpu"} else 1,
             "cpus-per-task": None if "--cpus-per-gpu" in typed else self.cpus,
             "gres": gres if own_gpus else None,
             "constraint": constraint if gpus != 0 else None,

@@ -23,7 +23,7 @@ def grow(lab, *options, **more):
 
 
 def workers_shown(lab):
-    return lab.output("rayjobs", "cluster", "list").splitlines()[1].split("  ")[-1]
+    return lab.output("rayjobs", "cluster", "list").splitlines()[1].split("  ")[-1].strip()
 
 
 def wait_for_work_on(lab, corpus, hosts):

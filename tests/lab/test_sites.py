@@ -13,7 +13,7 @@ from rayjobs.dataset.state.status import read_state
 from tests.support import training
 from tests.support.clusters import Corpus, dashboard_of, get
 from tests.support.commands import RAYJOBS
-from tests.support.slurm_lab import CLUSTER_SCRIPT, PATH
+from tests.support.slurm_lab import CLUSTER_SCRIPT, PATH, SYSTEM_PATH
 
 TIMED_OUT = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
 ATTACHING = """
@@ -54,10 +54,10 @@ def test_an_exclusive_cluster_gets_every_gpu(slurm_lab):
 
 
 def test_a_cluster_uses_nodes_that_differ_and_needs_none_of_our_variables(slurm_lab, tmp_path):
-    options = "--sbatch=--gpus=3", "--cpus=2", "--wait"
-    job_id = slurm_lab.output(
-        "rayjobs", "cluster", "up", *options, cwd=tmp_path, env={"SBATCH_EXPORT": "NIL"}
-    )
+    (tmp_path / "site.toml").write_text(f'[profiles.lab]\nhosts = "*"\nvariables.PATH = "{SYSTEM_PATH}"\n')
+    site = {"SBATCH_EXPORT": "NIL", "RAYJOBS_CONFIG": tmp_path / "site.toml"}
+    up = "rayjobs", "cluster", "up", "--sbatch=--gpus=3", "--cpus=2", "--wait"
+    job_id = slurm_lab.output(*up, cwd=tmp_path, env=site)
     slurm_lab.wait_for_log(job_id, "2 of 2 nodes, 4 CPUs, 3 GPUs")
 
 
@@ -129,20 +129,21 @@ def test_a_job_is_followed_to_the_site_that_took_it(slurm_lab, tmp_path):
         at_home = "[[ $SLURM_CLUSTERS != far && $* =~ show.job ]] && echo 'Invalid job id' >&2 && exit 1"
         wrap(tmp_path, program, f"{at_home}\nunset SLURM_CLUSTERS")
     variables = wrap(tmp_path, "sbatch", 'echo "$($real "$@");far"; exit')
-    project = training.make_project(tmp_path / "project")
-    done = slurm_lab.run(RAYJOBS, "submit", "--wait", "report.py", cwd=project, env=variables)
+    (tmp_path / "job.sh").write_text("true")
+    done = slurm_lab.run(RAYJOBS, "submit", "--wait", "job.sh", cwd=tmp_path, env=variables)
 
     assert done.returncode == 0 and "SLURM_CLUSTERS=far" in done.stderr, done.stderr
 
 
-class TestBehindAFirewall:
-    @pytest.fixture(scope="class")
-    def cluster(self, slurm_lab):
-        with slurm_lab.firewall():
-            job_id = slurm_lab.start_cluster("--nodes=2", "--gres=none", "--cpus-per-task=2")
-            yield job_id
-            slurm_lab.cancel(job_id)
+@pytest.fixture(scope="class")
+def cluster(slurm_lab):
+    with slurm_lab.firewall():
+        job_id = slurm_lab.start_cluster("--nodes=2", "--gres=none", "--cpus-per-task=2")
+        yield job_id
+        slurm_lab.cancel(job_id)
 
+
+class TestBehindAFirewall:
     def test_a_run_is_submitted_and_followed_and_may_attach_on_each_node(self, slurm_lab, cluster, tmp_path):
         (tmp_path / "mine.py").write_text(ATTACHING)
         said = slurm_lab.output("rayjobs", "submit", "--attach", "-N2", "--wait", "mine.py", cwd=tmp_path)
@@ -186,8 +187,8 @@ def test_waiting_commands_seldom_ask_the_controller(slurm_lab, tmp_path):
     waiting = [slurm_lab.popen(RAYJOBS, *words, cwd=project, stderr=subprocess.PIPE) for words in commands]
     for process in waiting:
         next(line for line in process.stderr if re.search("[Ww]aiting|submitted", line))
-    # A rate needs a span of time. A busy machine only makes the count smaller.
-    time.sleep(10)
+    # A rate needs a span of time. The first seconds are left out.
+    time.sleep(17)
     before, started_at = slurm_lab.requests(), time.monotonic()
     time.sleep(30)
     requests, elapsed_s = slurm_lab.requests() - before, time.monotonic() - started_at
