@@ -1,10 +1,11 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.14
+SLURMS ?= $(wildcard /opt/slurm-*)
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-all test-installed test-newest test-oldest lint
+.PHONY: demo test test-all test-slurm test-installed test-newest test-oldest lint
 
 demo: $(READY)
 	$(BIN)/rayjobs demo
@@ -14,6 +15,10 @@ test: $(READY)
 
 test-all: test
 	$(BIN)/python -m pytest -m slow
+
+# A short set on the other Slurms whose prefixes are in SLURMS.
+test-slurm: $(READY)
+	for prefix in $(SLURMS); do RAYJOBS_TEST_SLURM=$$prefix $(BIN)/python -m pytest -m every_slurm || exit; done
 
 test-installed: $(READY)
 	$(MAKE) --jobs=2 --output-sync test-newest test-oldest

@@ -70,8 +70,9 @@ def test_an_extraction_grows_is_preempted_and_loses_its_head(slurm_lab, tmp_path
 
     assert "a worker job on n2 is leaving" in said and "restarting the actor" not in said
     assert "last" in corpus.done() and not read_state(corpus.dataset).failures
+    calm = poses(tmp_path / "calm", "calm") | {"meta": None}  # That names the video.
     for video_id in corpus.done():
-        np.testing.assert_equal(poses(corpus.dataset, video_id), poses(tmp_path / "calm", "calm"))
+        np.testing.assert_equal(poses(corpus.dataset, video_id) | {"meta": None}, calm)
     assert_nothing_is_left(lab)
 
 
@@ -109,6 +110,7 @@ def test_a_map_waits_for_gpu_jobs_and_shrink_lets_its_calls_finish(slurm_lab, tm
     assert "Traceback" not in watcher.communicate()[1]
 
 
+@pytest.mark.every_slurm
 def test_a_worker_requeues_at_its_time_limit_and_all_end_with_their_cluster(slurm_lab, tmp_path):
     lab = slurm_lab
     head = lab.sbatch(*HEAD, CLUSTER_SCRIPT, "sh", "-c", "until test -e go; do sleep 0.2; done", cwd=tmp_path)

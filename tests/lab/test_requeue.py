@@ -75,6 +75,7 @@ def test_a_followed_job_outlives_preemption_and_a_lost_head(slurm_lab, corpus):
     assert "last" in corpus.done()
 
 
+@pytest.mark.every_slurm
 def test_a_cluster_outlives_the_signal_of_a_grace_time_drains_and_requeues(slurm_lab, corpus):
     where = "--partition=scavenge", "--nodelist=n1,n2", "--nodes=2"
     job_id = slurm_lab.sbatch(

@@ -53,6 +53,7 @@ def test_an_exclusive_cluster_gets_every_gpu(slurm_lab):
     assert "2 of 2 nodes, 32 CPUs, 4 GPUs" in slurm_lab.job_log(job_id)
 
 
+@pytest.mark.every_slurm
 def test_a_cluster_uses_nodes_that_differ_and_needs_none_of_our_variables(slurm_lab, tmp_path):
     (tmp_path / "site.toml").write_text(f'[profiles.lab]\nhosts = "*"\nvariables.PATH = "{SYSTEM_PATH}"\n')
     site = {"SBATCH_EXPORT": "NIL", "RAYJOBS_CONFIG": tmp_path / "site.toml"}
@@ -61,6 +62,7 @@ def test_a_cluster_uses_nodes_that_differ_and_needs_none_of_our_variables(slurm_
     slurm_lab.wait_for_log(job_id, "2 of 2 nodes, 4 CPUs, 3 GPUs")
 
 
+@pytest.mark.every_slurm
 @pytest.mark.parametrize(
     ("raw", "granted"),
     [
