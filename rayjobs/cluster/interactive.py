@@ -5,7 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from rayjobs.cluster.registry import ClusterFolder, find_cluster
+from rayjobs.cluster.registry import ClusterFolder
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError
 from rayjobs.process.environment import node_environment
@@ -16,6 +16,7 @@ from rayjobs.slurm.allocation import granted_gpus, step_command
 
 # Long enough for the next command. Older Slurms make a plain srun wait for the cluster's end.
 _IDLE_MINUTES = 1
+_END_LIMIT_S = 20
 
 
 def salloc_job_id() -> str | None:
@@ -25,7 +26,8 @@ def salloc_job_id() -> str | None:
 
 def start_cluster_in(job_id: str) -> None:
     """Returns once it is ready. It outlives this process, and ends when it is idle."""
-    if (running := find_cluster(job_id)) and not running.is_silent:
+    folder = ClusterFolder.of(queries.site_name(), job_id)
+    if _is_ready(folder):
         return
     host, gpus = next(iter(granted_gpus(job_id).items()), (None, 0))
     if host is None:
@@ -42,9 +44,20 @@ def start_cluster_in(job_id: str) -> None:
             stderr=log,
             start_new_session=True,
         )
-    folder = ClusterFolder.of(queries.site_name(), job_id)
     old_address = folder.address()
     while folder.address() in (None, old_address):
         if step.poll() is not None:
             raise RayjobsError(f"the cluster did not start. {log_path} ends:\n{last_lines(log_path, 20)}")
         time.sleep(0.2)
+
+
+def _is_ready(folder: ClusterFolder) -> bool:
+    """Waits for a cluster that is starting or ending."""
+    give_up_at = time.monotonic() + _END_LIMIT_S
+    while folder.path.exists() and not folder.is_silent():
+        if folder.address():
+            return True
+        if not folder.heartbeat_path.exists() and time.monotonic() > give_up_at:
+            break
+        time.sleep(0.5)
+    return False

@@ -71,7 +71,7 @@ class ClusterFolder:
 
     def is_silent(self) -> bool:
         """Whether its batch script has stopped beating. Slurm takes minutes to give up a node."""
-        return self.heartbeat_path.exists() and not living_holders(self.heartbeat_path)
+        return self.heartbeat_path.exists() and not living_holders(self.heartbeat_path, old_too=True)
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

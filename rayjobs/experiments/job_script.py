@@ -11,6 +11,8 @@ from rayjobs.slurm.profiles import Profile
 from rayjobs.slurm.sbatch import Resources, command_line, quote
 
 _FREE_PORT = 'import socket; s = socket.socket(); s.bind(("", 0)); print(s.getsockname()[1])'
+# Slurm 20.11 has no SLURM_GPUS_ON_NODE.
+_GRANTED_GPUS = """$(awk -F, '{print NF}' <<<"${CUDA_VISIBLE_DEVICES:-0}")"""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class JobScript:
     def _torchrun(self) -> list[str]:
         if not self.torchrun:
             return []
-        granted = "${SLURM_GPUS_ON_NODE:-1}" if self.backend is Backend.SLURM else 1
+        granted = _GRANTED_GPUS if self.backend is Backend.SLURM else 1
         return [
             f'torchrun --nnodes="$NNODES" --nproc_per_node={self.resources.gpus or granted}',
             '--rdzv_backend=c10d --rdzv_endpoint="$MASTER_ADDR:$MASTER_PORT"',

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from rayjobs import hardware
 from rayjobs.errors import UsageError
 from rayjobs.slurm import queries
 
@@ -103,5 +104,5 @@ def expand_counts(text: str) -> list[int]:
 def overridden_gpus_per_node() -> int | None:
     """What `sbatch --gpus-per-node` asked for, if Slurm silently let the script's own --gres win."""
     asked = os.environ.get("SLURM_GPUS_PER_NODE", "")
-    granted = int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
+    granted = len(hardware.named_gpus() or ())
     return int(asked) if asked.isdecimal() and 0 < granted < int(asked) else None

@@ -193,15 +193,16 @@ class Leases:
                 retry(self._beat)
 
 
-def living_holders(folder: Path, for_sure: bool = False) -> set[str]:
+def living_holders(folder: Path, for_sure: bool = False, old_too: bool = False) -> set[str]:
     """For one who holds nothing. A beat that looks old may come from a slow clock, so it is watched.
 
-    Unless `for_sure`, that takes one beat's time at most, and beats that look hours old are not watched.
+    Unless `for_sure`, that takes one beat's time at most, and beats that look hours old are watched only
+    with `old_too`.
     """
     beats = {holder: _last_beat_ns(folder / "holders" / holder) for holder in _holders(folder)}
     ages_s = {holder: abs(time.time() - ns / 1e9) for holder, ns in beats.items() if ns is not None}
     living = {holder for holder, age_s in ages_s.items() if age_s < 2 * LEASE_S}
-    watched = {holder for holder, age_s in ages_s.items() if for_sure or age_s < 2 * 3600} - living
+    watched = {holder for holder, age_s in ages_s.items() if for_sure or old_too or age_s < 2 * 3600} - living
     deadline = time.monotonic() + (LEASE_S if for_sure else LEASE_S / _BEATS_A_LEASE + 1)
     while watched and time.monotonic() < deadline:
         time.sleep(5 * _POLL_S)

@@ -92,6 +92,14 @@ def test_a_cluster_outlives_the_signal_of_a_grace_time_drains_and_requeues(slurm
     assert_nothing_is_left(slurm_lab)
 
 
+def test_an_idle_cluster_that_is_preempted_comes_back(slurm_lab):
+    job_id = slurm_lab.start_cluster(*SMALL, "--partition=scavenge", "--nodelist=n1")
+    slurm_lab.preempt("n1")
+
+    slurm_lab.wait_for_log(job_id, " is ready ", count=2)
+    assert "preempted: draining" in slurm_lab.job_log(job_id)
+
+
 def test_a_head_that_is_lost_as_it_starts_is_replaced(slurm_lab, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(HOLD_THE_HEAD)
     job_id = slurm_lab.sbatch(*SMALL, "--nodes=2", CLUSTER_SCRIPT, cwd=tmp_path, env={"PYTHONPATH": tmp_path})

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -92,11 +93,11 @@ def test_a_salloc_shell_computes_in_its_allocation(slurm_lab, tmp_path, marker_m
     corpus = Corpus(tmp_path, marker_model)
     corpus.list_videos(["one"])
     twice = "sh", "-c", '"$@" && "$@" --force', "sh", "rayjobs", *corpus.extract()
-    done = slurm_lab.run("salloc", "--nodelist=n2", "--gres=gpu:2", "-c2", *twice, cwd=tmp_path)
+    done = slurm_lab.run("salloc", "-N2", "--nodelist=n2,n3", "--gres=gpu:2", "-c2", *twice, cwd=tmp_path)
 
     assert done.returncode == 0 and done.stderr.count("Starting a cluster") == 1, done.stderr
-    assert {segment.host for segment in read_state(corpus.dataset).segments} == {"n2"}
-    assert "1 of 1 nodes, 2 CPUs, 2 GPUs" in next(tmp_path.glob("slurm-*.out")).read_text()
+    assert {segment.host for segment in read_state(corpus.dataset).segments} in ({"n2"}, {"n3"}, {"n2", "n3"})
+    assert "2 of 2 nodes, 4 CPUs, 4 GPUs" in next(tmp_path.glob("slurm-*.out")).read_text()
 
 
 @pytest.fixture
@@ -135,6 +136,15 @@ def test_a_job_is_followed_to_the_site_that_took_it(slurm_lab, tmp_path):
     done = slurm_lab.run(RAYJOBS, "submit", "--wait", "job.sh", cwd=tmp_path, env=variables)
 
     assert done.returncode == 0 and "SLURM_CLUSTERS=far" in done.stderr, done.stderr
+
+
+def test_a_heterogeneous_job_in_the_accounts_is_one_job(slurm_lab, tmp_path):
+    rows = "40+0|COMPLETED|1|2|parent", "40+1|FAILED|1|2|parent"
+    variables = wrap(tmp_path, "sacct", f"printf '%s\\n' {shlex.join(rows)}; exit")
+    (tmp_path / "job.sh").write_text("true")
+    done = slurm_lab.run(RAYJOBS, "submit", "--after=parent", "job.sh", cwd=tmp_path, env=variables)
+
+    assert done.returncode == 2 and "job 40 ended as FAILED" in done.stderr
 
 
 @pytest.fixture(scope="class")

@@ -81,7 +81,7 @@ class _Server:
             status = 1
         finally:
             command_status = command_job.exit_status() if command_job else None
-            self._end(watch, may_requeue)
+            self._end(watch, may_requeue, is_done=command_status is not None)
         if command_job:
             return (status or 1) if command_status is None else command_status
         return status
@@ -198,7 +198,7 @@ class _Server:
         for worker in () if self._is_draining else self._workers:
             worker.update(dead_node_ids)
 
-    def _end(self, watch: JobWatch, may_requeue: bool) -> None:
+    def _end(self, watch: JobWatch, may_requeue: bool, is_done: bool) -> None:
         _outlast_sigterm()
         self._folder.withdraw()
         steps = [step for step in (self._head, *(worker.step for worker in self._workers)) if step]
@@ -211,7 +211,9 @@ class _Server:
         with suppress(OSError):
             watch.copy_last_output()
         unfinished = resumable_jobs(self._folder)
-        comes_back = self._comes_back(may_requeue, unfinished)
+        # Slurm would have requeued a preempted cluster too, had it not ended within its grace time.
+        is_needed = bool(unfinished) or (self._deadline.is_preempted and not is_done)
+        comes_back = self._comes_back(may_requeue and is_needed, unfinished)
         if not (unfinished and comes_back):
             self._folder.remove()
         if not comes_back:
@@ -221,7 +223,7 @@ class _Server:
     def _comes_back(self, may_requeue: bool, unfinished: list[Job]) -> bool:
         refusal = "the cluster did not start"
         try:
-            if may_requeue and unfinished:
+            if may_requeue:
                 self._allocation.requeue(self._limits.max_requeues)
         except SlurmError as error:
             refusal = str(error)

@@ -1,9 +1,8 @@
 """A batch job of `cluster grow`: one Ray node, which follows its cluster and holds no GPU without it."""
 
-import os
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from signal import SIGTERM
 
@@ -54,6 +53,7 @@ class _WorkerJob:
         self._deadline = Deadline(allocation)
         self._preemption = PreemptionWatch(self._host, self._deadline)
         self._joined: Address | None = None
+        self._is_dismissed = False
 
     def close(self) -> None:
         self._preemption.close()
@@ -130,13 +130,12 @@ class _WorkerJob:
         node.end_by(time.monotonic() + _STOP_TIME_S)
 
     def _must_leave(self) -> bool:
-        return self._is_dismissed() or self._deadline.is_near()
-
-    def _is_dismissed(self) -> bool:
-        return os.path.exists(self._folder.dismissal_path(self._allocation.id))  # noqa: PTH110 (never raises)
+        with suppress(OSError):
+            self._is_dismissed |= self._folder.dismissal_path(self._allocation.id).exists()
+        return self._is_dismissed or self._deadline.is_near()
 
     def _leave(self) -> _Done:
-        if self._is_dismissed():
+        if self._is_dismissed:
             return _Done(f"Left cluster {self._folder.id}, which was shrunk.")
         return self._requeue("Preempted" if self._deadline.is_preempted else "The time limit is near")
 
