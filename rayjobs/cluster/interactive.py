@@ -12,7 +12,7 @@ from rayjobs.process.environment import node_environment
 from rayjobs.process.logs import last_lines
 from rayjobs.process.supervised import module_command
 from rayjobs.slurm import queries
-from rayjobs.slurm.allocation import granted_gpus, step_command
+from rayjobs.slurm.allocation import Grant, grants, step_command
 
 # Long enough for the next command. Older Slurms make a plain srun wait for the cluster's end.
 _IDLE_MINUTES = 1
@@ -29,7 +29,7 @@ def start_cluster_in(job_id: str) -> None:
     folder = ClusterFolder.of(queries.site_name(), job_id)
     if _is_ready(folder):
         return
-    host, gpus = next(iter(granted_gpus(job_id).items()), (None, 0))
+    host, grant = next(iter(grants(job_id).items()), (None, Grant()))
     if host is None:
         raise RayjobsError(f"this shell's allocation, job {job_id}, has ended: leave the shell with `exit`")
     say(f"Starting a cluster in this shell's allocation, job {job_id}.")
@@ -37,7 +37,7 @@ def start_cluster_in(job_id: str) -> None:
     serve = module_command("rayjobs", "cluster", "serve", f"--idle-minutes={_IDLE_MINUTES}")
     with log_path.open("ab") as log:
         step = subprocess.Popen(
-            [*step_command(host, "rayjobs-cluster", gpus), "--whole", *serve],
+            [*step_command(host, "rayjobs-cluster", grant.gpus), "--whole", *serve],
             env=node_environment(as_step=True),
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -47,6 +47,8 @@ class NodeSpec:
     head_address: str | None = None
     ip: str | None = None
     """None: the one that leads to the head."""
+    memory_bytes: int = 0
+    """0: all that the node may use."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -152,7 +154,7 @@ def _run(spec: NodeSpec, folder: Path) -> None:
 def _parameters(spec: NodeSpec, folder: Path) -> dict[str, Any]:
     embedded = spec.role == "embedded"
     address = "127.0.0.1" if embedded else spec.ip or own_address(spec.head_address)
-    memory_bytes = (None if embedded else hardware.granted_memory_bytes()) or hardware.allowed_memory_bytes()
+    memory_bytes = spec.memory_bytes or hardware.allowed_memory_bytes()
     store_bytes = _object_store_bytes(memory_bytes)
     return dict(  # noqa: C408 (they are keyword arguments)
         gcs_address=spec.head_address,

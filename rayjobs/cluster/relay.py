@@ -64,7 +64,7 @@ class _Channel:
 def relay(listener: socket.socket, cluster_id: str, address: Address) -> None:
     """Serve the `listener` until Ctrl-C."""
     far_end = [address.python, "-P", "-m", __name__, address.dashboard]
-    srun = [*step_command(address.head, "rayjobs-relay"), f"--jobid={cluster_id}", "--mem=0", "--chdir=/"]
+    srun = [*step_command(address.head, "rayjobs-relay"), f"--jobid={cluster_id}", "--chdir=/"]
     environment = variables(without="SLURM_* SRUN_*", but="SLURM_CONF* SLURM_CLUSTERS")
     with subprocess.Popen(
         [*srun, *far_end], env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0

@@ -29,7 +29,7 @@ _THIS_STEP = "SLURM_GTIDS* SLURM_LOCALID* SLURM_NPROCS* SLURM_NTASKS* SLURM_PROC
 _WHOLE_JOB = (
     "SLURM_GPUS* SLURM_NTASKS* SLURM_NPROCS* SLURM_CPUS_PER_* SLURM_CPU_BIND* SLURM_TRES_PER_* SRUN_* "
     # A job that was submitted from inside another inherits that one's too.
-    "SLURM_EXACT SLURM_EXCLUSIVE SLURM_LABELIO SLURM_DISTRIBUTION SLURM_HINT SLURM_MEM_BIND* SLURM_GRES* "
+    "SLURM_EXACT SLURM_EXCLUSIVE SLURM_LABELIO SLURM_DISTRIBUTION SLURM_HINT SLURM_MEM_* SLURM_GRES* "
     "SLURM_THREADS* SLURM_STDINMODE SLURM_STDOUTMODE SLURM_STDERRMODE SLURM_CLUSTERS"
 )
 # The cluster's modules and environment come first in these, and the submitter's follow.
@@ -52,9 +52,7 @@ def in_cluster_job() -> bool:
 def node_environment(as_step: bool = False) -> dict[str, str]:
     """For starting a new Ray."""
     of_this_ray = "RAY_GCS_SERVER_PORT RAY_JOB_CONFIG_JSON_ENV_VAR RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-    # srun refuses two ways to ask for memory. With none, a step has all of the job's.
-    memory = "SLURM_MEM_PER_*" if len(variables("*", but="SLURM_MEM_PER_*")) > 1 else ""
-    of_the_job = f"{_WHOLE_JOB} {memory}" if as_step else ""
+    of_the_job = _WHOLE_JOB if as_step else ""
     return variables(f"{_RUNNING_RAY} {of_this_ray} {of_the_job}") | _RAY_SETTINGS
 
 

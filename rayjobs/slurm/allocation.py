@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rayjobs import hardware
 from rayjobs.errors import UsageError
@@ -71,20 +72,28 @@ class Allocation:
             queries.ask("scontrol", "release", self.id)
 
 
+class Grant(NamedTuple):
+    """A job's share of one node. Under --exclusive it has more GPUs than were asked for."""
+
+    gpus: int = 0
+    memory_bytes: int = 0  # 0 where the site does not count memory
+
+
 def step_command(host: str, name: str, gpus: int = 0) -> list[str]:
     """srun for one task, beside the job's other steps."""
     place = ["--nodes=1", "--ntasks=1", f"--nodelist={host}", f"--gres={f'gpu:{gpus}' if gpus else 'none'}"]
-    return ["srun", *place, f"--job-name={name}", "--overlap", "--mpi=none", "--export=ALL", "--quiet"]
+    # --mem=0 may use all of the job's memory, and holds none that a lost step would keep from the next.
+    shared = ["--overlap", "--mem=0"]
+    return ["srun", *place, *shared, f"--job-name={name}", "--mpi=none", "--export=ALL", "--quiet"]
 
 
-def granted_gpus(job_id: str) -> dict[str, int]:
-    """The GPUs on each node. Under --exclusive these are more than were asked for."""
+def grants(job_id: str) -> dict[str, Grant]:
     shown = queries.ask("scontrol", "--details", "show", "job", job_id)
-    return {
-        host: sum(map(int, re.findall(r"\bgpu:(?:[^:,(]+:)?(\d+)(?=[(,]|$)", gres)))
-        for nodes, gres in re.findall(r"^ +Nodes=(\S+) CPU_IDs=.* GRES=(\S*)", shown, re.MULTILINE)
-        for host in queries.host_names(nodes)
-    }
+    found: dict[str, Grant] = {}
+    for nodes, mebibytes, gres in re.findall(r"(?m)^ +Nodes=(\S+) CPU_IDs=.* Mem=(\d+) GRES=(\S*)", shown):
+        gpus = sum(map(int, re.findall(r"\bgpu:(?:[^:,(]+:)?(\d+)(?=[(,]|$)", gres)))
+        found |= dict.fromkeys(queries.host_names(nodes), Grant(gpus, int(mebibytes) * 2**20))
+    return found
 
 
 def granted_cpus() -> dict[str, int]:

@@ -80,7 +80,7 @@ class PreemptionWatch:
         if not self._step and not self._deadline.is_preempted and time.monotonic() >= self._next_step_at:
             self._next_step_at = time.monotonic() + _NEW_STEP_PAUSE_S
             self._step = subprocess.Popen(
-                [*step_command(self._host, "rayjobs-watch"), "--mem=0", "cat"],
+                [*step_command(self._host, "rayjobs-watch"), "cat"],
                 env=node_environment(as_step=True),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,

@@ -3,8 +3,10 @@
 import signal
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from rayjobs.cluster.node import NodeSpec, write_new_token
 from rayjobs.cluster.registry import Address, ClusterFolder
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError
-from rayjobs.slurm.allocation import Allocation, granted_cpus, granted_gpus, overridden_gpus_per_node
+from rayjobs.slurm.allocation import Allocation, Grant, granted_cpus, grants, overridden_gpus_per_node
 from rayjobs.slurm.deadline import Deadline, PreemptionWatch
 from rayjobs.slurm.network import own_address
 from rayjobs.slurm.queries import SlurmError, cancel_named
@@ -103,22 +105,25 @@ class _Server:
         started_at = time.monotonic()
         write_new_token(self._folder.token_path)
         head_host, *others = self._cpus
-        ip = own_address()
+        ip, granted = own_address(), defaultdict(Grant, grants(self._allocation.id))
+        specs = {
+            host: NodeSpec("worker", cpus, host=host, memory_bytes=granted[host].memory_bytes)
+            for host, cpus in self._cpus.items()
+        }
         if others:
-            batch_address, granted = answer_probes(ip), granted_gpus(self._allocation.id)
+            batch_address = answer_probes(ip)
             self._workers = [
-                WorkerNode(self._allocation, host, granted.get(host, 0), batch_address, self._limits)
+                WorkerNode(self._allocation, host, granted[host].gpus, batch_address, self._limits)
                 for host in others
             ]
         log = self._folder.path / f"{head_host}.log"
         self._head = head = NodeProcess(self._folder, head_host, log, self._limits.join_timeout_s)
-        head.start(NodeSpec("head", self._cpus[head_host], host=head_host, ip=ip))
+        head.start(replace(specs[head_host], role="head", ip=ip))
         while head.node is None:
             self._tick()
         assert head.node.dashboard
         for worker in self._workers:
-            cpus = self._cpus[worker.host]
-            worker.start(NodeSpec("worker", cpus, host=worker.host, head_address=head.node.address))
+            worker.start(replace(specs[worker.host], head_address=head.node.address))
         while not self._is_draining and any(worker.is_on_first_try for worker in self._workers):
             self._tick()
         nodes = self._first_answer(JobsApi(head.node.dashboard, self._folder.token_path))

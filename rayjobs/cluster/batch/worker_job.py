@@ -3,6 +3,7 @@
 import tempfile
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from signal import SIGTERM
 
@@ -14,7 +15,7 @@ from rayjobs.cluster.registry import Address, ClusterFolder, find_cluster
 from rayjobs.console import counted, say
 from rayjobs.errors import RayjobsError
 from rayjobs.slurm import queries
-from rayjobs.slurm.allocation import Allocation, granted_cpus
+from rayjobs.slurm.allocation import Allocation, Grant, granted_cpus, grants
 from rayjobs.slurm.deadline import Deadline, PreemptionWatch
 from rayjobs.slurm.network import answers
 
@@ -50,6 +51,8 @@ class _WorkerJob:
         self._join_timeout_s = join_timeout_s
         self._ending_signals = signals.collect(*signals.ENDING)
         self._host, self._cpus = next(iter(granted_cpus().items()))
+        memory_bytes = grants(allocation.id).get(self._host, Grant()).memory_bytes
+        self._spec = NodeSpec("worker", self._cpus, host=self._host, memory_bytes=memory_bytes)
         self._deadline = Deadline(allocation)
         self._preemption = PreemptionWatch(self._host, self._deadline)
         self._joined: Address | None = None
@@ -65,7 +68,7 @@ class _WorkerJob:
             with tempfile.TemporaryDirectory() as folder:
                 node = NodeProcess(self._folder, self._host, Path(folder, "log"), self._join_timeout_s)
                 try:
-                    node.start(NodeSpec("worker", self._cpus, host=self._host, head_address=address.ray))
+                    node.start(replace(self._spec, head_address=address.ray))
                     problem = self._serve(node, address)
                 finally:
                     node.end_by(time.monotonic() + _STOP_TIME_S)
