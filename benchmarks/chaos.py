@@ -50,7 +50,7 @@ class Storm:
         self._lab, self._storage, self._command, self._chance = lab, storage, command, chance
         self._dataset, self._log = storage.disk / "stormy", folder / "storm.log"
         self._earlier_faults = 0
-        self.cluster = lab.start_cluster("--nodes=3", "--gres=none", "--cpus-per-task=1", cwd=folder)
+        self.cluster = lab.start_cluster("--nodes=3", "--gres=gpu:0", "--cpus-per-task=1", cwd=folder)
         self._user = self._submit()
 
     def _submit(self) -> Popen[str]:

@@ -241,7 +241,9 @@ def test_a_second_cluster_shares_the_nodes_and_leaves_the_first_alone(
 ):
     corpus = Corpus(tmp_path, marker_model)
     corpus.list_videos(["one"])
-    second = slurm_lab.sbatch("-N3", "--gres=none", "-c2", "--mem=4G", "--hold", "-J", "mine", CLUSTER_SCRIPT)
+    second = slurm_lab.sbatch(
+        "-N3", "--gres=gpu:0", "-c2", "--mem=4G", "--hold", "-J", "mine", CLUSTER_SCRIPT
+    )
 
     unsure = slurm_lab.run("rayjobs", *corpus.extract(), cwd=tmp_path)
     assert unsure.returncode == 2

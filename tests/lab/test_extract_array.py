@@ -10,6 +10,7 @@ import pytest
 import rayjobs
 from tests.support.commands import wait_until
 from tests.support.corpora import events, make_clip, make_corpus, status_of
+from tests.support.slurm_lab import SYSTEM_PATH
 
 SCRIPT = Path(__file__).parents[2] / "slurm/extract_array.slurm"
 
@@ -146,6 +147,6 @@ def test_the_last_task_requeues_only_itself(slurm_lab, tmp_path, submit):
     (program := tmp_path / "bin/rayjobs").parent.mkdir()
     program.write_text("#!/bin/sh\n[ $2 = 1 ] || exit 75\n")
     program.chmod(0o755)
-    job = submit("--array=0-1%1", SCRIPT, "ids.txt", VIDEOS_PER_JOB=1, PATH=f"{program.parent}:/usr/bin:/bin")
+    job = submit("--array=0-1%1", SCRIPT, "ids.txt", VIDEOS_PER_JOB=1, PATH=f"{program.parent}:{SYSTEM_PATH}")
     wait_until(lambda: slurm_lab.job(f"{job}_1")["Restarts"] == "1", "the last task's requeue")
     assert [slurm_lab.job(f"{job}_0")[key] for key in ("JobState", "Restarts")] == ["COMPLETED", "0"]

@@ -14,7 +14,7 @@ from tests.support import map_classes
 from tests.support.clusters import Corpus, assert_nothing_is_left, poses
 from tests.support.slurm_lab import CLUSTER_SCRIPT
 
-HEAD = ("--gres=none", "--cpus-per-task=1", "--nodelist=n1")
+HEAD = ("--gres=gpu:0", "--cpus-per-task=1", "--nodelist=n1")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 

@@ -9,7 +9,7 @@ def test_a_lost_nodes_work_runs_elsewhere_uncharged_and_a_late_node_gets_work(
 ):
     corpus = Corpus(tmp_path, marker_model)
     corpus.list_endless_videos()
-    small = ("--nodelist=n1,n2", "--nodes=2", "--gres=none", "--cpus-per-task=1")
+    small = ("--nodelist=n1,n2", "--nodes=2", "--gres=gpu:0", "--cpus-per-task=1")
     job = slurm_lab.sbatch(*small, CLUSTER_SCRIPT, *corpus.extract("--max-video-tries=1"), cwd=tmp_path)
 
     def segments_of_n2():

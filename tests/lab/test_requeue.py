@@ -12,7 +12,7 @@ from tests.support import map_classes
 from tests.support.clusters import Corpus, assert_nothing_is_left
 from tests.support.slurm_lab import CLUSTER_SCRIPT
 
-SMALL = ("--gres=none", "--cpus-per-task=2")
+SMALL = ("--gres=gpu:0", "--cpus-per-task=2")
 HOLD_THE_HEAD = """
 import signal, sys
 if "rayjobs.cluster.node" in sys.orig_argv:

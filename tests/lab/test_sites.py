@@ -54,6 +54,11 @@ def test_an_exclusive_cluster_gets_every_gpu(slurm_lab):
     assert "2 of 2 nodes, 32 CPUs, 4 GPUs" in slurm_lab.job_log(job_id)
 
 
+def test_the_script_takes_typed_gpus_per_node_in_place_of_its_own(slurm_lab):
+    job_id = slurm_lab.start_cluster("--gres=gpu:0", "--gpus-per-node=h100:2")
+    assert "8 CPUs, 2 GPUs" in slurm_lab.job_log(job_id) and slurm_lab.job(job_id)["Restarts"] == "0"
+
+
 @pytest.mark.every_slurm
 def test_a_cluster_uses_nodes_that_differ_and_needs_none_of_our_variables(slurm_lab, tmp_path):
     (tmp_path / "site.toml").write_text(f'[profiles.lab]\nhosts = "*"\nvariables.PATH = "{SYSTEM_PATH}"\n')
@@ -116,7 +121,7 @@ def odd_network(slurm_lab):
 
 
 def test_nodes_take_the_address_that_their_peers_reach_or_the_interface_named(slurm_lab, odd_network):
-    small = "--gres=none", "--cpus-per-task=1"
+    small = "--gres=gpu:0", "--cpus-per-task=1"
     both = slurm_lab.start_cluster(*small, "--nodes=2", "--nodelist=n1,n2")
     assert re.search(r"2 of 2 nodes.*http://10\.88\.0\.1:", slurm_lab.job_log(both))
     slurm_lab.cancel(both)
@@ -150,7 +155,7 @@ def test_a_heterogeneous_job_in_the_accounts_is_one_job(slurm_lab, tmp_path):
 @pytest.fixture(scope="class")
 def cluster(slurm_lab):
     with slurm_lab.firewall():
-        job_id = slurm_lab.start_cluster("--nodes=2", "--gres=none", "--cpus-per-task=2")
+        job_id = slurm_lab.start_cluster("--nodes=2", "--gres=gpu:0", "--cpus-per-task=2")
         yield job_id
         slurm_lab.cancel(job_id)
 
