@@ -9,6 +9,7 @@ from hypothesis import example, given, settings
 from rayjobs.experiments.runs import Run
 from tests.support import training
 from tests.support.commands import RAYJOBS, require
+from tests.support.slurm_lab import SYSTEM_PATH
 from tests.support.training import read_json
 
 
@@ -69,7 +70,7 @@ def test_on_ray_torchrun_all_reduces_and_runs_wait_for_each_other(slurm_lab, sub
     venv.create(tmp_path / "own", symlinks=True)
     (project / "a.yaml").write_text("a: 1")
     queue = ["queue", "run", ".", "--gpus-per-run=1", "--settle-seconds=0", "--command=python report.py"]
-    env = {"PATH": f"{tmp_path}/own/bin:/usr/bin:/bin", "REPORT": tmp_path / "report.json"}
+    env = {"PATH": f"{tmp_path}/own/bin:{SYSTEM_PATH}", "REPORT": tmp_path / "report.json"}
     slurm_lab.output(RAYJOBS, *queue, cwd=project, env=env)
     assert read_json(tmp_path / "report.json")["prefix"] == str(tmp_path / "own")
 
