@@ -1,6 +1,7 @@
 """A video's own frames with their times, from the start or from a keyframe, checked for damage."""
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from fractions import Fraction
@@ -27,6 +28,7 @@ _MAX_MISSING_END_S = Fraction(1, 2)
 _MAX_STEP_BACK_S, _MAX_STILL_S = 1, 3600
 _STREAM_JOIN_S = 10
 _PARSER_LAG_PACKETS = 2
+_MOST_REORDERED = 16
 _SAMPLED_KEYFRAMES = 6
 _INDEXED_EVERY_S = 1
 _TS_PACKET_BYTES = (188, 192, 204)
@@ -72,6 +74,13 @@ def timed_frames(
         yield from _Decoder(source, strictest_codec(source)).frames()
 
 
+def delay_s(source: Source) -> Fraction:
+    """How late the pictures of an AVI with B-frames are. Beside audio, ffmpeg too leaves them so."""
+    decoder = _Decoder(source, source.stream.codec_context)
+    is_late = source.container.format.name == "avi" and not source.container.streams.audio
+    return decoder.usual_duration_s * decoder.codec.reorder_depth * is_late
+
+
 def keyframe_times(source: Source, index: Sequence[Keyframe] = ()) -> list[Fraction]:
     """Where decoding can begin cheaply, as far as an index tells. This moves the file's position."""
     return _Decoder(source, source.stream.codec_context, index).keyframe_times()
@@ -81,6 +90,33 @@ def scan_keyframes(path: Path) -> list[Keyframe]:
     """Read a transport stream once, undecoded, so that no segment need read it from its start."""
     with open_source(path) as source:
         return _Decoder(source, source.stream.codec_context).scan()
+
+
+class _Retimer:
+    """An MP4 that was remuxed from raw H.264 or AVI has its times in the order of decoding."""
+
+    def __init__(self, container: str, codec: VideoCodecContext) -> None:
+        self._codec = codec
+        self._may_apply = "mp4" in container and codec.name == "h264"
+        self._applies = False
+        self._ticks: deque[int] = deque()  # of the pictures that the decoder holds back
+
+    def retime(self, packet: _Packet, frames: list[VideoFrame]) -> None:
+        """`frames` are what came out for `packet`."""
+        # Where pictures are reordered and rightly timed, keyframes are shown later than they are decoded.
+        if packet.pts != packet.dts:
+            self._applies = False
+        elif packet.is_keyframe:
+            self._applies = self._may_apply and self._codec.reorder_depth > 0
+        if not self._applies:
+            self._ticks.clear()
+            return
+        if packet.pts is not None:
+            self._ticks.append(packet.pts)
+            while len(self._ticks) > self._codec.reorder_depth + 1:  # The decoder dropped these.
+                self._ticks.popleft()
+        for frame in frames:
+            frame.pts = self._ticks.popleft() if self._ticks else frame.pts
 
 
 class _Decoder:
@@ -151,9 +187,12 @@ class _Decoder:
         # What comes before the first keyframe lacks its references, which is no fault of the file.
         met_keyframe = False
         has_started = near_s is None
+        # HEVC drops the pictures that lean on what precedes a keyframe only if that keyframe is its first.
+        needs_keyframe = near_s is not None or (self.codec.name == "hevc" and self.is_joinable)
+        retimer = _Retimer(self.source.container.format.name, self.codec)
         for packet in self._packets() if near_s is None else self._packets_near(near_s):
             met_keyframe = met_keyframe or packet.is_keyframe
-            if near_s is not None and not met_keyframe:
+            if needs_keyframe and not met_keyframe:
                 continue
             try:
                 frames = self.codec.decode(packet)
@@ -167,7 +206,9 @@ class _Decoder:
                 if met_keyframe:
                     raise
                 continue
+            retimer.retime(packet, frames)
             for frame in frames:
+                met_keyframe = met_keyframe or frame.key_frame  # Flash marks no packet.
                 has_started = (
                     has_started or frame.key_frame or (packet.is_keyframe and frame.pts == packet.pts)
                 )
@@ -229,6 +270,7 @@ class _Decoder:
     def _joined(self, packets: Iterator[_Packet], shift: int = 0) -> Iterator[_Packet]:
         """On one clock. A join looks like lost data too, but a keyframe follows it."""
         next_dts, since_loss = None, None
+        early: list[_Packet] = []  # With B-frames, a jump shows in the pts a few packets before the dts.
         for packet in packets:
             if packet.is_keyframe:
                 since_loss = None
@@ -240,8 +282,17 @@ class _Decoder:
                 jump = 0 if next_dts is None else packet.dts + shift - next_dts
                 if not -self.usual_duration_s < jump * self.time_base < _STREAM_JOIN_S:
                     shift -= jump
+                    for held in early:
+                        held.pts = (held.pts or 0) - jump
                 packet.dts, packet.pts = packet.dts + shift, packet.pts + shift
                 next_dts = packet.dts + (packet.duration or 0)
+                if (packet.pts - packet.dts) * self.time_base >= _STREAM_JOIN_S and len(
+                    early
+                ) < _MOST_REORDERED:
+                    early.append(packet)
+                    continue
+            yield from early
+            early.clear()
             yield packet
 
     def _check_ending(self, end_s: float | None) -> None:

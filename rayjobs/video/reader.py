@@ -14,7 +14,15 @@ from av.codec.hwaccel import HWAccel
 from av.video.frame import VideoFrame
 
 from rayjobs.errors import UsageError
-from rayjobs.video.decoding import Keyframe, Timed, first_frame, keyframe_times, scan_keyframes, timed_frames
+from rayjobs.video.decoding import (
+    Keyframe,
+    Timed,
+    delay_s,
+    first_frame,
+    keyframe_times,
+    scan_keyframes,
+    timed_frames,
+)
 from rayjobs.video.pictures import Converter, Geometry, Image
 from rayjobs.video.source import open_source
 
@@ -104,6 +112,7 @@ class Video:
         self.path, self._index = path, index
         self._rate = _exact(fps)
         with open_source(path) as source:
+            self._delay_frames = math.floor(delay_s(source) * self._rate + _HALF)
             first, codec = first_frame(source), source.stream.codec_context
             self.geometry = Geometry.of(first)
             self.codec = " ".join(
@@ -116,8 +125,9 @@ class Video:
         self, start: int, stop: int, stride: int = 1, hwaccel: HWAccel | None = None
     ) -> Generator[tuple[VideoFrame, range], None, None]:
         """Each decoded frame that `read_frames` would convert, with the numbers that it fills."""
-        with closing(timed_frames(self.path, (start - 1) / self._rate, hwaccel, self._index)) as frames:
-            for frame, numbers in _numbered(frames, self._rate):
+        from_s = (start - 1 + self._delay_frames) / self._rate if start > 1 else Fraction(0)
+        with closing(timed_frames(self.path, from_s, hwaccel, self._index)) as frames:
+            for frame, numbers in _numbered(frames, self._rate, self._delay_frames):
                 first = max(numbers.start, start)
                 if wanted := range(first + (1 - first) % stride, min(numbers.stop, stop), stride):
                     yield frame, wanted
@@ -136,11 +146,13 @@ def _exact(fps: float | Fraction) -> Fraction:
     return Fraction(fps).limit_denominator(1_001_000)
 
 
-def _numbered(frames: Iterator[Timed], rate: Fraction) -> Iterator[tuple[VideoFrame, range]]:
+def _numbered(
+    frames: Iterator[Timed], rate: Fraction, delay_frames: int
+) -> Iterator[tuple[VideoFrame, range]]:
     """Each frame with the numbers it fills: none if it is dropped. The first one kept fills from 1."""
 
     def number_at(time_s: Fraction) -> int:
-        return math.floor(time_s * rate + _HALF) + 1
+        return math.floor(time_s * rate + _HALF) + 1 - delay_frames
 
     shown, number = next(frames), 1
     opening = number_at(shown.start_s)

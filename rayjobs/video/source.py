@@ -28,7 +28,8 @@ NOT_A_VIDEO = "not a video file, or its header is damaged"
 
 # Only formats that hold their own frames: a playlist would have FFmpeg open other files and URLs.
 _FORMATS = (
-    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,rm,ivf,gif,apng,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
+    "mov,matroska,avi,mpegts,mpeg,flv,swf,asf,ogg,mxf,nut,dv,rm,ivf,gif,apng,"
+    "yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 )
 _OPEN_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 _BUFFER_BYTES = 2**16

@@ -116,6 +116,61 @@ def test_pieces_that_start_at_cut_points_decode_little_twice(tmp_path, monkeypat
         assert len(decoded) <= 400 + len(points) * (alignment + 6)
 
 
+def assert_shown_whole_and_in_segments(path, expected, fps=25):
+    assert shown(path, fps) == expected
+    assert [number_of(image) for _, image in read_in_segments(path, 7, len(expected), fps=fps)] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("h264.avi", {"options": B_FRAMES}),
+        ("mpeg4.avi", {"codec": "mpeg4", "options": {"b": "2M", "bf": "2"}}),
+        ("flash.swf", {"codec": "flv", "options": {"b": "2M"}}),
+    ],
+)
+def test_no_frame_is_late_or_lost_in_older_formats(tmp_path, name, form):
+    path = make_numbered_video(tmp_path / name, 60, 25, pix_fmt="yuv420p", **form)
+
+    assert_shown_whole_and_in_segments(path, list(range(60)))
+
+
+def remux_with_times(source, target, times):
+    """`times(index, pts, dts)` gives each packet's new pts and dts, in frames."""
+    with av.open(source) as reading, av.open(target, "w") as writing:
+        stream = writing.add_stream_from_template(reading.streams.video[0])
+        for index, packet in enumerate(packet for packet in reading.demux() if packet.size):
+            own = [round(ticks * packet.time_base * 25) for ticks in (packet.pts, packet.dts)]
+            packet.pts, packet.dts = (round(count / packet.time_base / 25) for count in times(index, *own))
+            packet.stream = stream
+            writing.mux(packet)
+    return target
+
+
+@pytest.mark.parametrize("options", [B_FRAMES, OPEN_GOP], ids=["closed", "open"])
+def test_times_in_the_order_of_decoding_lose_no_picture(tmp_path, options):
+    good = make_numbered_video(tmp_path / "good.mp4", 60, 25, pix_fmt="yuv420p", options=options)
+    path = remux_with_times(good, tmp_path / "a.mp4", lambda index, *_: (index, index))
+
+    assert_shown_whole_and_in_segments(path, list(range(60)))
+
+
+def test_a_jump_in_the_clock_among_b_frames_freezes_nothing(tmp_path):
+    good = make_numbered_video(tmp_path / "good.mp4", 60, 25, pix_fmt="yuv420p", options=B_FRAMES)
+    path = remux_with_times(good, tmp_path / "a.ts", lambda _, *own: [n + 9 + 400 * (n >= 24) for n in own])
+
+    assert_shown_whole_and_in_segments(path, list(range(60)))
+
+
+def test_hevc_that_starts_inside_a_group_of_pictures_is_read_from_its_first_keyframe(tmp_path):
+    whole = make_numbered_video(tmp_path / "whole.ts", 60, 25, pix_fmt="yuv420p", codec="libx265")
+    path = remux(whole, tmp_path / "a.ts", skip=4)
+    numbers = shown(path, 25)
+
+    assert sorted(set(numbers)) == list(range(12, 60))
+    assert_shown_whole_and_in_segments(path, numbers)
+
+
 def test_a_pause_repeats_one_array_and_only_kept_frames_are_converted(tmp_path, monkeypatch):
     times_s = [Fraction(n, 60) + (2 if n >= 30 else 0) for n in range(60)]
     path = make_numbered_video(tmp_path / "a.mp4", 60, 60, times_s=times_s)
