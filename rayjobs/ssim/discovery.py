@@ -13,7 +13,11 @@ from rayjobs.settings import suggestion
 GPUS_NAME = "REQUIRED_GPUS"
 MODELS_SUFFIX = "MODEL_TO_PARAMS"
 _TEST_FILE_NAME = re.compile(r"test_[^/]*\.py")
-_KEY_CHANGING_METHODS = ("update", "setdefault", "__setitem__", "pop", "popitem", "clear")
+_KEY_CHANGING_METHODS = (
+    *("update", "setdefault", "__setitem__", "pop", "popitem", "clear"),
+    *("append", "extend", "insert", "remove"),
+)
+_COPIERS = ("dict", "dict.fromkeys", "copy", "deepcopy", "copy.copy", "copy.deepcopy")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 
@@ -101,13 +105,28 @@ class _Declarations:
         self.models: list[str] = []
         self.unread_lines: list[int] = []
         self._model_dicts: set[str] = set()
+        self._keys: dict[str, list[object] | None] = {}
+        self._sources: dict[str, set[str]] = {}
         for statement in module.body:
             self._read(statement)
+        # What the models were made from must not change either.
+        while (
+            more := {name for known in self._model_dicts for name in self._sources.get(known, ())}
+            - self._model_dicts
+        ):
+            self._model_dicts |= more
         if self._model_dicts:
             self.unread_lines += [
                 node.lineno
                 for node in ast.walk(module)
                 if isinstance(node, ast.stmt | ast.expr) and self._may_change_models(node)
+            ]
+            self.unread_lines += [
+                node.lineno
+                for statement in module.body
+                if not isinstance(statement, _SCOPES)
+                for node in ast.walk(statement)
+                if isinstance(node, ast.Expr) and self._hands_over_models(node.value)
             ]
 
     def _read(self, statement: ast.stmt) -> None:
@@ -122,34 +141,60 @@ class _Declarations:
             case _:
                 for name, line in _names_bound_in(statement):
                     self._bind(name, None, line)
-        if not isinstance(statement, _SCOPES):
-            self.unread_lines += [
-                node.lineno
-                for node in ast.walk(statement)
-                if isinstance(node, ast.Expr) and self._hands_over_models(node.value)
-            ]
 
     def _bind(self, name: str, value: ast.expr | None, line: int) -> None:
         self.values[name] = self._constant(value)
         if name == GPUS_NAME:
             self.gpus_line = line
-        if self._is_model_dict(value):
-            self._model_dicts.add(name)  # Another name for keys that are already counted.
-        elif name.endswith(MODELS_SUFFIX):
+        sources: set[str] = set()
+        keys = self._keys_of(value, sources) if value else None
+        self._keys[name] = keys
+        self._sources.setdefault(name, set()).update(sources)
+        if isinstance(value, ast.Name):
+            self._sources.setdefault(value.id, set()).add(name)  # A change to either is one to both.
+        if name.endswith(MODELS_SUFFIX):
             self._model_dicts.add(name)
-            if isinstance(value, ast.Dict):
-                self._read_keys(value)
+            # The model travels in a variable, where an empty one would select them all.
+            if keys is not None and all(isinstance(key, str) and key and key.isprintable() for key in keys):
+                self.models += map(str, keys)
             else:
                 self.unread_lines.append(line)
 
-    def _read_keys(self, models: ast.Dict) -> None:
-        for key, value in zip(models.keys, models.values, strict=True):
-            model = self._constant(key)
-            # The model travels in a variable, where an empty one would select them all.
-            if isinstance(model, str) and model and model.isprintable():
-                self.models.append(model)
-            elif key is not None or not self._is_model_dict(value):  # No key stands for **value.
-                self.unread_lines.append((key or value).lineno)
+    def _keys_of(self, node: ast.expr, sources: set[str]) -> list[object] | None:
+        """What iterating over it gives, or None if that is in doubt. Adds the names that it rests on."""
+        parts: list[list[object] | None] = [None]
+        match node:
+            case ast.Name(id=name):
+                sources.add(name)
+                return self._keys.get(name)
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [self._constant(item) for item in items]
+            case ast.Dict(keys=keys, values=values):  # No key stands for **value.
+                pairs = zip(keys, values, strict=True)
+                parts = [[self._constant(k)] if k else self._keys_of(v, sources) for k, v in pairs]
+            case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+                parts = [self._keys_of(left, sources), self._keys_of(right, sources)]
+            case ast.Call(func=ast.Attribute(value=source, attr="copy" | "keys"), args=[]):
+                return self._keys_of(source, sources)
+            case ast.Call(func=func, args=args, keywords=named) if ast.unparse(func) in _COPIERS:
+                parts = [self._keys_of(argument, sources) for argument in args[:1]]
+                parts += [[one.arg] if one.arg else self._keys_of(one.value, sources) for one in named]
+            case ast.DictComp(key=key, generators=[ast.comprehension(ifs=[]) as loop]):
+                return self._keys_made(key, loop, sources)
+        return None if None in parts else [key for part in parts for key in part or ()]
+
+    def _keys_made(self, key: ast.expr, loop: ast.comprehension, sources: set[str]) -> list[object] | None:
+        match loop.target, loop.iter:
+            case ast.Name(id=name), source:
+                pass
+            case ast.Tuple(elts=[ast.Name(id=name), _]), ast.Call(
+                func=ast.Attribute(value=source, attr="items")
+            ):
+                pass
+            case _:
+                return None
+        items = self._keys_of(source, sources)
+        return None if items is None else [_key_for(key, name, item) for item in items]
 
     def _constant(self, node: ast.expr | None) -> object:
         if isinstance(node, ast.Name):
@@ -177,6 +222,21 @@ class _Declarations:
             [*node.args, *(named.value for named in node.keywords)] if isinstance(node, ast.Call) else []
         )
         return any(map(self._is_model_dict, arguments))
+
+
+def _key_for(key: ast.expr, name: str, item: object) -> object:
+    """A comprehension's `key` where its variable `name` is `item`, or None."""
+    match key:
+        case ast.Name(id=used) if used == name:
+            return item
+        case ast.Constant(value=text):
+            return text
+        case ast.FormattedValue(value=inner, conversion=-1, format_spec=None):
+            return None if (value := _key_for(inner, name, item)) is None else str(value)
+        case ast.JoinedStr(values=pieces):
+            texts = [_key_for(piece, name, item) for piece in pieces]
+            return None if None in texts else "".join(map(str, texts))
+    return None
 
 
 def _names_bound_in(node: ast.AST) -> Iterator[tuple[str, int]]:
