@@ -26,6 +26,7 @@ def extract(
     context: Context,
     manifest: options.Manifest,
     video_dir: options.VideoDirs = None,
+    recursive: options.Recursive = False,
     out: Annotated[Path, Option(metavar="DIR", help="The dataset's folder.")] = Path("dataset"),
     model: Annotated[
         str, Option(metavar="NAME|DIR", help="dwpose, holistic, or a folder with two networks.")
@@ -107,8 +108,8 @@ def extract(
     session = partial(ray_session, local=local)
     with slurm_signals() as drain:
         if task := context.obj:
-            raise Exit(task.run(request(), manifest, video_dir or [], session, drain))
-        whole = read_manifest(manifest, video_dir or ())
+            raise Exit(task.run(request(), manifest, video_dir or [], session, drain, recursive))
+        whole = read_manifest(manifest, video_dir or (), recursive=recursive)
         entries = whole[:limit]
         status = hand_off(
             sys.argv[1:],
@@ -122,7 +123,8 @@ def extract(
         if status is None and plan:
             from rayjobs.extract.forecast import forecast
 
-            print(forecast(request(), entries, session))
+            text, status = forecast(request(), entries, session)
+            print(text)
         elif status is None:
             summary = job.extract(request(), entries, session, drain=drain, whole_manifest=whole)
             print(summary)

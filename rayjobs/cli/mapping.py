@@ -21,6 +21,7 @@ def map_videos(
     ] = None,
     gpus_per_actor: Annotated[float, Option(metavar="N", help="Whole GPUs, or a share such as 0.5.")] = 0,
     video_dir: options.VideoDirs = None,
+    recursive: options.Recursive = False,
     workers: options.Workers = None,
     limit: options.Limit = None,
     force: options.Force = False,
@@ -47,7 +48,7 @@ def map_videos(
     run = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
     with slurm_signals() as drain:
         job = MapJob(user_class, out, run, gpus_per_actor, video_timeout)
-        entries = read_manifest(manifest, video_dir or ())[:limit]
+        entries = read_manifest(manifest, video_dir or (), recursive=recursive)[:limit]
         name = f"map-{user_class.name}"
         status = hand_off(sys.argv[1:], name=name, local=local, cluster=cluster, detach=detach, resume=True)
         if status is None:

@@ -16,6 +16,8 @@ from rayjobs.storage.retries import retry
 _THREADS = 8  # on NFS, each stat is a round trip
 _BATCH = 2000
 
+NOT_FOUND = "no video file with this id was found"
+
 
 @dataclass
 class Triage:
@@ -78,7 +80,7 @@ class Results:
             elif is_done:
                 triage.done += 1
             elif path is None:
-                triage.missing.append((entry, "no video file with this id was found"))
+                triage.missing.append((entry, NOT_FOUND))
             else:
                 try:
                     triage.to_do.append(VideoFile.at(video_id, path))

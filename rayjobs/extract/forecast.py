@@ -4,6 +4,7 @@ import math
 import random
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -15,14 +16,16 @@ import numpy as np
 import ray
 from ray.exceptions import RayError
 
-from rayjobs.console import counted, duration
+from rayjobs.console import counted, duration, printable_lines
 from rayjobs.dataset import layout, settings
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.results import write_result
+from rayjobs.dataset.state.failures import failure_lines
 from rayjobs.engine.driver import Session
 from rayjobs.engine.messages import VideoFile
 from rayjobs.engine.pool import most_gpus_on_a_node
+from rayjobs.engine.triage import NOT_FOUND
 from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.extract.job import choose_provider, load_for
 from rayjobs.extract.joining import describe
@@ -51,8 +54,8 @@ class _Sample(NamedTuple):
     stored_bytes: int = 0
 
 
-def forecast(request: Request, entries: Sequence[Entry], session: Session) -> str:
-    """Writes nothing in the dataset."""
+def forecast(request: Request, entries: Sequence[Entry], session: Session) -> tuple[str, int]:
+    """The text and the exit status. Writes nothing in the dataset."""
     format = settings.check(request.dataset, request.settings)["format"]
     request = replace(request, format=format)
     left = [
@@ -60,7 +63,12 @@ def forecast(request: Request, entries: Sequence[Entry], session: Session) -> st
     ]
     chosen = random.Random(0).sample(left, min(len(left), _MOST_PROBED))
     with ThreadPoolExecutor(2 * allowed_cpus()) as threads:
-        probed = [one for one in threads.map(lambda entry: _probe(entry, request), chosen) if one]
+        outcomes = list(threads.map(lambda entry: _probe(entry, request), chosen))
+    probed = [one for one in outcomes if isinstance(one, _Probed)]
+    unreadable = defaultdict(list)
+    for entry, outcome in zip(chosen, outcomes, strict=True):
+        if isinstance(outcome, str):
+            unreadable[outcome].append((entry.path or entry.video_id, ()))
     scale = len(left) / max(1, len(chosen))
     lines = [
         f"{counted(len(entries), 'video')}: {len(entries) - len(left):,} complete, "
@@ -72,20 +80,25 @@ def forecast(request: Request, entries: Sequence[Entry], session: Session) -> st
             provider = choose_provider(request.hardware.provider, bool(most_gpus_on_a_node()))
             sample = _sample_on_ray(request, provider, probed)
         lines += _costs(request, provider, probed, scale, sample)
-    return "\n".join(lines)
+    for cause, videos in sorted(unreadable.items(), key=lambda group: -len(group[1])):
+        lines += failure_lines("unreadable", cause, sorted(videos))
+    return printable_lines("\n".join(lines)), int(bool(unreadable))
 
 
-def _probe(entry: Entry, request: Request) -> _Probed | None:
+def _probe(entry: Entry, request: Request) -> _Probed | str:
+    """Or why it can't be read."""
     if entry.path is None:
-        return None
+        return NOT_FOUND
     fps = request.sampling.fps
     try:
         info = probe(entry.path)
         stated = math.ceil((info.duration_s or 0) * fps)
         frames = stated or sum(1 for _ in read_frames(entry.path, fps, size=(16, 16)))
         return _Probed(VideoFile.at(entry.video_id, entry.path), (info.width, info.height), frames)
-    except (VideoError, OSError, StorageError):
-        return None
+    except (VideoError, StorageError) as error:
+        return error.cause
+    except OSError as error:
+        return str(error.strerror)
 
 
 def _sample_on_ray(request: Request, provider: str, probed: list[_Probed]) -> _Sample:

@@ -39,6 +39,7 @@ def map_videos(
     settings: Mapping[str, Any] | None = None,
     gpus_per_actor: float = 0,
     video_dirs: Sequence[PathLike] = (),
+    recursive: bool = False,
     workers: int | None = RunOptions.workers,
     limit: int | None = None,
     force: bool = RunOptions.force,
@@ -69,7 +70,7 @@ def map_videos(
         )
     options = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
     job = MapJob(UserClass(target, dict(settings or {})), Path(out), options, gpus_per_actor, video_timeout)
-    entries = read_manifest(Path(manifest), [*map(Path, video_dirs)])[:limit]
+    entries = read_manifest(Path(manifest), [*map(Path, video_dirs)], recursive=recursive)[:limit]
     summary = run_job(
         job, options, entries, nullcontext if is_connected else partial(ray_session, local=local)
     )

@@ -234,7 +234,7 @@ def test_an_id_that_could_harm_the_dataset_is_refused(videos, line):
         ("# nothing\n\n", r"m\.csv: names no videos"),
         ("video_id,label\n", r"m\.csv: names no videos"),
         ("name,label\nplain,x\n", "line 1: several columns, but no header"),
-        ('video_id,label\nplain,"open\n0012,x\n', "line 2: a quote is never closed"),
+        ('video_id,label\n"plain,open\n0012,x\n', "line 2: a quote is never closed"),
         ("video_id,label\nplain," + "x" * 200_000, "line 2: a cell is too long"),
         ("label,video_id\nx,#NAME?\n", "line 2: a spreadsheet replaced this id"),
         ("plain\n#NAME?\n", "line 2: a spreadsheet replaced this id"),
@@ -276,3 +276,64 @@ def test_many_ids_cost_one_listing_and_a_few_cost_none(tmp_path, monkeypatch):
     entries = read(videos, "\n".join(forms))
     assert [entry.video_id for entry in entries] == [str(n) for n in range(400)]
     assert len(calls) < 20
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("closing", ["", '"'])
+def test_a_caption_that_opens_with_a_quote_hides_no_row(videos, delimiter, closing):
+    touch(videos, "a.mp4", "b.mp4", "c.mp4", "d.mp4")
+    text = f'video_id|text\na|"Come here, she said.\nb|It is late.\nc|We go.{closing}\nd|"Bye," he said.\n'
+    entries = read(videos, text.replace("|", delimiter), "m.csv")
+
+    assert [(entry.video_id, entry.line) for entry in entries] == [("a", 2), ("b", 3), ("c", 4), ("d", 5)]
+
+
+def test_a_quoted_cell_whose_lines_look_like_rows_stays_one_cell(videos, capsys):
+    entries = read(videos, 'video_id,text\nplain,"Well\nthen, goodbye"\n0012,x\n', "m.csv")
+
+    assert [entry.video_id for entry in entries] == ["plain", "0012"]
+    assert "lines 2 to 3: taken for one row" in capsys.readouterr().err
+
+
+def test_a_label_after_a_files_name_is_no_part_of_it(videos):
+    entries = read(videos, "v1.2 final.WebM a cat\nplain.mp4 0\n0012.mp4\t3 17\ngone.mp4 4\n")
+
+    assert named(entries)[:3] == clean(videos, ["v1.2 final.WebM", "plain.mp4", "0012.mp4"])
+    assert entries[3].video_id == "gone"
+
+
+def test_json_is_not_taken_for_a_list_of_ids(videos):
+    with pytest.raises(UsageError, match=r"m\.json: JSON is not read"):
+        read(videos, '[\n  {\n    "video_id": "plain"\n  }\n]\n', "m.json")
+
+
+def test_an_id_finds_what_yt_dlp_saved(videos):
+    touch(videos, "A [live] talk [-aB_3].mp4", "x9.f137.mp4", "x9.f251.webm", "Other [plain].mp4")
+    (videos / "x9.f137.mp4").write_text("the pictures")
+
+    assert named(read(videos, "-aB_3\nx9\nplain\nlive\n")) == [
+        ("-aB_3", str(videos / "A [live] talk [-aB_3].mp4")),
+        ("x9", str(videos / "x9.f137.mp4")),
+        ("plain", str(videos / "plain.mp4")),
+        ("live", None),
+    ]
+
+
+def test_a_folder_gives_its_rare_kinds_and_counts_what_is_left_out(tmp_path, capsys):
+    touch(tmp_path, "a.avi", "a.gif", "b.ts", "c.GIF", "d.3gp", "a.json", "b.json", "README", ".hidden")
+
+    assert named(read_manifest(tmp_path)) == clean(tmp_path, ["a.avi", "b.ts", "c.GIF", "d.3gp"])
+    assert "left out 3 files not named as video (2 .json, 1 README)" in capsys.readouterr().err
+    assert named(read_manifest(tmp_path / "b.ts")) == clean(tmp_path, ["b.ts"])
+
+
+def test_nested_folders_give_ids_from_their_paths(tmp_path):
+    root = touch(tmp_path / "all", "top.mp4", "s1/a/take.mp4", "s2/take.mp4", ".git/x.mp4")
+    touch(root, "dataset/.rayjobs/recipe.json", "dataset/top.mp4", "top/npz/poses.npz", "top/drawn.mp4")
+    (root / "s2/again").symlink_to(root)
+    (tmp_path / "m.txt").write_text("all\n")
+    expected = [("top", "top.mp4"), ("s1__a__take", "s1/a/take.mp4"), ("s2__take", "s2/take.mp4")]
+
+    for manifest in (root, tmp_path / "m.txt"):
+        assert named(read_manifest(manifest, recursive=True)) == [(k, str(root / p)) for k, p in expected]
+    assert named(read_manifest(root)) == clean(root, ["top.mp4"])

@@ -227,9 +227,11 @@ def test_a_terminal_gets_a_bar_with_speed_and_eta(tmp_path, shared_ray, marker_m
 def test_plan_predicts_without_extracting(tmp_path, extract):
     manifest, out = make_corpus(tmp_path, a=48, b=24, bad=1), tmp_path / "out"
     (tmp_path / "bad.mp4").write_bytes(b"")
-    plan = extract(manifest, out, "--plan", "--frame-stride", 2).stdout
+    plan = extract(manifest, out, "--plan", "--frame-stride", 2, status=1).stdout
     assert not out.exists()
     assert "0 complete, 2 to extract, 1 unreadable" in plan
+    plan, _, unreadable = plan.partition("\n1 unreadable: ")
+    assert unreadable == f"the file is empty\n  {tmp_path / 'bad.mp4'}\n"
     rows = dict(line.split(maxsplit=1) for line in plan.splitlines())
     assert (
         rows["Frames"].startswith("36,") and rows["Files"].startswith("4,") and "core-hours" in rows["Time"]

@@ -1,23 +1,35 @@
 """Finding video files by name, with as few calls as can be to a file system that may be far away."""
 
 import os
+import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
+from functools import cached_property
+from itertools import chain, product
 from pathlib import Path
+from typing import NamedTuple
 
-from rayjobs.storage.reading import entries_in, exists, names_in, real_path
+from rayjobs.storage.reading import entries_in, exists, names_in, real_path, status_of
 from rayjobs.storage.retries import retry
 
 SUFFIXES = (".mp4", ".mkv", ".webm", ".mov")
 # These tend to be the originals of converted copies, so they count only where the id has none of the above.
 RARE_SUFFIXES = (".avi", ".m4v", ".mpg", ".mpeg", ".flv", ".wmv", ".mts", ".m2ts", ".ogv")
-
-_KNOWN_SUFFIXES = frozenset(SUFFIXES + RARE_SUFFIXES)
-_EVERY_SPELLING = frozenset(
-    ["".join(mix) for suffix in SUFFIXES for mix in product(*zip(suffix, suffix.upper(), strict=True))]
-    + [spelling for suffix in RARE_SUFFIXES for spelling in (suffix, suffix.upper())]
+# And these to be previews or recordings' raw parts.
+RAREST_SUFFIXES = (
+    *(".ts", ".gif", ".3gp", ".3g2", ".f4v", ".swf", ".asf", ".vob", ".m2v", ".mxf", ".qt", ".dv", ".rm"),
+    *(".rmvb", ".nut", ".ivf", ".y4m", ".apng", ".h264", ".hevc"),
 )
+
+_RANKS = (SUFFIXES, RARE_SUFFIXES, RAREST_SUFFIXES)
+_KNOWN_SUFFIXES = frozenset(chain(*_RANKS))
+_SPELLINGS = (
+    ["".join(mix) for suffix in SUFFIXES for mix in product(*zip(suffix, suffix.upper(), strict=True))],
+    *([spelling for suffix in rank for spelling in (suffix, suffix.upper())] for rank in _RANKS[1:]),
+)
+# yt-dlp's `Title [ID]`, with `.f137` for a stream that it has not merged.
+_DOWNLOADED = re.compile(r"(?:.*\[([^][]+)\](?:\.f\d+)?|(.+)\.f\d+)", re.DOTALL)
 
 
 def split_suffix(name: str) -> tuple[str, str]:
@@ -30,32 +42,62 @@ def is_video_name(name: str) -> bool:
     return split_suffix(name)[1].lower() in _KNOWN_SUFFIXES
 
 
+class Contents(NamedTuple):
+    videos: list[str]  # in order of their ids
+    folders: list[str]
+    other_files: list[str]
+
+
 class Folder:
     """One folder's names: listed once, or asked for one by one where few are wanted."""
 
     def __init__(self, path: str, *, listed: bool) -> None:
         self.prefix = path.rstrip("/") + "/"
         self._names = self._list() if listed else None
-        present = (
-            _EVERY_SPELLING if self._names is None else {name[name.rfind(".") :] for name in self._names}
-        )
-        self._suffixes = sorted(_EVERY_SPELLING & present)
+        present = None if self._names is None else {name[name.rfind(".") :] for name in self._names}
+        ranks = (sorted(set(rank) if present is None else present.intersection(rank)) for rank in _SPELLINGS)
+        self._suffixes = [rank for rank in ranks if rank]
 
     def find(self, name: str) -> str | None:
         """`name` as it is spelt here."""
         return next((form for form in _unicode_forms(name) if self._has(form)), None)
 
     def videos_with_id(self, video_id: str) -> list[str]:
-        names = [form + suffix for form in _unicode_forms(video_id) for suffix in self._suffixes]
-        return _preferred([name for name in names if self._has(name)])
+        forms = _unicode_forms(video_id)
+        for rank in self._suffixes:
+            if names := [form + suffix for form in forms for suffix in rank if self._has(form + suffix)]:
+                return names
+        return []
 
-    def videos(self) -> list[str]:
-        """In order of their ids. Hidden files, such as the `._` twins that macOS leaves, are no videos."""
+    def download_of(self, video_id: str) -> str | None:
+        """The largest, since an unmerged download has its sound in a file of its own."""
+        names = self._downloads.get(video_id, [])
+        return max(sorted(names), key=self._size) if names[1:] else next(iter(names), None)
+
+    def contents(self) -> Contents:
+        """Hidden files, such as the `._` twins that macOS leaves, don't count."""
         by_id: dict[str, list[str]] = {}
-        for entry in entries_in(self.prefix):
-            if is_video_name(entry.name) and not entry.name.startswith(".") and not retry(entry.is_dir):
+        folders, others = [], []
+        for entry in (entry for entry in entries_in(self.prefix) if not entry.name.startswith(".")):
+            if retry(entry.is_dir):
+                folders.append(entry.name)
+            elif is_video_name(entry.name):
                 by_id.setdefault(split_suffix(entry.name)[0], []).append(entry.name)
-        return [name for video_id in sorted(by_id) for name in sorted(_preferred(by_id[video_id]))]
+            else:
+                others.append(entry.name)
+        videos = [name for video_id in sorted(by_id) for name in sorted(_preferred(by_id[video_id]))]
+        return Contents(videos, sorted(folders), others)
+
+    @cached_property
+    def _downloads(self) -> dict[str, list[str]]:
+        by_id = defaultdict(list)
+        for name in filter(is_video_name, self._names or self._list() or ()):
+            if not name.startswith(".") and (match := _DOWNLOADED.fullmatch(split_suffix(name)[0])):
+                by_id[match[1] or match[2]].append(name)
+        return by_id
+
+    def _size(self, name: str) -> int:
+        return status.st_size if (status := status_of(self.prefix + name)) else 0
 
     def _has(self, name: str) -> bool:
         return is_there(self.prefix + name) if self._names is None else name in self._names
@@ -111,4 +153,4 @@ def _unicode_forms(name: str) -> Sequence[str]:
 def _preferred(names: list[str]) -> list[str]:
     if len(names) < 2:
         return names
-    return [name for name in names if name.lower().endswith(SUFFIXES)] or names
+    return next(filter(None, ([name for name in names if name.lower().endswith(rank)] for rank in _RANKS)))

@@ -2,11 +2,13 @@
 
 import csv
 import re
-from collections.abc import Iterator
-from itertools import chain, islice, takewhile
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from rayjobs.console import say
 from rayjobs.dataset.manifest.folders import is_video_name
 from rayjobs.errors import UsageError
 from rayjobs.files import read_typed_text
@@ -24,6 +26,8 @@ _QUOTED = re.compile(r"""(["'])(.*)\1|[\u201c\u2018](.*)[\u201d\u2019]""")
 # "Lesson #2" is a name.
 _COMMENT = re.compile(r"(?<=\s)#(?![0-9])")
 _MAX_COMMENT_MARKS = 8
+_MAX_GAPS = 64
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _MARKUP = re.compile(r"""[#"'\u201c\u2018\\]""")
 _WORDS = re.compile(r"\s[^\W\d]|:$|^[-=]{3,}$")  # "lesson 2" is a name
 _PATH_SLASH = re.compile(r"/(?![0-9])")  # not a date's
@@ -44,8 +48,13 @@ class _Header(NamedTuple):
     columns: list[str]
 
 
-def read_rows(path: Path) -> Iterator[Row]:
+def read_rows(path: Path, names_video: Callable[[str], bool]) -> Iterator[Row]:
+    """`names_video` tells a row from a line of a quoted cell, where they look alike."""
     text = read_typed_text(path, MAX_FILE_BYTES)
+    if path.suffix.lower() in _JSON_SUFFIXES and text.lstrip(_BLANKS).startswith(("[", "{")):
+        raise UsageError(
+            f"{path}: JSON is not read; give a list of ids, or a CSV with a video_id or path column"
+        )
     header = _find_header(text)
     title_end = header.line if header else _list_title_end(text)
     is_spreadsheet = path.suffix.lower() in (".csv", ".tsv")
@@ -53,7 +62,7 @@ def read_rows(path: Path) -> Iterator[Row]:
     for number, line in lines:
         _refuse_lost_value(path, number, line)
         if header and number == header.line and len(header.columns) > 1:
-            yield from _table_rows(path, header, lines)
+            yield from _table_rows(path, header, lines, names_video)
         elif _is_comment_or_blank(line) or (header and [_column_name(line)] == header.columns):
             continue
         elif name := (_only_cell(path, number, line) if is_spreadsheet and not header else line).strip(
@@ -76,6 +85,12 @@ def readings(text: str) -> list[str]:
             if text[0] not in inner:  # A `#` further left lies inside the quotes.
                 break
     return found + [name.replace("\\", "/") for name in found] if "\\" in text else found
+
+
+def without_label(text: str) -> str | None:
+    """The file's name in a line such as mmaction2's `clip.mp4 3`."""
+    names = (text[: gap.start()] for gap in islice(re.finditer(r"\s+", text), _MAX_GAPS))
+    return next((name for name in names if is_video_name(readings(name)[-1])), None)
 
 
 def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -138,9 +153,11 @@ def _refuse_lost_value(path: Path, number: int, text: str) -> None:
         )
 
 
-def _table_rows(path: Path, header: _Header, lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
+def _table_rows(
+    path: Path, header: _Header, lines: Iterator[tuple[int, str]], names_video: Callable[[str], bool]
+) -> Iterator[Row]:
     places = [header.columns.index(name) if name in header.columns else None for name in (_ID, _PATH)]
-    for number, cells in _records(path, header.delimiter, lines):
+    for number, cells in _Records(path, header, lines, names_video):
         video_id, file = ("" if at is None or at >= len(cells) else cells[at].strip(_BLANKS) for at in places)
         _refuse_lost_value(path, number, video_id)
         if (
@@ -154,22 +171,78 @@ def _table_rows(path: Path, header: _Header, lines: Iterator[tuple[int, str]]) -
             yield Row(number, video_id)
 
 
-def _records(path: Path, delimiter: str, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
-    """Each record with the line on which it begins. A quoted cell may run over several lines."""
-    for number, line in lines:
-        if _is_comment_or_blank(line):
-            _refuse_lost_value(path, number, line)
-            continue
-        record = chain([line], _continuation(path, number, lines))
+class _Records:
+    """Each record with the line on which it begins.
+
+    A quoted cell may run over several lines. But many tables quote nothing, and a caption may open with `"`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        header: _Header,
+        lines: Iterator[tuple[int, str]],
+        names_video: Callable[[str], bool],
+    ) -> None:
+        self._path, self._header, self._lines, self._names_video = path, header, lines, names_video
+        self._places = [place for place, name in enumerate(header.columns) if name in (_ID, _PATH)]
+        self._read_ahead: deque[tuple[int, str]] = deque()
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        while numbered := self._next_line():
+            if _is_comment_or_blank(numbered[1]):
+                _refuse_lost_value(self._path, *numbered)
+            else:
+                yield numbered[0], self._record(*numbered)
+
+    def _next_line(self) -> tuple[int, str] | None:
+        return self._read_ahead.popleft() if self._read_ahead else next(self._lines, None)
+
+    def _record(self, number: int, line: str) -> list[str]:
+        following: list[tuple[int, str]] = []
+
+        def lines() -> Iterator[str]:
+            yield line
+            while numbered := self._next_line():
+                following.append(numbered)
+                yield numbered[1]
+            raise csv.Error
+
         try:
-            yield number, next(csv.reader(record, delimiter=delimiter, skipinitialspace=True))
+            cells = next(csv.reader(lines(), delimiter=self._header.delimiter, skipinitialspace=True))
         except csv.Error:
-            raise UsageError(
-                f"{path}, line {number}: a cell is too long, or a quote is never closed"
-            ) from None
+            cells = None
+        if cells is not None and not following and len(cells) > self._places[-1]:
+            return cells
+        literal = self._as_row(line)
+        if literal and (cells is None or not following or self._are_rows(number, following)):
+            self._read_ahead.extendleft(reversed(following))
+            return literal
+        if cells is None:
+            cause = "a cell is too long" if len(line) > csv.field_size_limit() else "a quote is never closed"
+            raise UsageError(f"{self._path}, line {number}: {cause}")
+        return cells
 
+    def _as_row(self, line: str) -> list[str] | None:
+        """Its cells, with quotes taken for text, if that makes a whole row."""
+        cells, width = line.rstrip("\n").split(self._header.delimiter), len(self._header.columns)
+        # More cells do no harm after the ones that we read.
+        fits = len(cells) == width or (
+            len(cells) > width and '"' not in "".join(cells[: self._places[-1] + 1])
+        )
+        if not fits or len(line) > csv.field_size_limit():
+            return None
+        return None if any(cells[place].count('"') % 2 for place in self._places) else cells
 
-def _continuation(path: Path, number: int, lines: Iterator[tuple[int, str]]) -> Iterator[str]:
-    for _, line in lines:
-        yield line
-    raise UsageError(f"{path}, line {number}: a quote is never closed")
+    def _are_rows(self, number: int, lines: list[tuple[int, str]]) -> bool:
+        rows = [self._as_row(line) for _, line in lines if not _is_comment_or_blank(line)]
+        names = (row[place].strip(_BLANKS) for row in rows if row for place in self._places)
+        if any(map(self._names_video, filter(None, names))):
+            return True
+        if not all(rows):
+            return False
+        if self._header.delimiter != "\t":  # Prose has commas, but hardly tabs.
+            say(
+                f"{self._path}, lines {number} to {lines[-1][0]}: taken for one row, since a quote spans them"
+            )
+        return self._header.delimiter == "\t"
