@@ -1,6 +1,5 @@
 """rayjobs installed from a wheel, outside the checkout."""
 
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.corpora import QUICK, make_corpus, results
+from tests.support.slurm_lab import SYSTEM_PATH
 
 ROOT = Path(__file__).parents[2]
 PIP = (sys.executable, "-m", "pip", "--quiet")
@@ -41,7 +41,7 @@ def test_an_installed_wheel_starts_a_cluster_and_extracts_on_it(slurm_lab, tmp_p
     make_corpus(tmp_path, a=5)
     as_user = {
         "cwd": tmp_path,
-        "env": {"PATH": f"{python.parent}:{Path(shutil.which('sbatch')).parent}:/bin"},
+        "env": {"PATH": f"{python.parent}:{SYSTEM_PATH}"},
     }
 
     assert slurm_lab.output("python", "-c", "import rayjobs; print(rayjobs.__file__)", **as_user).startswith(
