@@ -48,6 +48,23 @@ class Allocation:
             )
         queries.ask("scontrol", "requeue", self.id)
 
+    def is_requeued_on_exit(self) -> bool:
+        """For a job in its grace time. Slurm 24.05 sees to it, and after our requeue would add its own."""
+        version = tuple(map(int, re.findall(r"\d+", queries.site_setting("SLURM_VERSION"))[:2]))
+        details = self.details()
+        if version < (24, 5) or details["Requeue"] != "1" or not self.is_running():
+            return False
+        try:
+            if queries.site_setting("PreemptType") == "preempt/qos":
+                mode = queries.ask("sacctmgr", "-nP", "show", "qos", details["QOS"], "format=PreemptMode")
+                mode = queries.site_setting("PreemptMode") if mode.strip() == "cluster" else mode
+            else:
+                shown = queries.ask("scontrol", "show", "partition", details["Partition"])
+                mode = "".join(re.findall(r"PreemptMode=(\S+)", shown))
+        except queries.SlurmError:
+            return False
+        return "REQUEUE" in mode.upper()
+
     def requeue_for_gpus(self, count: int) -> None:
         """Go back to the queue, asking for `count` GPUs on each node."""
         self._requeue_with(f"Gres=gpu:{count}")

@@ -84,8 +84,9 @@ class Resources:
         typed = self._raw_names()
         own_gpus = gpus and not typed & _OTHER_GPU_OPTIONS
         own_memory = not typed & {"--mem-per-cpu", "--mem-per-gpu"}
+        must_count_tasks = "--gpus-per-task" in typed and not typed & _SIZING_OPTIONS
         values = {
-            "nodes": self.nodes,
+            "nodes": self.nodes or int(must_count_tasks),
             # Beside these, some versions find no node that fits.
             "ntasks-per-node": None if typed & {*_TOTALS, "--cpus-per-gpu"} else 1,
             "cpus-per-task": None if "--cpus-per-gpu" in typed else self.cpus,

@@ -213,6 +213,8 @@ class TestDuringAnExtraction:
         assert token.decode() not in slurm_lab.job_log(cluster)
 
     def test_a_lost_worker_ends_nothing_and_joins_again(self, slurm_lab, cluster, corpus, interrupted):
+        if " 20." in slurm_lab.output("sinfo", "--version"):
+            pytest.skip("Slurm 20.11 leaves the GPUs with the step that the power cut ended")
         slurm_lab.power_off("n3")
         slurm_lab.wait_for_log(cluster, "Node n3 was lost")
         assert set(living_nodes(slurm_lab, cluster)) == {"n1", "n2"}

@@ -226,14 +226,15 @@ class _Server:
                 cancel_named(self._folder.worker_name)
 
     def _comes_back(self, may_requeue: bool, unfinished: list[Job]) -> bool:
-        refusal = "the cluster did not start"
+        refusal, is_left_to_slurm = "the cluster did not start", False
         try:
-            if may_requeue:
+            is_left_to_slurm = self._deadline.is_preempted and self._allocation.is_requeued_on_exit()
+            if may_requeue and not is_left_to_slurm:
                 self._allocation.requeue(self._limits.max_requeues)
         except SlurmError as error:
             refusal = str(error)
         try:
-            is_requeued = self._allocation.was_requeued()  # by us, or by Slurm
+            is_requeued = is_left_to_slurm or self._allocation.was_requeued()  # by us, or by Slurm
         except SlurmError:
             return True  # If not, the next look for clusters clears the folder away.
         names = ", ".join(job.id for job in unfinished)

@@ -145,7 +145,8 @@ class _WorkerJob:
     def _requeue(self, why: str) -> _Done:
         signals.ignore(SIGTERM)  # A requeue sends it to all our processes, scontrol too.
         try:
-            self._allocation.requeue_after(self._folder.id)
+            if not (self._deadline.is_preempted and self._allocation.is_requeued_on_exit()):
+                self._allocation.requeue_after(self._folder.id)
         except queries.SlurmError as error:
             return _Done(f"{why}. Not requeued: {error}.")
         return _Done(f"{why}: requeued.")
