@@ -5,7 +5,7 @@ SLURMS ?= $(wildcard /opt/slurm-*)
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-all test-slurm test-installed test-newest test-oldest lint
+.PHONY: demo test test-all test-lab test-slow test-slurm test-installed test-newest test-oldest lint
 
 demo: $(READY)
 	$(BIN)/rayjobs demo
@@ -13,8 +13,15 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest -m 'not slow'
 
+# Side by side, since the lab's tests spend half of their time waiting.
 test-all: test
-	$(BIN)/python -m pytest -m slow
+	$(MAKE) --jobs=2 --output-sync test-lab test-slow
+
+test-lab: $(READY)
+	$(BIN)/python -m pytest tests/lab
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -m slow --ignore tests/lab
 
 # A short set on the other Slurms whose prefixes are in SLURMS.
 test-slurm: $(READY)
