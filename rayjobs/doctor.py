@@ -110,9 +110,10 @@ def _check_folder(
 def _nodes_that_miss(path: str, cluster: Cluster) -> list[str] | None:
     """None if they could not be asked."""
     on_each_node = [f"--jobid={cluster.id}", f"--nodes={cluster.job.node_count}", "--ntasks-per-node=1"]
+    beside_ray = "--overlap", "--mem=0", "--gres=none"  # Slurm 20.11 lets no two steps share a GPU.
     look = ["sh", "-c", 'test -e "$0" || echo "$SLURMD_NODENAME"', path]
     with suppress(queries.SlurmError):
-        return sorted(queries.ask("srun", *on_each_node, "--overlap", "--mem=0", "--chdir=/", *look).split())
+        return sorted(queries.ask("srun", *on_each_node, *beside_ray, "--chdir=/", *look).split())
     return None
 
 
