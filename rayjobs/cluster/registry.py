@@ -164,7 +164,9 @@ def _cluster(folder: ClusterFolder, job: queries.QueuedJob, jobs: Iterable[queri
 
 def _has_lost_its_script(job: queries.QueuedJob) -> bool:
     """With --no-kill the job keeps its other nodes, and perhaps nothing of ours has started on them."""
-    return job.batch_host not in ("", "n/a", job.node_list, *queries.host_names(job.node_list))
+    if job.batch_host in ("", "n/a", job.node_list):
+        return False
+    return job.batch_host not in queries.host_names(job.node_list)
 
 
 def find_cluster(cluster_id: str) -> Cluster | None:

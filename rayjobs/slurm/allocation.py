@@ -29,7 +29,9 @@ class Allocation:
 
     def is_running(self) -> bool:
         """False from the moment that Slurm decides to end or requeue it, which is before any signal."""
-        details = self.details()
+        return self._is_running_by(self.details())
+
+    def _is_running_by(self, details: dict[str, str]) -> bool:
         return details["JobState"] == "RUNNING" and int(details["Restarts"]) == self.restarts
 
     def was_requeued(self) -> bool:
@@ -51,8 +53,10 @@ class Allocation:
     def is_requeued_on_exit(self) -> bool:
         """For a job in its grace time. Slurm 24.05 sees to it, and after our requeue would add its own."""
         version = tuple(map(int, re.findall(r"\d+", queries.site_setting("SLURM_VERSION"))[:2]))
+        if version < (24, 5):
+            return False
         details = self.details()
-        if version < (24, 5) or details["Requeue"] != "1" or not self.is_running():
+        if details["Requeue"] != "1" or not self._is_running_by(details):
             return False
         try:
             if queries.site_setting("PreemptType") == "preempt/qos":
