@@ -1,11 +1,29 @@
-"""Reading files that people typed."""
+"""Reading files that people typed, and listing their folders of frames."""
 
 import math
 import os
+import re
 from pathlib import Path
 
 from rayjobs.errors import UsageError
+from rayjobs.storage.reading import names_in
 from rayjobs.storage.retries import naming, retry
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def images_in(folder: str | Path) -> list[str]:
+    """In natural order, so that 9.png comes before 10.png. Hidden files don't count."""
+
+    def order(name: str) -> tuple[list[str | int], str]:
+        parts = re.split("([0-9]+)", name.lower())
+        return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+    return sorted((name for name in names_in(folder) if is_image_name(name) and name[0] != "."), key=order)
 
 
 def read_typed_text(path: Path, max_bytes: int) -> str:

@@ -1,14 +1,14 @@
 """`rayjobs extract`, and the form of it that slurm/extract_array.slurm runs."""
 
-import math
 import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Exit, Option
+from typer import BadParameter, Context, Exit, Option
 
 from rayjobs.cli import command, options, run_command
 from rayjobs.cli.options import count
@@ -16,9 +16,16 @@ from rayjobs.dataset.layout import Format, check_output_folder
 from rayjobs.engine.job import RunOptions
 from rayjobs.errors import UsageError
 from rayjobs.extract.request import Hardware, Request
-from rayjobs.pose.options import FAST, Decoder, PoseOptions, Precision, Provider, Sampling
+from rayjobs.pose.options import FAST, SOURCE_RATE, Decoder, PoseOptions, Precision, Provider, Sampling
 
 _MAX_FPS = 1000
+
+
+def _checked_rate(text: str) -> str:
+    with suppress(ValueError):
+        if text == SOURCE_RATE or 0.001 <= float(text) <= _MAX_FPS:
+            return text
+    raise BadParameter(f"--fps must be between 0.001 and {_MAX_FPS}, or {SOURCE_RATE}, not {text}")
 
 
 @command()
@@ -27,12 +34,16 @@ def extract(
     manifest: options.Manifest,
     video_dir: options.VideoDirs = None,
     recursive: options.Recursive = False,
+    columns: options.Columns = None,
+    image_folders: options.ImageFolders = False,
     out: Annotated[Path, Option(metavar="DIR", help="The dataset's folder.")] = Path("dataset"),
     model: Annotated[
         str, Option(metavar="NAME|DIR", help="dwpose, holistic, or a folder with two networks.")
     ] = "dwpose",
     format: Annotated[Format | None, Option(help="[default: the dataset's own, or native]")] = None,
-    fps: Annotated[float, Option(help="The rate at which frames are taken.")] = Sampling.fps,
+    fps: Annotated[
+        str, Option(metavar="RATE|source", callback=_checked_rate, help="The rate at which frames are taken.")
+    ] = str(Sampling.fps),
     frame_stride: Annotated[
         int, count("Keep frames 1, 1+N, ... under their own numbers.")
     ] = Sampling.frame_stride,
@@ -82,8 +93,6 @@ def extract(
     from rayjobs.extract import job
     from rayjobs.models.catalogue import resolve
 
-    if not (math.isfinite(fps) and 0.001 <= fps <= _MAX_FPS):
-        raise UsageError(f"--fps must be between 0.001 and {_MAX_FPS}, not {fps:g}")
     if decoder == "nvdec" and provider == "cpu":
         raise UsageError("--decoder nvdec decodes on a GPU, so it can't go with --provider cpu")
     check_output_folder(out)
@@ -97,7 +106,7 @@ def extract(
         "decoder_scaling": decoder_scaling,
     }
     chosen = replace(FAST if fast else PoseOptions(), **{k: v for k, v in given.items() if v is not None})
-    sampling = Sampling(fps, frame_stride, chosen)
+    sampling = Sampling(None if fps == SOURCE_RATE else float(fps), frame_stride, chosen)
     hardware = Hardware(provider, batch_size, workers_per_gpu, decoder)
     limits = max_video_tries, max_gpu_tries, hang_timeout
     run = RunOptions(workers, segment_frames, *limits, force, retry_failed, delete_source)
@@ -106,10 +115,11 @@ def extract(
         return Request(out.absolute(), resolve(model), format, sampling, hardware, run)
 
     session = partial(ray_session, local=local)
+    read = partial(read_manifest, recursive=recursive, columns=columns, image_folders=image_folders)
     with slurm_signals() as drain:
         if task := context.obj:
-            raise Exit(task.run(request(), manifest, video_dir or [], session, drain, recursive))
-        whole = read_manifest(manifest, video_dir or (), recursive=recursive)
+            raise Exit(task.run(request(), manifest, video_dir or [], session, drain, read))
+        whole = read(manifest, video_dir or ())
         entries = whole[:limit]
         status = hand_off(
             sys.argv[1:],

@@ -22,6 +22,8 @@ def map_videos(
     gpus_per_actor: Annotated[float, Option(metavar="N", help="Whole GPUs, or a share such as 0.5.")] = 0,
     video_dir: options.VideoDirs = None,
     recursive: options.Recursive = False,
+    columns: options.Columns = None,
+    image_folders: options.ImageFolders = False,
     workers: options.Workers = None,
     limit: options.Limit = None,
     force: options.Force = False,
@@ -39,16 +41,15 @@ def map_videos(
     """Build CLASS once in each actor, and call it with (video, out) for each video. Rerun it to resume."""
     from rayjobs.cluster.client import hand_off
     from rayjobs.cluster.session import ray_session
-    from rayjobs.dataset.manifest.entries import read_manifest
     from rayjobs.engine.driver import run_job, slurm_signals
-    from rayjobs.mapping.job import MapJob
+    from rayjobs.mapping.job import MapJob, whole_videos
     from rayjobs.mapping.user_class import UserClass, parse_settings
 
     user_class = UserClass(target, parse_settings(settings or ()))
     run = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
     with slurm_signals() as drain:
         job = MapJob(user_class, out, run, gpus_per_actor, video_timeout)
-        entries = read_manifest(manifest, video_dir or (), recursive=recursive)[:limit]
+        entries = whole_videos(manifest, video_dir or (), recursive, columns, image_folders)[:limit]
         name = f"map-{user_class.name}"
         status = hand_off(sys.argv[1:], name=name, local=local, cluster=cluster, detach=detach, resume=True)
         if status is None:

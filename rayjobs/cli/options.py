@@ -21,9 +21,18 @@ def finite(number: float | None) -> float | None:
 
 
 # Of the commands that run videos through the engine
-Manifest = Annotated[Path, Argument(help="Video ids or paths, one a line; a CSV; or a folder.")]
+Manifest = Annotated[
+    Path, Argument(help="Video ids or paths, one a line; a table of videos or clips; or a folder.")
+]
 VideoDirs = Annotated[list[Path] | None, Option(metavar="DIR", help="Where ids are looked up. Repeatable.")]
 Recursive = Annotated[bool, Option("--recursive", help="Take subfolders too; a/b.mp4 gets the id a__b.")]
+Columns = Annotated[
+    str | None,
+    Option(
+        metavar="ROLE=NAME,...", help="The table's video, clip, start, end and text columns. ROLE= ignores."
+    ),
+]
+ImageFolders = Annotated[bool, Option("--image-folders", help="Take each folder of frames as a video.")]
 Workers = Annotated[int | None, count("Actors in all. [default: fitted to the GPUs or cores]")]
 Limit = Annotated[int | None, count("Take only the manifest's first N videos.")]
 Force = Annotated[bool, Option("--force", help="Redo complete videos too.")]

@@ -104,7 +104,14 @@ class Export:
             write_openpose(poses, self._path(video_id))
         else:
             meta, format = replace(poses.meta, video_id=video_id), layout.Format(self.target)
-            write_result(self.out, meta, [frames_of(poses)], format, link=lambda _: poses.track_id)
+            write_result(
+                self.out,
+                meta,
+                [frames_of(poses)],
+                format,
+                link=lambda _: poses.track_id,
+                times=poses.stored_times,
+            )
 
     def _path(self, video_id: str) -> Path:
         return self.out / (f"{video_id}.pose" if self.target == Target.POSE else video_id)
@@ -133,4 +140,4 @@ def _main_person(poses: Poses) -> Poses:
     rows = np.flatnonzero(np.isin(poses.track_id, poses.tracks[:1]))
     offsets = np.searchsorted(rows, poses.person_offsets).astype(np.int64)
     frames = PoseFrames(poses.frame_index, offsets, select(frames_of(poses).people, rows))
-    return poses_of(poses.meta, frames, poses.track_id[rows])
+    return poses_of(poses.meta, frames, poses.track_id[rows], poses.stored_times)

@@ -11,9 +11,10 @@ from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.manifest.folders import Folder
 from rayjobs.dataset.poses import Poses
 from rayjobs.errors import UsageError, VideoError
+from rayjobs.pose.options import SOURCE_RATE_KEY
 from rayjobs.storage.reading import status_of
 from rayjobs.video.draw import draw_skeletons
-from rayjobs.video.reader import Image, read_frames
+from rayjobs.video.reader import Image, Video, probe, timeline_of
 from rayjobs.video.writer import was_written_here, write_video
 
 FILE_NAME = "skeletons.mp4"
@@ -26,16 +27,17 @@ def find_source(meta: Meta, dataset: Path) -> Path | None:
         return Path(meta.source)
     # The SignVerse pipeline records no source, but keeps raw_video beside its dataset.
     nearby = (dataset.parent / "raw_video", dataset.parent / "videos", dataset.parent)
-    return next((path for folder in nearby for path in _videos_named(meta.video_id, folder)), None)
+    return next((path for folder in nearby for path in _videos_of(meta, folder)), None)
 
 
 def source_in(folder: Path, meta: Meta) -> Path:
-    if not (found := _videos_named(meta.video_id, folder)):
-        raise UsageError(f"{folder}: holds no video named {meta.video_id}")
+    if not (found := _videos_of(meta, folder)):
+        raise UsageError(f"{folder}: holds no video named {meta.clip.video if meta.clip else meta.video_id}")
     return found[0]
 
 
-def _videos_named(video_id: str, folder: Path) -> list[Path]:
+def _videos_of(meta: Meta, folder: Path) -> list[Path]:
+    video_id = meta.clip.video if meta.clip else meta.video_id
     return [folder / name for name in Folder(str(folder), listed=False).videos_with_id(video_id)]
 
 
@@ -62,7 +64,10 @@ def render(poses: Poses, out: Path, source: Path | None) -> None:
 def _source_pictures(poses: Poses, source: Path) -> Iterator[Image]:
     meta, wanted = poses.meta, set(poses.frame_index.tolist())
     size, stop = (meta.width, meta.height), max(wanted, default=0) + 1
-    for index, picture in read_frames(source, meta.fps, stop=stop, stride=meta.frame_stride, size=size):
+    timeline = timeline_of(source, probe(source), None if meta.settings.get(SOURCE_RATE_KEY) else meta.fps)
+    if meta.clip:
+        timeline = timeline.clipped(meta.clip.start_s, meta.clip.end_s)
+    for index, picture in Video(source, timeline).read(1, stop, meta.frame_stride, size):
         if index in wanted:
             wanted.remove(index)
             yield picture

@@ -1,11 +1,13 @@
 """Which file a result was made from, in a form that still fits once that file is moved or copied."""
 
 import hashlib
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rayjobs.storage.reading import open_checked
+from rayjobs.files import images_in
+from rayjobs.storage.reading import is_folder, open_checked
 from rayjobs.storage.records import fits
 from rayjobs.storage.retries import retried
 
@@ -21,6 +23,7 @@ class Origin:
     size_bytes: int
     modified_ns: int
     digest: str
+    span: str = ""  # of a clip
 
     @staticmethod
     @retried
@@ -28,7 +31,11 @@ class Origin:
         """A small file is read whole, and a large one in blocks from its first byte to its last."""
         with open_checked(Path(path)) as file:
             size, digest = file.status.st_size, hashlib.sha256()
-            if size <= _BLOCKS * _BLOCK_BYTES:
+            if stat.S_ISDIR(file.status.st_mode):  # Of frames: their names, and the first and the last.
+                names = images_in(path)
+                ends = [Origin.of(f"{path}/{name}").digest for name in names[:1] + names[-1:]]
+                digest.update(ascii([names, ends]).encode())
+            elif size <= _BLOCKS * _BLOCK_BYTES:
                 digest.update(file.read_at(0, size))
             else:
                 for number in range(_BLOCKS):
@@ -37,9 +44,11 @@ class Origin:
 
     @staticmethod
     def parse(fields: Any) -> "Origin | None":
-        return Origin(*(fields[name] for name in SHAPE)) if fits(fields, SHAPE) else None
+        if not fits(fields, SHAPE):
+            return None
+        return Origin(**{name: fields[name] for name in SHAPE}, span=str(fields.get("span", "")))
 
     def is_file(self, path: str, size_bytes: int, modified_ns: int) -> bool:
         if (path, size_bytes, modified_ns) == (self.path, self.size_bytes, self.modified_ns):
             return True
-        return size_bytes == self.size_bytes and Origin.of(path).digest == self.digest
+        return (size_bytes == self.size_bytes or is_folder(path)) and Origin.of(path).digest == self.digest

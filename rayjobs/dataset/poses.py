@@ -11,6 +11,7 @@ from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.people import PARTS, POINT_COUNT, Floats, People
 from rayjobs.settings import suggestion
+from rayjobs.video.timeline import Timeline
 
 Part = Literal["body", "feet", "face", "left_hand", "right_hand"]
 
@@ -55,6 +56,7 @@ class Poses:
     boxes: Floats  # (P, 4)
     box_scores: Floats  # (P,)
     track_id: NDArray[np.int32]  # (P,)
+    stored_times: NDArray[np.float64] | None = None  # (F,), where the frames are the source's own
 
     def __repr__(self) -> str:
         return f"<Poses of {self.meta.video_id!r}: {len(self)} frames, {len(self.tracks)} tracks>"
@@ -72,6 +74,14 @@ class Poses:
             kept = self.meta.kept_frames
             raise KeyError(f"no frame {index}: frames run from 1 to {kept[-1]} in steps of {kept.step}")
         return self._frame_at(position)
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        """(F,): when the source video shows each frame, in seconds. A clip's begin at its start."""
+        if self.stored_times is not None:
+            return self.stored_times
+        whole, clip = Timeline(self.meta.fps), self.meta.clip
+        return (whole.clipped(clip.start_s, clip.end_s) if clip else whole).times_of(self.frame_index)
 
     @property
     def tracks(self) -> list[int]:
@@ -101,10 +111,12 @@ class Poses:
         return Frame(*arrays, int(self.frame_index[position]), self.track_id[rows])
 
 
-def poses_of(meta: Meta, frames: PoseFrames, track_id: NDArray[np.int32]) -> Poses:
+def poses_of(
+    meta: Meta, frames: PoseFrames, track_id: NDArray[np.int32], times: NDArray[np.float64] | None = None
+) -> Poses:
     people = frames.people
     arrays = people.keypoints, people.scores, people.boxes, people.box_scores
-    return Poses(meta, frames.frame_index, frames.person_offsets, *arrays, track_id)
+    return Poses(meta, frames.frame_index, frames.person_offsets, *arrays, track_id, times)
 
 
 def frames_of(poses: Poses) -> PoseFrames:

@@ -46,6 +46,7 @@ def write_result(
     *,
     link: Callable[[PoseFrames], NDArray[np.int32]] | None = None,
     origin: Origin | None = None,
+    times: NDArray[np.float64] | None = None,
 ) -> None:
     """Link a video's frames into tracks (unless `link` knows them) and store them.
 
@@ -59,7 +60,7 @@ def write_result(
         is_new = make_folder(folder.parent)
         make_folder(stage)
         with naming(folder):
-            _write_data(stage, meta, _checked(folder, meta, chunks), format, link, origin)
+            _write_data(stage, meta, _checked(folder, meta, chunks), format, link, origin, times)
         marker = {key: layout.one_line(value) for key, value in _marker(meta, format).items()}
         stamped = {**marker, "completed_at": time.strftime("%Y-%m-%d %H:%M:%S")}
         with new_file(stage / layout.MARKER) as file:
@@ -122,6 +123,7 @@ def _write_data(
     format: Format,
     link: Callable[[PoseFrames], NDArray[np.int32]],
     origin: Origin | None,
+    times: NDArray[np.float64] | None,
 ) -> None:
     meter = QualityMeter(meta)
 
@@ -135,7 +137,7 @@ def _write_data(
         return {QUALITY_KEY: asdict(meter.summary()), **({ORIGIN_KEY: asdict(origin)} if origin else {})}
 
     if format == Format.NATIVE:
-        native.write(stage, meta, linked(), note)
+        native.write(stage, meta, linked(), note, times)
     else:
         write = signverse.write if format == Format.SIGNVERSE else signverse.write_per_frame
         write(stage, meta, (frames for frames, _ in linked()), note)

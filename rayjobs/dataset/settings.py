@@ -12,7 +12,7 @@ from rayjobs.dataset import layout
 from rayjobs.dataset.formats import signverse
 from rayjobs.dataset.layout import Format
 from rayjobs.errors import UsageError
-from rayjobs.pose.options import Sampling
+from rayjobs.pose.options import SOURCE_RATE, SOURCE_RATE_KEY, Sampling
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.reading import exists
 from rayjobs.storage.records import read_record, write_record
@@ -22,7 +22,7 @@ _SHAPE = {
     "format": tuple(Format),
     "model": (str, None),
     "model_hashes": ({str: str}, None),
-    "fps": (float, None),
+    "fps": (float, SOURCE_RATE, None),
 }
 _MARKERS_SAMPLED = 25
 
@@ -49,6 +49,8 @@ def check(dataset: Path, wanted: Settings, is_shared: Callable[[], bool] = lambd
     elif known and _differences(known, _with_format(wanted, {})) and not is_shared():
         known = {}  # Until a dataset has a result, a run may change its mind.
     settings = _with_format(wanted, known)
+    if settings.get("fps") == SOURCE_RATE and settings["format"] is not Format.NATIVE:
+        raise UsageError("--fps source needs the native format, since SignVerse files hold no times")
     if differences := _differences(known, settings):
         raise UsageError(
             f"{dataset} was made with other settings, and one dataset never mixes them:\n"
@@ -147,7 +149,7 @@ def _from_marker(marker: dict[str, str], wanted: Iterable[str]) -> Settings:
     texts = {name.removeprefix("optimized_"): text for name, text in marker.items()}
     told = {name: _parsed(texts[name]) for name in wanted if name in texts} | {"format": format}
     if format is Format.NATIVE:
-        return DEFAULTS | told
+        return DEFAULTS | told | ({"fps": SOURCE_RATE} if SOURCE_RATE_KEY in marker else {})
     stride = {"frame_stride": signverse.marker_stride(marker)} if "frame_stride" in told else {}
     # The old pipeline had these two options before its markers named them, so they may have been anything.
     known = {name: DEFAULTS[name] for name in DEFAULTS.keys() - {"frame_stride", "detect_resolution"}}

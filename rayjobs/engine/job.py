@@ -61,6 +61,10 @@ class Output(ABC):
     def origin(self, video_id: str) -> Origin | None:
         """What a complete result was made from, if that was recorded."""
 
+    def delete_source(self, source: VideoFile) -> str | None:
+        """Asked once all of a file's clips are complete. Gives the reason if it stays."""
+        return f"{source.path} was kept"
+
     def remove_partial(self, video_id: str) -> None:  # noqa: B027 (optional)
         """Remove what a killed `finalize` left outside its workspace."""
 

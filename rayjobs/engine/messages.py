@@ -5,10 +5,10 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rayjobs.console import printable_lines
+from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.state.workspace import Span, Workspace
 from rayjobs.errors import Fault, RayjobsError, UsageError, VideoError, classify
 from rayjobs.storage.leases import Claim
@@ -24,20 +24,31 @@ class Stale(Exception):
 
 @dataclass(frozen=True, slots=True)
 class VideoFile:
-    video_id: str
-    path: str
+    """A video, or a clip of one, and the state of its file."""
+
+    entry: Entry
     size_bytes: int
     modified_ns: int
 
     @staticmethod
     @retried
-    def at(video_id: str, path: str) -> "VideoFile":
-        status = Path(path).stat()
-        return VideoFile(video_id, path, status.st_size, status.st_mtime_ns)
+    def at(entry: Entry) -> "VideoFile":
+        status = os.stat(str(entry.path))  # noqa: PTH116 (asked of every video)
+        return VideoFile(entry, status.st_size, status.st_mtime_ns)
+
+    @property
+    def video_id(self) -> str:
+        return self.entry.video_id
+
+    @property
+    def path(self) -> str:
+        return str(self.entry.path)
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.size_bytes}-{self.modified_ns}"
+        return f"{self.size_bytes}-{self.modified_ns}" + (
+            f"@{self.entry.clip.span}" if self.entry.clip else ""
+        )
 
     def is_readable(self) -> bool:
         try:
@@ -48,7 +59,7 @@ class VideoFile:
 
     def is_unchanged(self) -> bool:
         try:
-            return VideoFile.at(self.video_id, self.path) == self
+            return VideoFile.at(self.entry) == self
         except OSError:
             return False
 
@@ -82,7 +93,8 @@ class Finalize:
     workspace: Workspace
     spans: tuple[Span, ...]
     claim: Claim
-    delete_source: bool
+    read_back: bool  # since the source is to be deleted
+    delete_source: bool  # False while other clips need it
     label = "joining"
 
     def check_current(self) -> None:

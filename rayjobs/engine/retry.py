@@ -19,6 +19,7 @@ class Claimed(NamedTuple):
     claim: Claim
     workspace: Workspace
     cuts: Cuts
+    read_back: bool
     delete_source: bool
 
 
@@ -62,8 +63,8 @@ class VideoState:
 
     def finalize(self, spans: tuple[Span, ...] = ()) -> Finalize:
         assert self.claimed
-        claim, workspace, _, delete_source = self.claimed
-        return Finalize(self.source, self.info, workspace, spans, claim, delete_source)
+        claim, workspace, _, *deletion = self.claimed
+        return Finalize(self.source, self.info, workspace, spans, claim, *deletion)
 
 
 @dataclass(frozen=True, eq=False)

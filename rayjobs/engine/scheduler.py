@@ -301,7 +301,7 @@ class Scheduler:
                 self._on_success(video, finalized, where) if finalized else self._finalize_if_whole(video)
             case Finalized():
                 self._summary.seconds["write"] += result.seconds
-                if warning := result.warning or self._store.why_kept(video.source):
+                if warning := result.warning or self._store.release_source(video.source):
                     self._progress.say(warning)
                 self._decide(video, Outcome(Status.OK))
 
@@ -398,4 +398,4 @@ class Scheduler:
             return
         self._metrics.finished(status)
         if status is not Status.OK:
-            self._progress.say(f"{status}: {video.source.path}: {cause}")
+            self._progress.say(f"{status}: {video.source.entry.name}: {cause}")

@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
-from rayjobs.console import duration
+from rayjobs.console import duration, printable, say
 from rayjobs.dataset.layout import state_folder
 from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.state.failures import (
@@ -28,7 +29,7 @@ from rayjobs.engine.messages import VideoFile
 from rayjobs.engine.retry import Claimed, Outcome, VideoState
 from rayjobs.engine.segments import Cuts
 from rayjobs.engine.summary import Summary
-from rayjobs.engine.triage import Results, Triage, sharers
+from rayjobs.engine.triage import Results, SharedSources, Triage
 from rayjobs.errors import RayjobsError
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.mounts import explain
@@ -88,13 +89,13 @@ class Store:
         leases.others()  # From now on their silence counts.
         self._digest = self._output.open(leases)
         self._has_recorded_settings = False
-        self._also_needed_by: dict[str, str] = {}
+        self._shared = SharedSources((), self._is_served)
         self._missing: dict[str, list[str]] = defaultdict(list)  # ids, by cause
         self._plan = Plan(self._folder, [entry.video_id for entry in entries])
         self.resumes_forcing = options.force and self._plan.is_being_forced()
         self._results, self._retried = (
             Results(job.output),
-            failure_stamps(self._folder, self._ids()) if options.retry_failed else {},
+            failure_stamps(self._folder, self._ids) if options.retry_failed else {},
         )
         if options.force:
             self._results.outdated, failures = self._plan.begin_forcing(self._everything)
@@ -106,11 +107,12 @@ class Store:
         )
         self.summary = Summary(self._folder, len(entries), job.verb)
 
+    @cached_property
     def _ids(self) -> set[str]:
         return {entry.video_id for entry in self._entries}
 
     def _everything(self) -> Outdated:
-        return Outdated(self._results.stamps(self._ids()), failure_stamps(self._folder, self._ids()))
+        return Outdated(self._results.stamps(self._ids), failure_stamps(self._folder, self._ids))
 
     def plan(self, whole_manifest: Sequence[Entry]) -> list[VideoFile]:
         """Record what is complete or missing. Gives the rest, largest file first."""
@@ -118,33 +120,30 @@ class Store:
         self.summary.already_complete += triage.done
         self._record_triage(triage)
         self._plan.record_missing(self.journal.order, self._missing)
-        for group in sharers(whole_manifest) if self._options.delete_source and triage.to_do else ():
-            needing = [one.video_id for one in group if self._options.force or not self._is_served(one)]
-            for video_id, other in zip(needing, needing[1:] + needing[:1], strict=True):
-                if other != video_id:
-                    self._also_needed_by[video_id] = other
+        if self._options.delete_source and triage.to_do:
+            self._shared = SharedSources(whole_manifest, self._is_served)
         return sorted(triage.to_do, key=lambda source: -source.size_bytes)
 
     def _is_served(self, entry: Entry) -> bool:
-        return self._results.is_done(entry.video_id) and not self._results.clash(
-            entry.video_id, str(entry.path)
-        )
+        if entry.fault or (self._options.force and entry.video_id not in self._ids):
+            return False
+        return self._results.is_done(entry.video_id) and not self._results.clash(entry)
 
     def _record_triage(self, triage: Triage) -> None:
         """Nothing lasting: the next run looks for the missing ones again."""
         self.summary.clashes |= triage.clashes
         for entry, cause in triage.missing:
-            if entry.path and self._results.is_done(entry.video_id):  # by a job that deleted the source
+            # Another job may have finished it, and deleted the source.
+            if entry.path and not entry.fault and self._results.is_done(entry.video_id):
                 self.summary.by_others += 1
                 continue
             self._missing[cause].append(entry.video_id)
-            where = entry.path or f"{entry.video_id} (manifest line {entry.line})"
-            self.summary.add_failure(Status.FAILED, cause, where)
+            self.summary.add_failure(Status.FAILED, cause, entry.name)
             self._watcher(entry.video_id, Status.FAILED, cause)
 
     def look_again(self, source: VideoFile) -> VideoFile | None:
         """The file as it is now, or None if it has since been finished or lost."""
-        triage = self._results.triage([Entry(source.video_id, source.path, 0)])
+        triage = self._results.triage([source.entry])
         self.summary.by_others += triage.done
         self._record_triage(triage)
         if triage.missing:
@@ -155,7 +154,7 @@ class Store:
         """False if another run, earlier or beside this one, has finished the video or failed on it."""
         source, video_id = video.source, video.source.video_id
         if self._results.is_done(video_id):
-            if clash := self._results.clash(video_id, source.path):
+            if clash := self._results.clash(source.entry):
                 self.summary.clashes[video_id] = clash
             self.summary.by_others += not clash
             return False
@@ -164,7 +163,9 @@ class Store:
         if record is None or record.fingerprint != source.fingerprint:
             return True
         if record.status is not Status.PENDING:
-            self.summary.add_failure(record.status, record.cause, source.path, record.tries, is_old=True)
+            self.summary.add_failure(
+                record.status, record.cause, source.entry.name, record.tries, is_old=True
+            )
             return False
         video.attempts = record.tries
         return True
@@ -185,8 +186,10 @@ class Store:
         workspace = Workspace(self._folder, source.video_id, stamp, self._output.segment_suffix)
         cuts = Cuts(video.expected_frames, self._alignment, workspace.finished(), video.cut_points)
         self._output.remove_partial(source.video_id)
-        may_delete = self._options.delete_source and source.video_id not in self._also_needed_by
-        video.claimed = Claimed(claim, workspace, cuts, may_delete)
+        deletes = self._options.delete_source
+        video.claimed = Claimed(
+            claim, workspace, cuts, deletes, deletes and not self._shared.is_shared(source)
+        )
         self._watcher(source.video_id, Status.RUNNING, "")
         return True
 
@@ -199,9 +202,11 @@ class Store:
         else:
             clear_failure(self._folder, source.video_id)
 
-    def why_kept(self, source: VideoFile) -> str | None:
-        other = self._also_needed_by.get(source.video_id)
-        return other and f"{source.path} was kept: the manifest also names it as '{other}'"
+    def release_source(self, source: VideoFile) -> str | None:
+        """Once its result is read back. Gives the reason if a file that was to be deleted stays."""
+        if self._shared.was_last_clip(source):
+            return self._output.delete_source(source)
+        return self._shared.why_kept(source)
 
     def finish(self, video: VideoState, outcome: Outcome) -> Outcome:
         """Record an outcome and release the video. Gives the one that stands, PENDING if it is to do."""
@@ -234,14 +239,16 @@ class Store:
             if is_permanent:
                 record = FailureRecord(source.fingerprint, status, cause, attempts)
                 write_failure(self._folder, source.video_id, record)
-            self.summary.add_failure(status, cause, source.path, attempts)
+            self.summary.add_failure(status, cause, source.entry.name, attempts)
         self._watcher(source.video_id, status, cause)
 
     def close(self) -> None:
         """Every video has its outcome: clear away what killed runs left of theirs."""
+        for message in self._shared.still_waiting():
+            say(printable(message))
         if self._options.force or not self._leases.others():
             self._plan.end_forcing()
-        ours = self._ids()
+        ours = self._ids
         for workspace in workspaces(self._folder):
             if workspace.video_id in ours and self._leases.acquire(workspace.video_id):
                 if self._results.is_done(workspace.video_id) and not self._plan.is_being_forced():

@@ -1,7 +1,7 @@
 """Which of a manifest's videos are done, to do or missing, and which files they still need."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,13 +58,17 @@ class Results:
                 whole.clashes |= part.clashes
         return whole
 
-    def clash(self, video_id: str, path: str) -> str | None:
-        """Names both files, if the id's result was made from another than the one at `path`."""
+    def clash(self, entry: Entry) -> str | None:
+        """Names both, if the id's result was made from another file or from other times."""
+        video_id, path, span = entry.video_id, str(entry.path), entry.clip.span if entry.clip else ""
         try:
-            source = VideoFile.at(video_id, path)
+            source = VideoFile.at(entry)
             origin = self.output.origin(video_id)
-            if origin is None or origin.is_file(path, source.size_bytes, source.modified_ns):
+            if origin is None:
                 return None
+            if origin.is_file(path, source.size_bytes, source.modified_ns):
+                then, now = (f"seconds {one}" if one else "the whole video" for one in (origin.span, span))
+                return None if then == now else f"{path}: the result '{video_id}' holds {then}, not {now}"
         except OSError:  # Deleted, most likely.
             return None
         other = f"an earlier {path}, which has changed since" if origin.path == path else origin.path
@@ -75,19 +79,62 @@ class Results:
         for entry in entries:
             video_id, path = entry.video_id, entry.path
             is_done = (present is None or video_id in present) and self.is_done(video_id)
-            if is_done and path and (clash := self.clash(video_id, path)):
+            if entry.fault:
+                triage.missing.append((entry, entry.fault))
+            elif is_done and path and (clash := self.clash(entry)):
                 triage.clashes[video_id] = clash
             elif is_done:
                 triage.done += 1
             elif path is None:
                 triage.missing.append((entry, NOT_FOUND))
+            elif triage.to_do and (last := triage.to_do[-1]).entry.path == path:  # Another clip of it.
+                triage.to_do.append(VideoFile(entry, last.size_bytes, last.modified_ns))
             else:
                 try:
-                    triage.to_do.append(VideoFile.at(video_id, path))
+                    triage.to_do.append(VideoFile.at(entry))
                 except OSError as error:
                     cause = "the file is missing" if isinstance(error, FileNotFoundError) else error.strerror
                     triage.missing.append((entry, str(cause)))
         return triage
+
+
+class SharedSources:
+    """For --delete-source: the files that several ids of a manifest need."""
+
+    def __init__(self, manifest: Iterable[Entry], is_served: Callable[[Entry], bool]) -> None:
+        self._is_served = is_served
+        self._other_id: dict[str, str] = {}
+        self._clips_left: dict[str, list[Entry]] = {}  # by path
+        self._waiting: set[str] = set()
+        for group in sharers(manifest):
+            if any(one.clip for one in group) and len({one.path for one in group}) == 1:
+                self._clips_left[str(group[0].path)] = group
+                continue
+            needing = [one.video_id for one in group if not is_served(one)]
+            for video_id, other in zip(needing, needing[1:] + needing[:1], strict=True):
+                if other != video_id:
+                    self._other_id[video_id] = other
+
+    def is_shared(self, source: VideoFile) -> bool:
+        return source.video_id in self._other_id or source.path in self._clips_left
+
+    def why_kept(self, source: VideoFile) -> str | None:
+        other = self._other_id.get(source.video_id)
+        return other and f"{source.path} was kept: the manifest also names it as '{other}'"
+
+    def was_last_clip(self, finished: VideoFile) -> bool:
+        """The results are asked, since other jobs finish clips too."""
+        if not (left := self._clips_left.get(finished.path)):
+            return False
+        while left and (left[-1].video_id == finished.video_id or self._is_served(left[-1])):
+            left.pop()
+        self._waiting.add(finished.path) if left else self._waiting.discard(finished.path)
+        return not left
+
+    def still_waiting(self) -> Iterator[str]:
+        for path in sorted(self._waiting):
+            if other := next((one for one in self._clips_left[path] if not self._is_served(one)), None):
+                yield f"{path} was kept: its clip '{other.video_id}' is not complete"
 
 
 def sharers(entries: Iterable[Entry]) -> list[list[Entry]]:

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from threading import Event
 from typing import Any
 
 from rayjobs.dataset.layout import is_complete
-from rayjobs.dataset.manifest.entries import Entry, read_manifest
+from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.state.failures import Status
 from rayjobs.engine.driver import Session
 from rayjobs.errors import UsageError
@@ -66,13 +66,13 @@ class ArrayTask:
         video_dirs: list[Path],
         session: Session,
         drain: Event,
-        recursive: bool = False,
+        read_manifest: Callable[[Path, list[Path], range | None], list[Entry]],
     ) -> int:
         """Gives the exit status."""
         scratch_videos, scratch_dataset = map(self._folder, ("SCRATCH_RAW_VIDEO_DIR", "SCRATCH_DATASET_DIR"))
         usual = (scratch_videos, _under_root(self.variables, "RAW_VIDEO_DIR", "raw_video"))
         folders = [*video_dirs, *(folder for folder in usual if folder and is_folder(folder))]
-        entries = read_manifest(manifest, folders, self.lines, recursive)
+        entries = read_manifest(manifest, folders, self.lines)
         if not entries:
             print(f"{manifest} names no video on lines {self.lines[0]} to {self.lines[-1]}", file=sys.stderr)
         work: dict[Path, list[Entry]] = {request.dataset: [], scratch_dataset or request.dataset: []}
@@ -81,9 +81,7 @@ class ArrayTask:
             target = scratch_dataset if in_scratch and scratch_dataset else request.dataset
             finished_in = (dataset for dataset in work if is_complete(dataset, entry.video_id))
             work[target if request.run.force else next(finished_in, target)].append(entry)
-        whole = (
-            read_manifest(manifest, folders, None, recursive) if entries and request.run.delete_source else ()
-        )
+        whole = read_manifest(manifest, folders, None) if entries and request.run.delete_source else ()
         return max(self._extract(request, work, session, drain=drain, whole_manifest=whole), default=0)
 
     def _extract(

@@ -3,12 +3,14 @@
 import math
 import random
 import shutil
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,11 +31,12 @@ from rayjobs.engine.triage import NOT_FOUND
 from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.extract.job import choose_provider, load_for
 from rayjobs.extract.joining import describe
+from rayjobs.extract.probing import Footage, Prober
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import ModelError, SegmentRunner
 from rayjobs.hardware import allowed_cpus
 from rayjobs.storage.retries import StorageError
-from rayjobs.video.reader import probe, read_frames
+from rayjobs.video.reader import Video
 
 _MOST_PROBED = 2000
 _SAMPLED_VIDEOS = 5
@@ -43,7 +46,7 @@ _SAMPLE_S = 4.0  # a video; the frames under way are then let go
 
 class _Probed(NamedTuple):
     source: VideoFile
-    size: tuple[int, int]
+    footage: Footage
     frames: int  # before the stride
 
 
@@ -63,12 +66,12 @@ def forecast(request: Request, entries: Sequence[Entry], session: Session) -> tu
     ]
     chosen = random.Random(0).sample(left, min(len(left), _MOST_PROBED))
     with ThreadPoolExecutor(2 * allowed_cpus()) as threads:
-        outcomes = list(threads.map(lambda entry: _probe(entry, request), chosen))
+        outcomes = list(threads.map(partial(_probe, Prober(request.sampling, is_rough=True)), chosen))
     probed = [one for one in outcomes if isinstance(one, _Probed)]
     unreadable = defaultdict(list)
     for entry, outcome in zip(chosen, outcomes, strict=True):
         if isinstance(outcome, str):
-            unreadable[outcome].append((entry.path or entry.video_id, ()))
+            unreadable[outcome].append((entry.name if entry.path or entry.clip else entry.video_id, ()))
     scale = len(left) / max(1, len(chosen))
     lines = [
         f"{counted(len(entries), 'video')}: {len(entries) - len(left):,} complete, "
@@ -85,16 +88,19 @@ def forecast(request: Request, entries: Sequence[Entry], session: Session) -> tu
     return printable_lines("\n".join(lines)), int(bool(unreadable))
 
 
-def _probe(entry: Entry, request: Request) -> _Probed | str:
+def _probe(prober: Prober, entry: Entry) -> _Probed | str:
     """Or why it can't be read."""
-    if entry.path is None:
-        return NOT_FOUND
-    fps = request.sampling.fps
+    if entry.fault or entry.path is None:
+        return entry.fault or NOT_FOUND
     try:
-        info = probe(entry.path)
-        stated = math.ceil((info.duration_s or 0) * fps)
-        frames = stated or sum(1 for _ in read_frames(entry.path, fps, size=(16, 16)))
-        return _Probed(VideoFile.at(entry.video_id, entry.path), (info.width, info.height), frames)
+        source = VideoFile.at(entry)
+        probed = prober.probe(source)
+        frames, timeline = probed.frames, probed.info.timeline
+        if not frames:
+            frames = sum(len(one) for _, one in Video(Path(entry.path), timeline).select(1, sys.maxsize))
+        return _Probed(source, probed.info, frames)
+    except FileNotFoundError:
+        return "no such file"
     except (VideoError, StorageError) as error:
         return error.cause
     except OSError as error:
@@ -129,14 +135,18 @@ def _time_sample(request: Request, provider: str, videos: list[_Probed]) -> _Sam
     def sample(video: _Probed) -> _Sample:
         try:
             numbers = range(1, 1 + length, sampling.frame_stride)
-            frames, seconds = runner.estimate(video.source.path, numbers, limit_s=_SAMPLE_S)
+            frames, seconds = runner.estimate(
+                video.source.path, numbers, limit_s=_SAMPLE_S, timeline=video.footage.timeline
+            )
         except VideoError:
             return _Sample()
         except ModelError as failed:
             raise failed.error from None
+        if not len(frames):
+            return _Sample()
         # A sample that ran out of time may have holes, which no result has.
         frames = replace(frames, frame_index=np.array(numbers[: len(frames)], np.int32))
-        stored_bytes = _stored_bytes(request, video.source, video.size, frames)
+        stored_bytes = _stored_bytes(request, video.source, video.footage, frames)
         return _Sample(len(frames), len(frames.people), seconds["busy"], stored_bytes)
 
     # All at once, as an actor would have them.
@@ -144,10 +154,10 @@ def _time_sample(request: Request, provider: str, videos: list[_Probed]) -> _Sam
         return _Sample(*map(sum, zip(*callers.map(sample, videos), strict=True)))
 
 
-def _stored_bytes(request: Request, source: VideoFile, size: tuple[int, int], frames: PoseFrames) -> int:
+def _stored_bytes(request: Request, source: VideoFile, footage: Footage, frames: PoseFrames) -> int:
     assert request.format
     with tempfile.TemporaryDirectory() as folder:
-        meta = describe(request, source, size, int(frames.frame_index[-1]))
+        meta = describe(request, source, footage, int(frames.frame_index[-1]))
         write_result(Path(folder), meta, [frames], request.format)
         return sum(path.stat().st_size for path in Path(folder).rglob("*.npz"))
 
@@ -158,7 +168,7 @@ def _costs(
     sampling = request.sampling
     videos = len(probed) * scale
     frames = scale * sum(math.ceil(one.frames / sampling.frame_stride) for one in probed)
-    length_s = scale * sum(one.frames for one in probed) / sampling.fps
+    length_s = scale * sum(one.frames / float(one.footage.timeline.fps) for one in probed)
     rate, unit = sample.frames / sample.seconds, "core" if provider == "cpu" else "GPU"
     files = videos + (frames if request.format is layout.Format.SIGNVERSE_PER_FRAME else videos)
     nearest = next(folder for folder in (request.dataset, *request.dataset.parents) if folder.exists())

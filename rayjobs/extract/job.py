@@ -1,11 +1,9 @@
 """Extraction as the engine sees it: an actor loads the networks, estimates segments and joins them."""
 
-import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,6 +91,11 @@ class PoseOutput(Output):
         path = layout.data_file(layout.result_folder(self.folder, video_id))
         return Origin.parse(read_note(path).get(ORIGIN_KEY)) if path else None
 
+    def delete_source(self, source: VideoFile) -> str | None:
+        from rayjobs.extract.joining import delete
+
+        return delete(source)
+
     def remove_partial(self, video_id: str) -> None:
         layout.discard_partial(layout.result_folder(self.folder, video_id))
 
@@ -121,18 +124,16 @@ class PoseJob(VideoJob):
         return 0 if self._provider == "cpu" else 1 / self._request.hardware.workers_per_gpu
 
     def set_up(self, location: Location, threads: int, batch_size: int) -> None:
+        from rayjobs.extract.probing import Prober
         from rayjobs.extract.segment import SegmentRunner
 
+        self._prober = Prober(self._request.sampling)
         model = self._loader(self._request, self._provider, batch_size, threads)
         self._location, self._runner = location, SegmentRunner(model, self._request.sampling, threads)
         self._model = model
 
     def probe(self, source: VideoFile) -> Probed:
-        from rayjobs.video.reader import cut_points, probe
-
-        info, fps = probe(source.path, for_seeking=True), self._request.sampling.fps
-        points = cut_points(info.keyframes_s, fps, self.alignment)
-        return Probed(math.ceil((info.duration_s or 0) * fps), replace(info, keyframes_s=[]), points)
+        return self._prober.probe(source)
 
     def process(self, segment: Segment) -> Processed | Failure:
         from rayjobs.extract.segment import ModelError
@@ -140,7 +141,11 @@ class PoseJob(VideoJob):
         numbers = range(segment.frames.start, segment.frames.stop, self.stride)
         try:
             frames, seconds = self._runner.estimate(
-                segment.source.path, numbers, tag=segment, index=segment.info.index
+                segment.source.path,
+                numbers,
+                tag=segment,
+                index=segment.info.index,
+                timeline=segment.info.timeline,
             )
         except ModelError as failed:
             return Failure.of_actor(failed.error, failed.tags)
@@ -169,7 +174,9 @@ class PoseJob(VideoJob):
             return Report()
         runtime, frames = self._model.runtime, self._runner.frames
         warnings = (f"{self._location}: {warning}" for warning in runtime.warnings)
-        return Report(frames, frames, [*warnings, *(f"note: {note}" for note in runtime.notes)])
+        return Report(
+            frames + self._prober.activity, frames, [*warnings, *(f"note: {note}" for note in runtime.notes)]
+        )
 
     def remarks(self, seconds: Mapping[str, float]) -> Iterator[str]:
         stages = (f"{stage} {duration(seconds[stage])}" for stage in ("decode", "detect", "pose", "write"))

@@ -2,8 +2,13 @@
 
 import sys
 import time
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
+
+from rayjobs.dataset.clips import MAX_OVERRUN_S, PAST_THE_END
 from rayjobs.dataset.formats.archive import BadResult, Unreadable
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.layout import MARKER, Format, result_folder
@@ -11,50 +16,68 @@ from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.results import Meta, read_back, write_result
 from rayjobs.engine.messages import Finalize, Finalized, Stale, VideoFile
 from rayjobs.errors import VideoError
+from rayjobs.extract.probing import Footage
 from rayjobs.extract.request import Request
+from rayjobs.files import is_image_name
+from rayjobs.storage.reading import is_folder
 from rayjobs.storage.retries import StorageError, retry
 from rayjobs.storage.writing import remove
 from rayjobs.video.reader import Video
 from rayjobs.video.source import is_provably_whole
 
 
-def describe(request: Request, source: VideoFile, size: tuple[int, int], total_frames: int) -> Meta:
+def describe(request: Request, source: VideoFile, footage: Footage, total_frames: int) -> Meta:
     sampling, model = request.sampling, request.model
     return Meta(
         source.video_id,
         source.path,
-        *size,
-        sampling.fps,
+        *footage.size,
+        sampling.fps or float(footage.timeline.fps),
         total_frames,
         model.name,
         model.hashes,
         sampling.settings,
+        source.entry.clip,
+        source.entry.text,
     )
 
 
 def join(task: Finalize, request: Request, format: Format, whole: PoseFrames | None = None) -> Finalized:
     """From the task's saved segments, unless the `whole` video is at hand."""
     started, source, sampling = time.perf_counter(), task.source, request.sampling
+    clip, timeline = source.entry.clip, task.info.timeline
     files = [task.workspace.segment_path(span) for span in task.spans]
     from_the_end = map(_read, reversed(files)) if whole is None else [whole]
     last = next(filter(len, from_the_end), None)
     if last is None:
-        raise VideoError(source.path, "the video has no frames")
+        raise VideoError(source.path, PAST_THE_END if clip else "the video has no frames")
 
     if whole is None:  # before a long write, and again after it
         task.check_current()
     total_frames = int(last.frame_index[-1])
     if sampling.frame_stride > 1:  # the video may continue after the last frame that was kept
-        rest = Video(Path(source.path), sampling.fps, index=task.info.index).select(total_frames, sys.maxsize)
+        rest = Video(Path(source.path), timeline, index=task.info.index).select(total_frames, sys.maxsize)
         total_frames = max((numbers[-1] for _, numbers in rest), default=total_frames)
-    meta = describe(request, source, (task.info.width, task.info.height), total_frames)
+    if clip and timeline.count - total_frames > MAX_OVERRUN_S * timeline.fps:  # Headers lie, so only now.
+        raise VideoError(source.path, PAST_THE_END)
+    meta = describe(request, source, task.info, total_frames)
+    times = None if sampling.fps else timeline.times_of(np.array(meta.kept_frames))
+    origin = replace(
+        _origin(source.path, source.size_bytes, source.modified_ns), span=clip.span if clip else ""
+    )
     chunks = map(_read, files) if whole is None else [whole]
-    write_result(request.dataset, meta, chunks, format, task.check_current, origin=Origin.of(source.path))
-    if task.delete_source and (problem := read_back(request.dataset, meta, format)):
+    write_result(request.dataset, meta, chunks, format, task.check_current, origin=origin, times=times)
+    if task.read_back and (problem := read_back(request.dataset, meta, format)):
         remove(result_folder(request.dataset, source.video_id) / MARKER)
         raise Stale(f"the result did not read back ({problem})")
-    warning = _delete(source) if task.delete_source else None
+    warning = delete(source) if task.delete_source else None
     return Finalized(time.perf_counter() - started, warning)
+
+
+@lru_cache(maxsize=16)
+def _origin(path: str, size_bytes: int, modified_ns: int) -> Origin:
+    """Cached for the file's other clips."""
+    return Origin.of(path)
 
 
 def _read(path: Path) -> PoseFrames:
@@ -67,10 +90,12 @@ def _read(path: Path) -> PoseFrames:
         raise Stale(f"a finished segment was lost ({error.cause})") from None
 
 
-def _delete(source: VideoFile) -> str | None:
+def delete(source: VideoFile) -> str | None:
     """Gives the reason if the source stays."""
     path = Path(source.path)
     try:
+        if is_image_name(path.name) or is_folder(path):
+            return f"{path} was kept: images are never deleted"
         if not retry(lambda: is_provably_whole(path)):
             return f"{path} was kept: it does not state its length, so it may be a download that has paused"
         if not source.is_unchanged():

@@ -1,12 +1,12 @@
 """What an extraction was asked to do."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rayjobs.dataset.layout import Format
 from rayjobs.engine.job import RunOptions
-from rayjobs.pose.options import BATCH_SIZE, Decoder, Provider, Sampling
+from rayjobs.pose.options import BATCH_SIZE, SOURCE_RATE, Decoder, Provider, Sampling
 
 if TYPE_CHECKING:  # `extract --help` shows these defaults, and must not wait for the models' libraries
     from rayjobs.models.catalogue import Model
@@ -35,4 +35,5 @@ class Request:
     def settings(self) -> dict[str, Any]:
         """As the dataset records them."""
         model = {"model": self.model.name, "model_hashes": self.model.hashes}
-        return {"format": self.format, **model, "fps": float(self.sampling.fps), **self.sampling.settings}
+        fps = float(self.sampling.fps) if self.sampling.fps else SOURCE_RATE
+        return {"format": self.format, **model, "fps": fps, **replace(self.sampling, fps=1).settings}

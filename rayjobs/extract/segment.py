@@ -19,7 +19,8 @@ from rayjobs.pose.loading import LoadedModel
 from rayjobs.pose.options import Sampling
 from rayjobs.pose.pipeline import Interval, intervals
 from rayjobs.storage.retries import StorageError
-from rayjobs.video.reader import Keyframe, Video, cut_points
+from rayjobs.video.reader import Keyframe, Video
+from rayjobs.video.timeline import Timeline
 
 QUEUE_WINDOWS = 2
 QUEUE_BYTES = 256 * 2**20
@@ -83,6 +84,7 @@ class SegmentRunner:
         tag: object = None,
         limit_s: float = float("inf"),
         index: Sequence[Keyframe] = (),
+        timeline: Timeline | None = None,
     ) -> tuple[PoseFrames, dict[str, float]]:
         """The people of those frames, and the seconds of each stage. Call it on several threads at once.
 
@@ -90,8 +92,9 @@ class SegmentRunner:
         """
         segment, sampling = _Segment(tag, limit_s), self._sampling
         with self._timing_decoder(segment):
-            video = Video(Path(path), sampling.fps, read_index=self._threads > 1, index=index)
-            segment.cut_points = cut_points(video.keyframes_s, sampling.fps, sampling.alignment)
+            timeline = timeline or Timeline(sampling.fps or Timeline.fps)
+            video = Video(Path(path), timeline, read_index=self._threads > 1, index=index)
+            segment.cut_points = timeline.cut_points(video.keyframes_s, sampling.alignment)
         with self._has_ended:
             self._start_piece(segment, video, numbers)
             self._has_ended.wait_for(lambda: self._is_unwanted(segment))

@@ -12,12 +12,11 @@ from typing import Any
 from rayjobs.cluster.client import goes_to_cluster
 from rayjobs.cluster.session import ray_session
 from rayjobs.console import say
-from rayjobs.dataset.manifest.entries import read_manifest
 from rayjobs.dataset.state.status import read_state
 from rayjobs.engine.driver import run_job
 from rayjobs.engine.job import RunOptions
 from rayjobs.errors import UsageError
-from rayjobs.mapping.job import IN_CLASS_VARIABLE, MapJob
+from rayjobs.mapping.job import IN_CLASS_VARIABLE, MapJob, whole_videos
 from rayjobs.mapping.user_class import UserClass
 
 PathLike = str | os.PathLike[str]
@@ -40,6 +39,8 @@ def map_videos(
     gpus_per_actor: float = 0,
     video_dirs: Sequence[PathLike] = (),
     recursive: bool = False,
+    columns: str | Mapping[str, str] | None = None,
+    image_folders: bool = False,
     workers: int | None = RunOptions.workers,
     limit: int | None = None,
     force: bool = RunOptions.force,
@@ -70,7 +71,9 @@ def map_videos(
         )
     options = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
     job = MapJob(UserClass(target, dict(settings or {})), Path(out), options, gpus_per_actor, video_timeout)
-    entries = read_manifest(Path(manifest), [*map(Path, video_dirs)], recursive=recursive)[:limit]
+    entries = whole_videos(Path(manifest), [*map(Path, video_dirs)], recursive, columns, image_folders)[
+        :limit
+    ]
     summary = run_job(
         job, options, entries, nullcontext if is_connected else partial(ray_session, local=local)
     )

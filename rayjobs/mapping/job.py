@@ -6,10 +6,13 @@ import os
 import pickle
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from rayjobs.console import counted, say
 from rayjobs.dataset.layout import check_output_folder
+from rayjobs.dataset.manifest.columns import Chosen
+from rayjobs.dataset.manifest.entries import Entry, read_manifest
 from rayjobs.dataset.state.failures import Location
 from rayjobs.dataset.state.workspace import Span
 from rayjobs.engine.job import RunOptions, VideoJob
@@ -35,6 +38,18 @@ from rayjobs.storage.writing import discard, make_folder, publish, sync_all, tem
 
 IN_CLASS_VARIABLE = "RAYJOBS_IN_MAP"
 _WHOLE = Span(1, None)
+
+
+def whole_videos(
+    manifest: Path, video_dirs: Sequence[Path], recursive: bool, columns: str | Chosen | None, images: bool
+) -> list[Entry]:
+    entries = read_manifest(manifest, video_dirs, None, recursive, columns=columns, image_folders=images)
+    if clip := next((entry for entry in entries if entry.clip), None):
+        raise UsageError(
+            f"{manifest}, line {clip.line}: a clip, and map gives a class only whole files; "
+            "add --columns start=,end= to take each video once"
+        )
+    return entries
 
 
 class MapJob(VideoJob):
@@ -93,7 +108,7 @@ class MapJob(VideoJob):
             info = probe(source.path)
         except VideoError:
             return Probed(0, 0)
-        frames = math.ceil((info.duration_s or 0) * (info.fps or 0) - 1e-3)
+        frames = info.images or math.ceil((info.duration_s or 0) * (info.fps or 0) - 1e-3)
         return Probed(frames, frames)
 
     def process(self, segment: Segment) -> Processed | Failure:

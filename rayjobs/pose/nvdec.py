@@ -12,7 +12,7 @@ from av.codec.hwaccel import HWAccel
 from rayjobs.device import Gpu
 from rayjobs.errors import VideoError
 from rayjobs.pose.pipeline import Prepared
-from rayjobs.video.reader import Video
+from rayjobs.video.reader import IMAGES, Video
 
 Decoded: TypeAlias = Generator[tuple[range, Prepared], None, None]
 """Each frame with the numbers that it fills."""
@@ -42,7 +42,7 @@ class Nvdec:
     def decode(self, video: Video, numbers: range) -> Decoded:
         """Wherever NVDEC stops, the host carries on."""
         self._gpu.make_current()
-        if not self._trusts(video, numbers):
+        if video.codec == IMAGES or not self._trusts(video, numbers):
             yield from self._decode(video, numbers, None)
             return
         try:

@@ -7,6 +7,9 @@ from typing import Any, Literal, get_args
 from rayjobs.errors import UsageError
 
 BATCH_SIZE = 8
+SOURCE_RATE = "source"
+SOURCE_RATE_KEY = "source_rate"
+"""In the settings of a result that holds the source's own frames."""
 Provider = Literal["auto", "cuda", "tensorrt", "cpu"]
 Precision = Literal["fp32", "fp16", "fp16-all"]
 Decoder = Literal["host", "nvdec"]
@@ -36,14 +39,16 @@ class PoseOptions:
 class Sampling:
     """Which frames are estimated, and how. With the model, these decide the result."""
 
-    fps: float = 24
+    fps: float | None = 24
+    """None takes each of the source's own frames once."""
     frame_stride: int = 1
     options: PoseOptions = field(default_factory=PoseOptions)
 
     @property
     def settings(self) -> dict[str, Any]:
         """As a result records them."""
-        return {"frame_stride": self.frame_stride, **asdict(self.options)}
+        rate = {} if self.fps else {SOURCE_RATE_KEY: True}
+        return {"frame_stride": self.frame_stride, **asdict(self.options), **rate}
 
     @property
     def alignment(self) -> int:

@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, pairwise, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -32,6 +32,7 @@ _MOST_REORDERED = 16
 _SAMPLED_KEYFRAMES = 6
 _INDEXED_EVERY_S = 1
 _TS_PACKET_BYTES = (188, 192, 204)
+_A_PICTURE_A_PACKET = ("h264", "hevc", "vp9", "av1", "prores", "mjpeg")
 
 _Packet: TypeAlias = "av.Packet[Any]"
 
@@ -90,6 +91,37 @@ def scan_keyframes(path: Path) -> list[Keyframe]:
     """Read a transport stream once, undecoded, so that no segment need read it from its start."""
     with open_source(path) as source:
         return _Decoder(source, source.stream.codec_context).scan()
+
+
+def frame_times(path: Path, on_progress: Callable[[], None]) -> list[float]:
+    """When each picture is shown. It decodes the video only where the packets' own times can't tell."""
+    with open_source(path) as source:
+        first_s = next(_Decoder(source, source.stream.codec_context).frames()).start_s
+    with open_source(path) as source:
+        late_s = delay_s(source)
+        times_s = _Decoder(source, source.stream.codec_context).packet_times(first_s, on_progress)
+    if not times_s:
+        for timed in timed_frames(path, Fraction(0)):
+            times_s.append(float(timed.start_s - late_s))
+            on_progress()
+    return times_s
+
+
+def _with_joins(packets: Iterator[_Packet]) -> Iterator[tuple[_Packet, bool]]:
+    """Whether each is the keyframe of a piece that was joined on by stream copy, with an open group.
+
+    Its leading pictures lean on what was cut away, and have the times of pictures before the join.
+    """
+    packet, latest = next(packets, None), None
+    for following in packets:
+        assert packet is not None
+        overlaps = latest is not None and following.pts is not None and following.pts <= latest
+        yield packet, packet.is_keyframe and overlaps
+        if packet.pts is not None:
+            latest = packet.pts if latest is None else max(latest, packet.pts)
+        packet = following
+    if packet is not None:
+        yield packet, False
 
 
 class _Retimer:
@@ -178,6 +210,23 @@ class _Decoder:
                 index.append(Keyframe(packet.pos, packet.dts, packet.pts))
         return index
 
+    def packet_times(self, first_s: Fraction, on_progress: Callable[[], None]) -> list[float]:
+        """Empty unless each packet is surely one picture, with its own time."""
+        name, ticks = self.source.container.format.name, []
+        if self.codec.codec.canonical_name not in _A_PICTURE_A_PACKET or not (
+            "mp4" in name or "webm" in name
+        ):
+            return []
+        for packet in self._packets():
+            on_progress()
+            if packet.size and packet.pts is not None and not packet.is_discard:
+                ticks.append(packet.pts)
+        is_in_decoding_order = self.codec.reorder_depth > 0 and all(a < b for a, b in pairwise(ticks))
+        if is_in_decoding_order or len(set(ticks)) < len(ticks):
+            return []
+        times_s = (tick * self.time_base - self.origin_s for tick in sorted(ticks))
+        return [float(time_s) for time_s in times_s if time_s >= first_s]
+
     def _shown_after(self, index: list[int], near: int) -> int:
         self.source.container.seek(near, stream=self.source.stream)
         pts = next((packet.pts for packet in self.source.container.demux(self.source.stream)), None)
@@ -190,12 +239,14 @@ class _Decoder:
         # HEVC drops the pictures that lean on what precedes a keyframe only if that keyframe is its first.
         needs_keyframe = near_s is not None or (self.codec.name == "hevc" and self.is_joinable)
         retimer = _Retimer(self.source.container.format.name, self.codec)
-        for packet in self._packets() if near_s is None else self._packets_near(near_s):
+        packets = self._packets() if near_s is None else self._packets_near(near_s)
+        marked = _with_joins(packets) if self.codec.name == "hevc" else zip(packets, repeat(False))
+        for packet, is_join in marked:
             met_keyframe = met_keyframe or packet.is_keyframe
             if needs_keyframe and not met_keyframe:
                 continue
             try:
-                frames = self.codec.decode(packet)
+                frames = (self._drain() if is_join else []) + self.codec.decode(packet)
             except (av.error.InvalidDataError, av.error.ArgumentError) as error:
                 # A decoder that refuses a size either keeps it or sets it to zero.
                 if isinstance(error, av.error.ArgumentError) and self.codec.width == 0:
@@ -214,6 +265,11 @@ class _Decoder:
                 )
                 if has_started:
                     yield frame
+
+    def _drain(self) -> list[VideoFrame]:
+        frames = self.codec.decode(None)
+        self.codec.flush_buffers()
+        return frames
 
     def _packets_near(self, time_s: Fraction) -> Iterator[_Packet]:
         if self.is_untimed:

@@ -3,41 +3,50 @@
 import math
 import os
 import sys
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import count
 from pathlib import Path
+from typing import Literal
 
 import av
+import numpy as np
 from av.codec.hwaccel import HWAccel
 from av.video.frame import VideoFrame
 
-from rayjobs.errors import UsageError
+from rayjobs.errors import UsageError, VideoError
 from rayjobs.video.decoding import (
     Keyframe,
     Timed,
     delay_s,
     first_frame,
+    frame_times,
     keyframe_times,
     scan_keyframes,
     timed_frames,
 )
 from rayjobs.video.pictures import Converter, Geometry, Image
 from rayjobs.video.source import open_source
+from rayjobs.video.stills import images_at, read_image
+from rayjobs.video.timeline import Timeline
 
 __all__ = [
+    "IMAGES",
     "Image",
     "Keyframe",
     "Video",
     "VideoInfo",
-    "cut_points",
     "probe",
     "read_every_frame",
     "read_frames",
 ]
 
+IMAGES = "images"
+"""In place of a codec."""
 _HALF = Fraction(1, 2)
+_SAME_RATE = 0.01
 
 
 @dataclass(frozen=True)
@@ -50,11 +59,39 @@ class VideoInfo:
     fps: float | None
     keyframes_s: list[Fraction]
     index: Sequence[Keyframe] = ()
+    images: int = 0
+    """How many, if it is an image or a folder of them."""
 
 
 def probe(path: str | os.PathLike[str], for_seeking: bool = False) -> VideoInfo:
     """Read the header and one frame. `for_seeking` also reads all of a transport stream, to index it."""
-    with open_source(Path(path)) as source:
+    try:
+        return _probe_file(Path(path), for_seeking)
+    except VideoError:
+        if not (images := images_at(Path(path))):
+            raise
+    first = read_image(images[0], Path(path))
+    return VideoInfo(first.width, first.height, None, None, [], images=len(images))
+
+
+def timeline_of(
+    path: Path, info: VideoInfo, fps: float | Fraction | None, on_progress: Callable[[], None] = lambda: None
+) -> Timeline:
+    """Of the whole video. With no `fps` it has the video's own frames, which takes a pass over the file."""
+    if info.images:
+        times_s = None if fps else np.arange(info.images) / float(Timeline.fps)
+        return Timeline(fps or Timeline.fps, count=info.images, times_s=times_s)
+    if fps:
+        return Timeline(fps)
+    times_s = np.maximum.accumulate(frame_times(path, on_progress))
+    length_s, stated = times_s[-1] - times_s[0], info.fps or Timeline.fps
+    mean = float((len(times_s) - 1) / length_s) if length_s else stated
+    rate = stated if math.isclose(mean, stated, rel_tol=_SAME_RATE) else mean
+    return Timeline(rate, 0, len(times_s), times_s, can_seek=bool((np.diff(times_s) > 1e-6).all()))
+
+
+def _probe_file(path: Path, for_seeking: bool) -> VideoInfo:
+    with open_source(path) as source:
         container, stream = source.container, source.stream
         width, height = Geometry.of(first_frame(source)).upright_size
         duration_s = container.duration / av.time_base if container.duration else None
@@ -69,7 +106,7 @@ def probe(path: str | os.PathLike[str], for_seeking: bool = False) -> VideoInfo:
 
 def read_frames(
     path: str | os.PathLike[str],
-    fps: float | Fraction = 24,
+    fps: float | Fraction | Literal["source"] = 24,
     *,
     start: int = 1,
     stop: int | None = None,
@@ -80,19 +117,15 @@ def read_frames(
 
     Numbers run from `start` to just before `stop`, and are among 1, 1 + stride, and so on. A frame that fills
     several numbers is the same array each time. `size` is an upright (width, height) to scale to.
+    `fps="source"` gives each of the video's own frames once.
     A file that is missing, cut short or damaged raises VideoError, perhaps after some frames.
     """
-    if not (math.isfinite(fps) and _exact(fps) > 0):
+    if fps != "source" and (isinstance(fps, str) or not (math.isfinite(fps) and Timeline(fps).rate > 0)):
         raise UsageError(f"fps must be above 0, not {fps}")
     if min(start, stride, *(size or ())) < 1:
         raise UsageError(f"start, stride and size must be at least 1, not {start}, {stride} and {size}")
-    video = Video(Path(path), fps)
-    convert = Converter(video.geometry, size)
-    with closing(video.select(start, sys.maxsize if stop is None else stop, stride)) as frames:
-        for frame, numbers in frames:
-            image = convert(frame)
-            for number in numbers:
-                yield number, image
+    timeline = timeline_of(Path(path), probe(path), None) if fps == "source" else Timeline(fps)
+    yield from Video(Path(path), timeline).read(start, sys.maxsize if stop is None else stop, stride, size)
 
 
 def read_every_frame(path: str | os.PathLike[str]) -> Generator[Image, None, None]:
@@ -107,49 +140,94 @@ class Video:
     """A file whose first frame has been read. It holds nothing open, and any threads may share it."""
 
     def __init__(
-        self, path: Path, fps: float | Fraction = 24, read_index: bool = False, index: Sequence[Keyframe] = ()
+        self,
+        path: Path,
+        timeline: Timeline | None = None,
+        read_index: bool = False,
+        index: Sequence[Keyframe] = (),
     ) -> None:
-        self.path, self._index = path, index
-        self._rate = _exact(fps)
-        with open_source(path) as source:
-            self._delay_frames = math.floor(delay_s(source) * self._rate + _HALF)
-            first, codec = first_frame(source), source.stream.codec_context
-            self.geometry = Geometry.of(first)
-            self.codec = " ".join(
-                filter(None, (codec.codec.canonical_name, codec.profile, first.format.name))
-            )
-            """Such as "h264 High yuv420p"."""
-            self.keyframes_s = keyframe_times(source, index) if read_index else []
+        self.path, self.timeline, self._index = path, timeline or Timeline(), index
+        self._images: list[Path] = []
+        try:
+            with open_source(path) as source:
+                self._delay_s = delay_s(source)
+                first, codec = first_frame(source), source.stream.codec_context
+                self.codec = " ".join(
+                    filter(None, (codec.codec.canonical_name, codec.profile, first.format.name))
+                )
+                """Such as "h264 High yuv420p"."""
+                self.keyframes_s = keyframe_times(source, index) if read_index else []
+        except VideoError:
+            if not (images := images_at(path)):
+                raise
+            first, self.codec, self.keyframes_s = read_image(images[0], path), IMAGES, []
+            self._images = images[self.timeline.skipped :]
+            self.timeline = replace(self.timeline, count=min(self.timeline.count, len(self._images)))
+        self.geometry = Geometry.of(first)
+
+    def read(
+        self, start: int, stop: int, stride: int = 1, size: tuple[int, int] | None = None
+    ) -> Generator[tuple[int, Image], None, None]:
+        convert = Converter(self.geometry, size)
+        with closing(self.select(start, stop, stride)) as frames:
+            for frame, numbers in frames:
+                image = convert(frame)
+                for number in numbers:
+                    yield number, image
 
     def select(
         self, start: int, stop: int, stride: int = 1, hwaccel: HWAccel | None = None
     ) -> Generator[tuple[VideoFrame, range], None, None]:
-        """Each decoded frame that `read_frames` would convert, with the numbers that it fills."""
-        from_s = (start - 1 + self._delay_frames) / self._rate if start > 1 else Fraction(0)
-        with closing(timed_frames(self.path, from_s, hwaccel, self._index)) as frames:
-            for frame, numbers in _numbered(frames, self._rate, self._delay_frames):
+        """Each decoded frame that `read` would convert, with the numbers that it fills."""
+        last = self.timeline.count
+        stop = min(stop, last + 1)
+        if start > last:
+            return
+        if self._images:
+            for number in range(start + (1 - start) % stride, stop, stride):
+                yield read_image(self._images[number - 1], self.path), range(number, number + 1)
+            return
+        with closing(timed_frames(self.path, self._shown_at(start), hwaccel, self._index)) as frames:
+            for frame, numbers in self._numbered(frames):
                 first = max(numbers.start, start)
                 if wanted := range(first + (1 - first) % stride, min(numbers.stop, stop), stride):
                     yield frame, wanted
                 # One number further than needed, so that no damaged frame falls between two segments.
-                if numbers.stop > stop:
+                if numbers.stop > min(stop, last):
                     return
 
+    @property
+    def _delay_frames(self) -> int:
+        return math.floor(self._delay_s * self.timeline.rate + _HALF)
 
-def cut_points(keyframes_s: Iterable[Fraction], fps: float | Fraction, alignment: int) -> list[int]:
-    """Of the frame numbers 1, 1 + alignment and so on, the first after each keyframe."""
-    steps_per_s = _exact(fps) / alignment
-    return sorted({1 + alignment * math.ceil(time_s * steps_per_s) for time_s in keyframes_s})
+    def _shown_at(self, number: int) -> Fraction:
+        timeline = self.timeline
+        if number + timeline.skipped == 1 or not timeline.can_seek:
+            return Fraction(0)
+        if timeline.times_s is not None:  # A float may fall just short of a keyframe's exact time.
+            return Fraction(timeline.times_s[number - 1] + 1e-7) + self._delay_s
+        return (number + timeline.skipped - 1 + self._delay_frames) / timeline.rate
+
+    def _numbered(self, frames: Iterator[Timed]) -> Iterator[tuple[VideoFrame, range]]:
+        """Each frame with the numbers that it fills: none if it is dropped."""
+        timeline = self.timeline
+        if timeline.times_s is None:
+            for frame, numbers in _at_a_rate(frames, timeline.rate, self._delay_frames):
+                yield frame, range(numbers.start - timeline.skipped, numbers.stop - timeline.skipped)
+            return
+        shown, number, counted = next(frames), 1, count(2 - timeline.skipped)
+        for following in frames:
+            time_s = following.start_s - self._delay_s
+            until = max(number, timeline.frames_before(time_s) + 1 if timeline.can_seek else next(counted))
+            yield shown.frame, range(number, until)
+            shown, number = following, until
+        yield shown.frame, range(number, timeline.count + 1)
 
 
-def _exact(fps: float | Fraction) -> Fraction:
-    return Fraction(fps).limit_denominator(1_001_000)
-
-
-def _numbered(
+def _at_a_rate(
     frames: Iterator[Timed], rate: Fraction, delay_frames: int
 ) -> Iterator[tuple[VideoFrame, range]]:
-    """Each frame with the numbers it fills: none if it is dropped. The first one kept fills from 1."""
+    """The first frame that is kept fills from 1."""
 
     def number_at(time_s: Fraction) -> int:
         return math.floor(time_s * rate + _HALF) + 1 - delay_frames

@@ -51,19 +51,24 @@ class Source:
 
 @contextmanager
 def open_source(path: Path, hwaccel: HWAccel | None = None) -> Iterator[Source]:
-    """Open a video. While it is open, errors become VideoError, or StorageError if they may pass."""
+    # We read for FFmpeg, which would take a failed read for the file's end, or for damage.
+    with as_video_errors(path), open_checked(path) as file:
+        states_its_length = _check_file(path, file)
+        with _open_container(path, file, hwaccel) as container:
+            stream = _video_stream(path, container)
+            index = stream.index_entries
+            if len(index) and index[-1].pos + index[-1].size > file.status.st_size:
+                raise VideoError(path, CUT_SHORT)
+            yield Source(path, file, container, stream, states_its_length)
+
+
+@contextmanager
+def as_video_errors(path: Path) -> Iterator[None]:
+    """Errors become VideoError, or StorageError if they may pass."""
+    if "\0" in str(path):
+        raise VideoError(path, "no such file")
     try:
-        if "\0" in str(path):
-            raise FileNotFoundError
-        # We read for FFmpeg, which would take a failed read for the file's end, or for damage.
-        with open_checked(path) as file:
-            states_its_length = _check_file(path, file)
-            with _open_container(path, file, hwaccel) as container:
-                stream = _video_stream(path, container)
-                index = stream.index_entries
-                if len(index) and index[-1].pos + index[-1].size > file.status.st_size:
-                    raise VideoError(path, CUT_SHORT)
-                yield Source(path, file, container, stream, states_its_length)
+        yield
     except FileNotFoundError:
         raise VideoError(path, "no such file") from None
     except av.error.MemoryError:

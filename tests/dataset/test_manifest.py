@@ -233,7 +233,8 @@ def test_an_id_that_could_harm_the_dataset_is_refused(videos, line):
     [
         ("# nothing\n\n", r"m\.csv: names no videos"),
         ("video_id,label\n", r"m\.csv: names no videos"),
-        ("name,label\nplain,x\n", "line 1: several columns, but no header"),
+        ("name,label\nplain,x\n", "Its columns are name, label. Add --columns video=name"),
+        ("plain\n0012,x\n", "line 2: several columns, but no header"),
         ('video_id,label\n"plain,open\n0012,x\n', "line 2: a quote is never closed"),
         ("video_id,label\nplain," + "x" * 200_000, "line 2: a cell is too long"),
         ("label,video_id\nx,#NAME?\n", "line 2: a spreadsheet replaced this id"),
@@ -302,9 +303,25 @@ def test_a_label_after_a_files_name_is_no_part_of_it(videos):
     assert entries[3].video_id == "gone"
 
 
-def test_json_is_not_taken_for_a_list_of_ids(videos):
-    with pytest.raises(UsageError, match=r"m\.json: JSON is not read"):
-        read(videos, '[\n  {\n    "video_id": "plain"\n  }\n]\n', "m.json")
+@pytest.mark.parametrize("line", ["gone.mp4", "plain,1", "v1.2 final", "Zoë 手話"])
+def test_a_line_above_a_header_that_names_a_video_is_kept(videos, line):
+    assert len(read(videos, f"{line}\nvideo_id,note\n0012,x\n")) == 2
+
+
+def test_images_count_where_they_are_named_and_their_folders_on_request(tmp_path):
+    root = touch(
+        tmp_path / "all", "a.mp4", "a.jpg", "one/1.png", "two.b/1.JPG", "deep/er/1.png", "deep/v.mp4"
+    )
+    (tmp_path / "m.txt").write_text("all/a.jpg\nall/gone.png\nall/one 1 7\n")
+
+    assert named(read_manifest(root)) == clean(root, ["a.mp4"])
+    assert named(read_manifest(root / "one", image_folders=True)) == [("one", f"{root}/one")]
+    assert [key for key, _ in named(read_manifest(root, image_folders=True))] == ["a", "one", "two.b"]
+    nested = read_manifest(root, recursive=True, image_folders=True)
+    assert [entry.video_id for entry in nested] == ["a", "deep__v", "deep__er", "one", "two.b"]
+    listed = read_manifest(tmp_path / "m.txt", image_folders=True)
+    assert named(listed) == [*clean(root, ["a.jpg", "gone.png"]), ("one", f"{root}/one")]
+    assert listed[2].text == "7"
 
 
 def test_an_id_finds_what_yt_dlp_saved(videos):

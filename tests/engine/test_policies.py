@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.state.failures import Location
 from rayjobs.dataset.state.workspace import Span
 from rayjobs.engine.messages import Probe, VideoFile
@@ -135,7 +136,7 @@ def test_actors_that_share_a_gpu_may_crash_together_or_apart(crashes, is_quarant
 
 
 def task_of(name):
-    video = VideoState(VideoFile(name, name, 0, 0))
+    video = VideoState(VideoFile(Entry(name, name, 1), 0, 0))
     return Assignment(video, Probe(video.source))
 
 

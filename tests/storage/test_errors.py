@@ -153,7 +153,7 @@ def test_a_segment_of_mpeg_ts_is_read_from_near_its_start(storage):
     path = storage.path / make_numbered_video(storage.disk / "a.ts", 1000, width=640, height=384).name
     index = probe(path, for_seeking=True).index
     storage.order()
-    chosen = Video(path, 24, index=index).select(901, 921)
+    chosen = Video(path, index=index).select(901, 921)
     frames = [number_of(frame.to_ndarray(format="rgb24")) for frame, _ in chosen]
     assert frames == list(range(900, 920)) and storage.bytes_read() < path.stat().st_size / 2
 

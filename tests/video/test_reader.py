@@ -12,8 +12,10 @@ import pytest
 from rayjobs import VideoError, read_frames
 from rayjobs.errors import UsageError
 from rayjobs.video import decoding, pictures
-from rayjobs.video.reader import Video, cut_points, probe, read_every_frame
+from rayjobs.video.reader import Video, probe, read_every_frame, timeline_of
+from rayjobs.video.timeline import Timeline
 from tests.support.videos import (
+    cut_short,
     make_numbered_video,
     make_video,
     number_of,
@@ -103,7 +105,7 @@ def test_pieces_that_start_at_cut_points_decode_little_twice(tmp_path, monkeypat
     form = {"pix_fmt": "yuv420p", **FORMS[name], "keyframe_every": 50}
     form["options"] = {**form.get("options", {}), "sc_threshold": "0"}
     video = Video(make_numbered_video(tmp_path / name, 400, 25, width=80, height=48, **form), read_index=True)
-    points = cut_points(video.keyframes_s, 24, alignment)
+    points = video.timeline.cut_points(video.keyframes_s, alignment)
     decoded = []
     monkeypatch.setattr(decoding, "check_size", lambda *size: decoded.append(size))
 
@@ -169,6 +171,85 @@ def test_hevc_that_starts_inside_a_group_of_pictures_is_read_from_its_first_keyf
 
     assert sorted(set(numbers)) == list(range(12, 60))
     assert_shown_whole_and_in_segments(path, numbers)
+
+
+def test_hevc_pieces_with_open_groups_that_were_joined_keep_their_order(reference_data):
+    path = reference_data / "reported/videos/hevc_joined.mp4"
+    index_of = runpy.run_path(str(reference_data / "../tools/frame_index.py"))["frame_index"]
+
+    assert [index_of(image) for _, image in read_frames(path, "source")] == [*range(84, 100), *range(36, 81)]
+    whole = [index_of(image) for _, image in read_frames(path)]
+    assert len(whole) == 59 and [index_of(image) for _, image in read_in_segments(path, 7, 59)] == whole
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_the_source_rate_gives_each_frame_once_with_its_time(tmp_path, name):
+    is_steady = name.endswith((".avi", ".h264", ".mpg"))
+    times_s = [Fraction(n, 25) + (0 if is_steady else Fraction(n // 7, 5)) for n in range(40)]
+    form = {"pix_fmt": "yuv420p", **FORMS[name], "times_s": None if is_steady else times_s}
+    path = make_numbered_video(tmp_path / name, 40, 25, **form)
+    timeline = timeline_of(path, probe(path), None)
+    clip = timeline.clipped(*timeline.times_s[[15, 30]])
+
+    assert [(number, number_of(image)) for number, image in read_frames(path, "source")] == [
+        (n + 1, n) for n in range(40)
+    ]
+    assert [number_of(image) for _, image in read_in_segments(path, 9, 40, fps="source")] == [*range(40)]
+    assert np.allclose(np.diff(timeline.times_s), np.diff(np.array(times_s, float)), atol=0.002)
+    assert [number_of(image) for _, image in Video(path, clip).read(1, 99, 2)] == [*range(15, 30, 2)]
+
+
+def test_the_source_rate_loses_no_frame_of_any_awkward_or_reported_file(reference_data):
+    paths = [*reference_data.glob("awkward/*.[mw]*"), *reference_data.glob("reported/videos/*")]
+    for path in (path for path in paths if not path.name.startswith("bad")):
+        every = [image.tobytes() for image in read_every_frame(path)]
+        pieces = read_in_segments(path, 40, len(every) + 1, fps="source")
+        assert [image.tobytes() for _, image in pieces] == every, path.name
+
+
+def test_frames_that_share_a_time_are_counted(tmp_path):
+    good = make_numbered_video(tmp_path / "a.mkv", 30, 25, pix_fmt="yuv420p")
+    path = remux(good, tmp_path / "b.mkv", retime=lambda n: -Fraction(1, 25) * (n == 14))
+
+    assert [number_of(image) for _, image in read_in_segments(path, 7, 30, fps="source")] == [*range(30)]
+
+
+def test_a_clip_decodes_only_from_the_keyframe_before_it(tmp_path, monkeypatch):
+    path = make_numbered_video(tmp_path / "a.mp4", 300, 25)
+    video, decoded = Video(path, Timeline(25).clipped(10.28, 11)), []
+    monkeypatch.setattr(decoding, "check_size", lambda *size: decoded.append(size))
+
+    assert [(n, number_of(image)) for n, image in video.read(1, 999)] == [*enumerate(range(257, 275), 1)]
+    assert len(decoded) <= 18 + 12
+
+
+def test_an_image_is_one_upright_frame_at_any_rate(tmp_path):
+    (upright,) = numbered_frames(1, first=5)
+    exif = b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0"  # Orientation 6
+    path = tmp_path / "photo.JPG"
+    cv2.imwriteWithMetadata(
+        str(path), np.rot90(upright), [cv2.IMAGE_METADATA_EXIF], [np.frombuffer(exif, "B")]
+    )
+
+    for fps in (1, 60, "source"):
+        assert [(n, image.shape, number_of(image)) for n, image in read_frames(path, fps)] == [
+            (1, (96, 160, 3), 5)
+        ]
+    with pytest.raises(VideoError, match="not an image, or is damaged"):
+        list(read_frames(cut_short(path)))
+
+
+def test_a_folder_of_frames_is_read_in_natural_order(tmp_path):
+    for number, image in enumerate(numbered_frames(12)):
+        cv2.imwrite(str(tmp_path / f"f{number}.png"), cv2.resize(image, (80, 48)) if number == 3 else image)
+    (tmp_path / "._f1.png").touch()
+
+    frames = [image for _, image in read_in_segments(tmp_path, 5, 12)]
+
+    assert [*map(number_of, frames)] == [*range(12)] and {image.shape for image in frames} == {(96, 160, 3)}
+    (tmp_path / "f7.png").write_bytes(b"")
+    with pytest.raises(VideoError, match=r"f7\.png is not an image"):
+        list(read_frames(tmp_path))
 
 
 def test_a_pause_repeats_one_array_and_only_kept_frames_are_converted(tmp_path, monkeypatch):

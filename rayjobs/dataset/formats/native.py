@@ -4,7 +4,6 @@ import json
 import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
@@ -35,7 +34,11 @@ def marker_fields(meta: Meta) -> dict[str, str]:
 
 
 def write(
-    folder: Path, meta: Meta, chunks: Iterable[tuple[PoseFrames, NDArray[np.int32]]], note: Note
+    folder: Path,
+    meta: Meta,
+    chunks: Iterable[tuple[PoseFrames, NDArray[np.int32]]],
+    note: Note,
+    times: NDArray[np.float64] | None = None,
 ) -> None:
     """Write frames and their track ids. Each array waits in a file of its own, so memory stays flat."""
     columns = {
@@ -64,7 +67,9 @@ def write(
         archive = stack.enter_context(archive_writer(folder / POSES, person_count <= _FEW_PEOPLE))
         archive.set_note(note())
         archive.add("format_version", np.int32(FORMAT_VERSION))
-        archive.add("meta", json.dumps(asdict(meta)))
+        archive.add("meta", json.dumps(meta.stored))
+        if times is not None:
+            archive.add("times", times)
         for name, (dtype, shape) in columns.items():
             with archive.member(name, (lengths.get(name, person_count), *shape), dtype) as stream:
                 spools[name].seek(0)
@@ -92,4 +97,7 @@ def read(archive: Archive) -> Poses:
     track_id = archive.array("track_id")
     if track_id.shape != (len(people),) or track_id.dtype != np.int32:
         raise BadResult(archive.path, f"'track_id' should be {len(people)} values of int32")
-    return poses_of(Meta.parse(fields, archive.path), frames, track_id)
+    times = archive.array("times") if "times" in archive.names else None
+    if times is not None and (times.shape != (len(frames),) or times.dtype != np.float64):
+        raise BadResult(archive.path, f"'times' should be {len(frames)} values of float64")
+    return poses_of(Meta.parse(fields, archive.path), frames, track_id, times)

@@ -5,7 +5,7 @@ note, which leaves their arrays and keys just as old readers expect them.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,13 @@ from rayjobs.dataset.tracks import Tracker
 _SOUND_HANDS = {"hands": "on their owners"}
 _DETECT_RESOLUTION = 512
 _FEW_FRAMES = 1000
+_MAX_TEXT = 4000  # characters: a zip's comment holds 64 KiB, and JSON spends up to 12 bytes on one
 PLAIN_SETTINGS = {"precision": "fp32", "detect_every": 1, "tight_detector": False, "decoder_scaling": False}
 
 
 def _first_note(meta: Meta, note: Note) -> dict[str, Any]:
     """For a result's first file, since the format has no place for the model or the source."""
-    return {**_SOUND_HANDS, "meta": asdict(meta), **note()}
+    return {**_SOUND_HANDS, "meta": replace(meta, text=meta.text[:_MAX_TEXT]).stored, **note()}
 
 
 def marker_fields(meta: Meta, per_frame: bool) -> dict[str, str]:

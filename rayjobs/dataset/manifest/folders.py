@@ -10,6 +10,7 @@ from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple
 
+from rayjobs.files import is_image_name
 from rayjobs.storage.reading import entries_in, exists, names_in, real_path, status_of
 from rayjobs.storage.retries import retry
 
@@ -40,6 +41,11 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 def is_video_name(name: str) -> bool:
     return split_suffix(name)[1].lower() in _KNOWN_SUFFIXES
+
+
+def is_source_name(name: str) -> bool:
+    """An image counts only where it is named: beside videos, it is likely their thumbnail."""
+    return is_video_name(name) or is_image_name(name)
 
 
 class Contents(NamedTuple):

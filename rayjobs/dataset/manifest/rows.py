@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rayjobs.console import say
-from rayjobs.dataset.manifest.folders import is_video_name
+from rayjobs.dataset.manifest.columns import USUAL_NAMES, Chooser, Places, Row, plain_name
+from rayjobs.dataset.manifest.folders import is_source_name
+from rayjobs.dataset.manifest.records import JSON_SUFFIXES, PARQUET_SUFFIXES, json_rows, parquet_rows
 from rayjobs.errors import UsageError
 from rayjobs.files import read_typed_text
 
@@ -18,52 +20,48 @@ MAX_FILE_BYTES = 256 * 2**20
 _TOP_LINES = 100
 _MAX_LIST_TITLE_LINES = 3
 _DELIMITERS = ",;\t|"
-_ID, _PATH = "videoid", "path"
 # What editors and web pages leave around a name: spaces of several kinds, and the mark of a joined file.
 _BLANKS = " \t\n\v\f\x1a\u00a0\u2003\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
-_DECORATION = re.compile(r"""[\s"'_\ufeff-]""")
 _QUOTED = re.compile(r"""(["'])(.*)\1|[\u201c\u2018](.*)[\u201d\u2019]""")
 # "Lesson #2" is a name.
 _COMMENT = re.compile(r"(?<=\s)#(?![0-9])")
 _MAX_COMMENT_MARKS = 8
 _MAX_GAPS = 64
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _MARKUP = re.compile(r"""[#"'\u201c\u2018\\]""")
 _WORDS = re.compile(r"\s[^\W\d]|:$|^[-=]{3,}$")  # "lesson 2" is a name
 _PATH_SLASH = re.compile(r"/(?![0-9])")  # not a date's
 
 
-class Row(NamedTuple):
-    line: int
-    text: str
-    """An id or a path."""
-    video_id: str = ""
-    """Given where a table has an id beside the path."""
-    may_be_title: bool = False
-
-
 class _Header(NamedTuple):
     line: int
     delimiter: str
-    columns: list[str]
+    cells: list[str]
 
 
-def read_rows(path: Path, names_video: Callable[[str], bool]) -> Iterator[Row]:
-    """`names_video` tells a row from a line of a quoted cell, where they look alike."""
+def read_rows(path: Path, chooser: Chooser) -> Iterator[Row]:
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        yield from parquet_rows(path, chooser)
+        return
     text = read_typed_text(path, MAX_FILE_BYTES)
-    if path.suffix.lower() in _JSON_SUFFIXES and text.lstrip(_BLANKS).startswith(("[", "{")):
-        raise UsageError(
-            f"{path}: JSON is not read; give a list of ids, or a CSV with a video_id or path column"
-        )
-    header = _find_header(text)
-    title_end = header.line if header else _list_title_end(text)
+    opening = text[:1000].lstrip(_BLANKS)
+    if opening.startswith(("[", "{") if path.suffix.lower() in JSON_SUFFIXES else ('{"', "[{")):
+        yield from json_rows(path, text, chooser)
+        return
+    top = _top_lines(text)
+    header = _find_header(top, chooser)
     is_spreadsheet = path.suffix.lower() in (".csv", ".tsv")
+    if not header and top and (any(chooser.chosen.values()) or (is_spreadsheet and any(_cut(top[0][1])[1:]))):
+        chooser.choose(_cut(top[0][1]), [])  # It refuses them, and names the columns.
+    title_end = header.line if header else _list_title_end(top)
     lines = _numbered_lines(text)
     for number, line in lines:
         _refuse_lost_value(path, number, line)
-        if header and number == header.line and len(header.columns) > 1:
-            yield from _table_rows(path, header, lines, names_video)
-        elif _is_comment_or_blank(line) or (header and [_column_name(line)] == header.columns):
+        if header and number == header.line and len(header.cells) > 1:
+            sample = [_cells(row, header.delimiter) for below, row in top if below > number]
+            yield from _table_rows(path, header, chooser.choose(header.cells, sample), lines, chooser)
+        elif _is_comment_or_blank(line) or (
+            header and [plain_name(line)] == [*map(plain_name, header.cells)]
+        ):
             continue
         elif name := (_only_cell(path, number, line) if is_spreadsheet and not header else line).strip(
             _BLANKS
@@ -87,10 +85,10 @@ def readings(text: str) -> list[str]:
     return found + [name.replace("\\", "/") for name in found] if "\\" in text else found
 
 
-def without_label(text: str) -> str | None:
-    """The file's name in a line such as mmaction2's `clip.mp4 3`."""
-    names = (text[: gap.start()] for gap in islice(re.finditer(r"\s+", text), _MAX_GAPS))
-    return next((name for name in names if is_video_name(readings(name)[-1])), None)
+def splits(text: str) -> list[tuple[str, str]]:
+    """A line such as mmaction2's `clip.mp4 3`, cut into a name and a label at each gap in turn."""
+    gaps = islice(re.finditer(r"[\s,;|]+", text), _MAX_GAPS)
+    return [(text[: gap.start()], text[gap.end() :]) for gap in gaps if gap.start()]
 
 
 def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -102,8 +100,9 @@ def _is_comment_or_blank(line: str) -> bool:
     return not text or text.startswith(("#", "```"))
 
 
-def _column_name(cell: str) -> str:
-    return _DECORATION.sub("", cell[:100]).lower()
+def _cut(line: str) -> list[str]:
+    """At its commonest delimiter."""
+    return [cell.strip(_BLANKS) for cell in _cells(line, max(_DELIMITERS, key=line.count))]
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -115,9 +114,9 @@ def _top_lines(text: str) -> list[tuple[int, str]]:
     return list(islice(filled, _TOP_LINES))
 
 
-def _list_title_end(text: str) -> int:
+def _list_title_end(lines: list[tuple[int, str]]) -> int:
     """The last line of a list's title, or 0. An id can have spaces too, but then its fellows tend to."""
-    top = [(number, _reads_as_words(line)) for number, line in _top_lines(text)]
+    top = [(number, _reads_as_words(line)) for number, line in lines]
     title = [number for number, _ in takewhile(lambda pair: pair[1], top)]
     stands_out = 2 * sum(is_words for _, is_words in top) <= len(top)
     return title[-1] if stands_out and 0 < len(title) <= _MAX_LIST_TITLE_LINES else 0
@@ -125,23 +124,31 @@ def _list_title_end(text: str) -> int:
 
 def _reads_as_words(line: str) -> bool:
     text = readings(line.strip(_BLANKS))[-1]
-    return bool(_WORDS.search(text)) and not (is_video_name(text) or _PATH_SLASH.search(text))
+    return bool(_WORDS.search(text)) and not (is_source_name(text) or _PATH_SLASH.search(text))
 
 
-def _find_header(text: str) -> _Header | None:
-    for number, line in _top_lines(text):
+def _find_header(top: list[tuple[int, str]], chooser: Chooser) -> _Header | None:
+    """The first of the lines with the most known names, since a title or a row may hold one too."""
+    found = []
+    for number, line in top:
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            columns = [_column_name(cell) for cell in _cells(line, delimiter)]
-            if _ID in columns or _PATH in columns:
-                return _Header(number, delimiter, columns)
-    return None
+            cells = _cells(line, delimiter)
+            if not (rank := chooser.rank(cells)):
+                continue
+            # A list may well name a video that is called "video".
+            if rank[1] or cells[1:] or (number == top[0][0] and not chooser.names_video(cells[0].strip())):
+                found.append((rank, _Header(number, delimiter, cells)))
+    return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
 def _only_cell(path: Path, number: int, line: str) -> str:
     """A spreadsheet without a header is a list, as long as it fills just its first column."""
-    first, *others = _cells(line, max(_DELIMITERS, key=line.count))
-    if any(cell.strip(_BLANKS) for cell in others):
-        raise UsageError(f"{path}, line {number}: several columns, but no header names one video_id or path")
+    first, *others = _cut(line)
+    if any(others):
+        raise UsageError(
+            f"{path}, line {number}: several columns, but no header names the videos' column; "
+            "add a header, and --columns video=NAME"
+        )
     return first
 
 
@@ -154,21 +161,32 @@ def _refuse_lost_value(path: Path, number: int, text: str) -> None:
 
 
 def _table_rows(
-    path: Path, header: _Header, lines: Iterator[tuple[int, str]], names_video: Callable[[str], bool]
+    path: Path, header: _Header, places: Places, lines: Iterator[tuple[int, str]], chooser: Chooser
 ) -> Iterator[Row]:
-    places = [header.columns.index(name) if name in header.columns else None for name in (_ID, _PATH)]
-    for number, cells in _Records(path, header, lines, names_video):
-        video_id, file = ("" if at is None or at >= len(cells) else cells[at].strip(_BLANKS) for at in places)
-        _refuse_lost_value(path, number, video_id)
-        if (
-            _column_name(video_id or file) in (_ID, _PATH)
-            and list(map(_column_name, cells)) == header.columns
-        ):
+    names, width = list(map(plain_name, header.cells)), len(header.cells)
+    own_names = {header.cells[places.video].strip(_BLANKS), *USUAL_NAMES["video"]}
+    picks = [-1 if place is None else place for place in places]
+    for number, cells in _Records(path, header, places, lines, chooser.names_video):
+        fault = ""
+        if len(cells) > width and any(cell.strip(_BLANKS) for cell in cells[width:]):
+            # The text's own commas, unless a decimal comma has pushed a number into its place.
+            if places.text == width - 1 and not cells[width - 1].isdigit():
+                cells[width - 1 :] = [
+                    header.delimiter.join(cells[width - 1 :]).rstrip("\n" + header.delimiter)
+                ]
+            elif places.start is not None:
+                fault = "the row has more cells than the header; quote those that hold the separator"
+        cells += [""] * max(1, width + 1 - len(cells))
+        name, video_id, clip_id, start, end, text = [cells[at].strip(_BLANKS) for at in picks]
+        for cell in (name, video_id, clip_id):
+            _refuse_lost_value(path, number, cell)
+        if (name in own_names or plain_name(name) in own_names) and [
+            *map(plain_name, cells[:width])
+        ] == names:
             continue  # Tables that were joined repeat their header.
-        if file:
-            yield Row(number, file, readings(video_id)[-1])
-        elif video_id:
-            yield Row(number, video_id)
+        if name or video_id or start or end:
+            own_id = readings(video_id)[-1] if name and video_id else ""
+            yield Row(number, name or video_id, own_id, clip_id, start, end, text, fault)
 
 
 class _Records:
@@ -181,11 +199,14 @@ class _Records:
         self,
         path: Path,
         header: _Header,
+        places: Places,
         lines: Iterator[tuple[int, str]],
         names_video: Callable[[str], bool],
     ) -> None:
+        """`names_video` tells a row from a line of a quoted cell, where they look alike."""
         self._path, self._header, self._lines, self._names_video = path, header, lines, names_video
-        self._places = [place for place, name in enumerate(header.columns) if name in (_ID, _PATH)]
+        self._places = sorted(place for place in places[:2] if place is not None)
+        self._text_place = places.text
         self._read_ahead: deque[tuple[int, str]] = deque()
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
@@ -199,6 +220,8 @@ class _Records:
         return self._read_ahead.popleft() if self._read_ahead else next(self._lines, None)
 
     def _record(self, number: int, line: str) -> list[str]:
+        if '"' not in line and len(line) < csv.field_size_limit():
+            return line.split(self._header.delimiter)
         following: list[tuple[int, str]] = []
 
         def lines() -> Iterator[str]:
@@ -213,7 +236,7 @@ class _Records:
         except csv.Error:
             cells = None
         if cells is not None and not following and len(cells) > self._places[-1]:
-            return cells
+            return self._with_own_quotes(cells, line)
         literal = self._as_row(line)
         if literal and (cells is None or not following or self._are_rows(number, following)):
             self._read_ahead.extendleft(reversed(following))
@@ -223,9 +246,17 @@ class _Records:
             raise UsageError(f"{self._path}, line {number}: {cause}")
         return cells
 
+    def _with_own_quotes(self, cells: list[str], line: str) -> list[str]:
+        """The csv module would take the quotes out of `"Bye," he said.`"""
+        literal, place = line.split(self._header.delimiter), self._text_place
+        if place is not None and place < len(cells) == len(literal):
+            text = literal[place].strip(_BLANKS)
+            cells[place] = cells[place] if re.fullmatch(r'"([^"]|"")*"', text) else text
+        return cells
+
     def _as_row(self, line: str) -> list[str] | None:
         """Its cells, with quotes taken for text, if that makes a whole row."""
-        cells, width = line.rstrip("\n").split(self._header.delimiter), len(self._header.columns)
+        cells, width = line.rstrip("\n").split(self._header.delimiter), len(self._header.cells)
         # More cells do no harm after the ones that we read.
         fits = len(cells) == width or (
             len(cells) > width and '"' not in "".join(cells[: self._places[-1] + 1])

@@ -1,0 +1,60 @@
+"""Which frames of its file a video or a clip has."""
+
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, PAST_THE_END
+from rayjobs.engine.messages import Probed, VideoFile
+from rayjobs.errors import VideoError
+from rayjobs.pose.options import Sampling
+from rayjobs.video.reader import Keyframe, VideoInfo, probe, timeline_of
+from rayjobs.video.timeline import Timeline
+
+_REMEMBERED_FILES = 8
+
+
+@dataclass(frozen=True)
+class Footage:
+    """What a video's later tasks need to know of it."""
+
+    size: tuple[int, int]
+    index: Sequence[Keyframe]
+    timeline: Timeline
+
+
+class Prober:
+    """It remembers the last few files, since their clips come in a row. `is_rough` reads headers alone."""
+
+    def __init__(self, sampling: Sampling, is_rough: bool = False) -> None:
+        self.activity = 0
+        self._sampling, self._is_rough = sampling, is_rough
+        self._whole = lru_cache(_REMEMBERED_FILES)(self._read)
+        self._lock_of = lru_cache(_REMEMBERED_FILES)(lambda _: threading.Lock())
+
+    def probe(self, source: VideoFile) -> Probed:
+        with self._lock_of(source.path):
+            info, timeline = self._whole(source.path, source.size_bytes, source.modified_ns)
+        is_counted = bool(info.images) or timeline.times_s is not None
+        frames = timeline.count if is_counted else math.ceil((info.duration_s or 0) * timeline.fps)
+        if clip := source.entry.clip:
+            length_s = max(info.duration_s or 0, frames / float(timeline.fps))
+            timeline = timeline.clipped(clip.start_s, clip.end_s)
+            is_sure = is_counted or (self._is_rough and length_s)
+            if is_sure and (clip.start_s >= length_s or clip.end_s > length_s + MAX_OVERRUN_S):
+                raise VideoError(source.path, PAST_THE_END)
+            if not (frames := timeline.count):
+                raise VideoError(source.path, NO_FRAME)
+        points = timeline.cut_points(info.keyframes_s, self._sampling.alignment)
+        return Probed(frames, Footage((info.width, info.height), info.index, timeline), points)
+
+    def _read(self, path: str, size_bytes: int, modified_ns: int) -> tuple[VideoInfo, Timeline]:
+        info = probe(path, for_seeking=not self._is_rough)
+        fps = self._sampling.fps or (info.fps if self._is_rough else None)
+        return info, timeline_of(Path(path), info, fps, self._advance)
+
+    def _advance(self) -> None:
+        self.activity += 1
