@@ -1,6 +1,7 @@
 """A stretch of a video, and its times as tables write them."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 MAX_OVERRUN_S = 1.0
@@ -10,6 +11,8 @@ NO_FRAME = "the clip is so short that no frame falls in it"
 
 _SECONDS = re.compile(r"([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?")
 _CLOCK = re.compile(r"(?:([0-9]{1,4}):(?=[0-5]?[0-9]:))?([0-9]{1,5}):([0-5]?[0-9](?:[.,][0-9]*)?)")
+# Only where a decimal mark of the other kind follows, or they are spaces: "1,200" is 1.2.
+_THOUSANDS = re.compile(r"(?<=[0-9])(,(?=[0-9]{3}\.)|\.(?=[0-9]{3},)|[ '](?=[0-9]{3}\b))")
 _LONGEST_S = 10**7
 
 
@@ -44,6 +47,8 @@ def _seconds(text: str, name: str) -> float:
         return seconds
     if clock := _CLOCK.fullmatch(text):
         return round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", ".")), 9)
+    if (plain := _THOUSANDS.sub("", unicodedata.normalize("NFKC", text))) != text:
+        return _seconds(plain, name)
     if not text:
         raise ValueError(f"the clip has no {name}")
     raise ValueError(f"the clip's {name} is not a time, as in 62.5 or 1:02.5")

@@ -80,6 +80,17 @@ def test_nested_json_and_a_list_of_ids(read):
     assert clips(read('["a", "b"]', "m.json")) == [("a", None, ""), ("b", None, "")]
 
 
+@pytest.mark.parametrize("end", ["1,200.5", "1.200,5", "1\u202f200,5", "20:00.5", "\uff11200.5"])
+def test_a_spreadsheets_numbers_units_and_total(read, end):
+    assert clips(read(f"video;start;end\n;s;s\na;1;{end}\nTotal;1;9\n")) == [
+        ("a_1-1200.5", Clip("a", 1, 1200.5), "")
+    ]
+
+
+def test_json_lines_may_have_comments(read):
+    assert clips(read('// exported\n```json\n{"video": "a"}\n```\n', "m.jsonl")) == [("a", None, "")]
+
+
 def test_a_bad_row_is_an_entry_with_its_line_and_cause(read):
     rows = ["a,2,2", "a,3,1", "a,-1,2", "a,1,", "a,1,1:75", "a,nan,2", "a,1,5,2,5", ",1,2", "a,,", "a,1,2"]
     entries = read("\n".join(["video,start,end", *rows]))

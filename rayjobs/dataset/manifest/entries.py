@@ -111,7 +111,7 @@ def _entries(path: Path, finder: Finder, lines: range | None, chosen: Chosen) ->
     for row in chain(first_rows, rows):
         found, label = resolve(row.name, row.may_be_title)
         if not found:
-            say(printable_lines(f"{path}, line {row.line}: {row.name[:60]!r} is no video; taken for a title"))
+            say(printable_lines(f"{path}, line {row.line}: {row.name[:60]!r} is no video, and is skipped"))
         for video_id, file in found:
             yield entry_of(row._replace(text=label) if label and not row.text else row, video_id, file)
 

@@ -1,6 +1,7 @@
 """The rows of JSON lines, of a JSON list, or of a Parquet file."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from itertools import chain, islice
@@ -14,6 +15,7 @@ from rayjobs.storage.reading import open_checked
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _SAMPLED_RECORDS = 1000
+_BETWEEN_RECORDS = re.compile(r"[\s\ufeff]+|(#|//|```).*")
 # Numbers stay as they were written: 0.10 may be an id.
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: "", strict=False)
 
@@ -88,8 +90,8 @@ def _as_text(value: Any) -> str:
 def _json_records(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     position, line, listed = 0, 1, 0
     while position < len(text):
-        if text[position].isspace() or text[position] == "\ufeff":
-            position, line = position + 1, line + (text[position] == "\n")
+        if gap := _BETWEEN_RECORDS.match(text, position):
+            position, line = gap.end(), line + gap[0].count("\n")
             continue
         try:
             value, end = _JSON.raw_decode(text, position)

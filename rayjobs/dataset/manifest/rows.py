@@ -27,6 +27,7 @@ _QUOTED = re.compile(r"""(["'])(.*)\1|[\u201c\u2018](.*)[\u201d\u2019]""")
 _COMMENT = re.compile(r"(?<=\s)#(?![0-9])")
 _MAX_COMMENT_MARKS = 8
 _MAX_GAPS = 64
+_SUMS = ("total", "total:", "grand total")
 _MARKUP = re.compile(r"""[#"'\u201c\u2018\\]""")
 _WORDS = re.compile(r"\s[^\W\d]|:$|^[-=]{3,}$")  # "lesson 2" is a name
 _PATH_SLASH = re.compile(r"/(?![0-9])")  # not a date's
@@ -43,11 +44,11 @@ def read_rows(path: Path, chooser: Chooser) -> Iterator[Row]:
         yield from parquet_rows(path, chooser)
         return
     text = read_typed_text(path, MAX_FILE_BYTES)
-    opening = text[:1000].lstrip(_BLANKS)
+    top = _top_lines(text)
+    opening = next((line.lstrip(_BLANKS) for _, line in top if not line.startswith("// ")), "")
     if opening.startswith(("[", "{") if path.suffix.lower() in JSON_SUFFIXES else ('{"', "[{")):
         yield from json_rows(path, text, chooser)
         return
-    top = _top_lines(text)
     header = _find_header(top, chooser)
     is_spreadsheet = path.suffix.lower() in (".csv", ".tsv")
     if not header and top and (any(chooser.chosen.values()) or (is_spreadsheet and any(_cut(top[0][1])[1:]))):
@@ -184,9 +185,11 @@ def _table_rows(
             *map(plain_name, cells[:width])
         ] == names:
             continue  # Tables that were joined repeat their header.
-        if name or video_id or start or end:
+        if name or video_id or any(map(str.isdigit, start + end)):  # not a row of units
             own_id = readings(video_id)[-1] if name and video_id else ""
-            yield Row(number, name or video_id, own_id, clip_id, start, end, text, fault)
+            yield Row(
+                number, name or video_id, own_id, clip_id, start, end, text, fault, name.lower() in _SUMS
+            )
 
 
 class _Records:
