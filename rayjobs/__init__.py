@@ -6,15 +6,30 @@ from typing import TYPE_CHECKING, Any
 from rayjobs.errors import RayjobsError, VideoError
 
 if TYPE_CHECKING:
+    from rayjobs.corpus.samples.corpus import Corpus, collate
     from rayjobs.dataset.loading import load
     from rayjobs.mapping.api import map_videos
     from rayjobs.pose.estimator import Estimator
+    from rayjobs.video.conditioning import draw
     from rayjobs.video.reader import read_frames
 
-__all__ = ["Estimator", "RayjobsError", "VideoError", "load", "map_videos", "read_frames"]
+__all__ = [
+    "Corpus",
+    "Estimator",
+    "RayjobsError",
+    "VideoError",
+    "collate",
+    "draw",
+    "load",
+    "map_videos",
+    "read_frames",
+]
 
 # Imported on first use, so that `rayjobs --help` loads neither ONNX Runtime nor OpenCV.
 _HOMES = {
+    "Corpus": "rayjobs.corpus.samples.corpus",
+    "collate": "rayjobs.corpus.samples.corpus",
+    "draw": "rayjobs.video.conditioning",
     "Estimator": "rayjobs.pose.estimator",
     "load": "rayjobs.dataset.loading",
     "map_videos": "rayjobs.mapping.api",

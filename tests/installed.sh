@@ -22,6 +22,19 @@ env/bin/python -c '
 import sys, av, rayjobs
 assert rayjobs.__file__.startswith(sys.prefix), rayjobs.__file__
 print(f"Python {sys.version.split()[0]}, PyAV {av.__version__}")'
+
+# The reader alone, on a result that the full install wrote.
+"${uv[@]}" venv --python "$python" reader
+"${uv[@]}" pip install --python reader --resolution "$resolution" --requirements "$root/reader/pyproject.toml" "$root/reader"
+env/bin/python -c 'import pathlib, tests.support.poses as made; made.store(pathlib.Path("dataset"), "clip")'
+env/bin/rayjobs export dataset --to parquet --out shards --local
+reader/bin/python -c '
+import importlib.util, rayjobs
+assert not any(map(importlib.util.find_spec, ("ray", "onnxruntime", "cupy", "av", "cv2")))
+for path in ("dataset", "shards"):
+    corpus = rayjobs.Corpus(path, person="largest", where="frames > 1", fill_gaps=2, normalize="shoulders")
+    assert rayjobs.collate(list(corpus))["pose"].shape == (1, 6, 133, 3)'
+
 (($#)) || set -- tests/{video,dataset,pose,models,cli} \
   tests/extract/test_extract.py::test_known_positions_come_back_within_a_pixel
 env/bin/python -m pytest -q "$@"

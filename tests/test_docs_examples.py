@@ -18,9 +18,9 @@ from tests.support.videos import make_video
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"^ *```(?:python|py)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
-PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if EXAMPLE.search(page.read_text())
-]
+ALL_PAGES = {ROOT / "README.md", *ROOT.glob("docs/*.md")}
+WALKTHROUGHS = {ROOT / "docs" / "training.md"}  # tests/corpus runs these on real extractions.
+PAGES = sorted(page for page in ALL_PAGES - WALKTHROUGHS if EXAMPLE.search(page.read_text()))
 
 
 def test_the_python_api_has_examples():

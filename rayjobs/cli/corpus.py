@@ -1,4 +1,4 @@
-"""`rayjobs verify`, `report`, `export` and `render`: the commands for a finished dataset."""
+"""`rayjobs verify` and `report`: how a dataset came out."""
 
 import os
 import sys
@@ -11,9 +11,8 @@ from typer import Argument, Exit, Option
 
 from rayjobs.cli import command
 from rayjobs.console import counted, printable
-from rayjobs.dataset.layout import Target
 from rayjobs.errors import UsageError
-from rayjobs.storage.reading import is_folder, real_path
+from rayjobs.storage.reading import is_folder
 
 Dataset = Annotated[Path, Argument(help="A native or SignVerse dataset's folder.")]
 Local = Annotated[bool, Option("--local", help="Work on this machine, however large the dataset.")]
@@ -22,12 +21,12 @@ Cluster = Annotated[str | None, Option(metavar="ID", help="Work on this cluster,
 
 @contextmanager
 def workers(
-    name: str, dataset: Path, video_ids: Sequence[str], local: bool, cluster: str | None
+    name: str, dataset: Path, video_ids: Sequence[str], local: bool, cluster: str | None, weight: int = 1
 ) -> Iterator[bool]:
     """Whether these videos go to Ray, which is then connected. Exits once a cluster has run the command."""
     from rayjobs.corpus.spread import is_large
 
-    if not cluster and not is_large(dataset, video_ids):
+    if not cluster and not is_large(dataset, video_ids, weight):
         yield False
         return
 
@@ -113,84 +112,4 @@ def report(
     with workers("report", dataset, summaries.missing, local, cluster) as on_ray:
         summaries.complete(on_ray=on_ray)
     write_report(out, state, summaries)
-    print(printable(str(out)))
-
-
-@command()
-def export(
-    dataset: Dataset,
-    to: Annotated[Target, Option(help="The format to write.", case_sensitive=False)],
-    out: Annotated[
-        Path | None,
-        Option("--out", "-o", metavar="DIR", help="Where to write. [default: DATASET-FORMAT]"),
-    ] = None,
-    main_person: Annotated[
-        bool, Option("--main-person", help="Keep only each video's dominant track.")
-    ] = False,
-    local: Local = False,
-    cluster: Cluster = None,
-) -> None:
-    """Convert a dataset's finished videos into a new folder. Run again, it writes only what has changed."""
-    from rayjobs.corpus.export import Export
-    from rayjobs.corpus.spread import require_dataset
-    from rayjobs.corpus.verify import list_results
-
-    require_dataset(dataset)
-    dataset = real_path(dataset)
-    job = Export(dataset, real_path(out or f"{dataset}-{to}"), to, main_person)
-    job.check()
-    finished, _ = list_results(dataset)
-    due, failures = job.due(finished), 0
-    with workers("export", dataset, due, local, cluster) as on_ray:
-        for video_id, problem in job.run(due, on_ray=on_ray):
-            print(printable(f"{video_id}: not exported: {problem}"), file=sys.stderr)
-            failures += 1
-    kept = len(finished) - len(due)
-    remarks = [
-        f"{count:,} {what}" for count, what in ((kept, "already there"), (failures, "failed")) if count
-    ]
-    print(", ".join([f"{counted(len(due) - failures, 'video')} exported", *remarks]), file=sys.stderr)
-    print(printable(str(job.out)))
-    raise Exit(1 if failures else 0)
-
-
-@command()
-def render(
-    result: Annotated[
-        Path, Argument(metavar="VIDEO_DIR", help="A video's folder in a dataset, or its poses.npz.")
-    ],
-    out: Annotated[
-        Path | None,
-        Option("--out", "-o", metavar="FILE", help="Where to write. [default: VIDEO_DIR/skeletons.mp4]"),
-    ] = None,
-    black: Annotated[bool, Option("--black", help="Draw on black, not over the source.")] = False,
-    source: Annotated[
-        Path | None, Option(metavar="PATH", help="The source video, or its folder, if it has moved.")
-    ] = None,
-) -> None:
-    """Draw a video's skeletons, as H.264 that a browser plays. Without a source, draw on black."""
-    from rayjobs.corpus import render as drawing
-    from rayjobs.dataset.layout import RESULT_FOLDER
-    from rayjobs.dataset.loading import find_result, read_result
-
-    if source and black:
-        raise UsageError("--source can't be combined with --black")
-    if source and not source.exists():
-        raise UsageError(f"{source}: no such file or folder")
-    path = find_result(result).absolute()
-    poses = read_result(path)
-    folder = path.parents[1] if path.parent.name == RESULT_FOLDER else path.parent
-    out = out or folder
-    out = out / drawing.FILE_NAME if is_folder(out) else out
-    if out.suffix.lower() != ".mp4":
-        raise UsageError(f"{out}: --out must end in .mp4, or be a folder that exists")
-
-    if source and source.is_dir():
-        source = drawing.source_in(source, poses.meta)
-    elif not source and not black and not (source := drawing.find_source(poses.meta, folder.parent)):
-        where = f"is no longer at {poses.meta.source}" if poses.meta.source else "was not found"
-        print(
-            printable(f"The source video {where}; drawing on black. Name it with --source."), file=sys.stderr
-        )
-    drawing.render(poses, out, source)
     print(printable(str(out)))

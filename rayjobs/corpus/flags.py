@@ -10,6 +10,8 @@ from rayjobs.dataset.quality import SKETCH_POINTS, SKETCH_UNSEEN, Quality
 from rayjobs.people import BODY, BODY_LIMBS, HAND_LIMBS, LEFT_HAND
 
 NOBODY, NO_HANDS, BREAKING = REASONS = ("nobody found", "hands mostly missing", "tracks breaking")
+FLAG_COLUMNS = {reason: reason.replace(" ", "_") for reason in REASONS}
+"""Their names in `stats` and `--where`."""
 FLAG_THRESHOLD = 0.5
 """A video is flagged for each reason whose severity, from 0 to 1, is above this."""
 ROWS_PER_REASON = 200

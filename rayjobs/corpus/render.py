@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,22 @@ from rayjobs.dataset.poses import Poses
 from rayjobs.errors import UsageError, VideoError
 from rayjobs.pose.options import SOURCE_RATE_KEY
 from rayjobs.storage.reading import status_of
+from rayjobs.video.conditioning import draw
 from rayjobs.video.draw import draw_skeletons
 from rayjobs.video.reader import Image, Video, probe, timeline_of
 from rayjobs.video.writer import was_written_here, write_video
 
 FILE_NAME = "skeletons.mp4"
 _MAX_PIXELS = 2**26
+
+
+class Look(NamedTuple):
+    style: str | None = None  # None: our own skeletons
+    size: tuple[int, int] | None = None
+    lossless: bool = False
+
+
+_PLAIN = Look()
 
 
 def find_source(meta: Meta, dataset: Path) -> Path | None:
@@ -41,7 +52,9 @@ def _videos_of(meta: Meta, folder: Path) -> list[Path]:
     return [folder / name for name in Folder(str(folder), listed=False).videos_with_id(video_id)]
 
 
-def render(poses: Poses, out: Path, source: Path | None) -> None:
+def render(
+    poses: Poses, out: Path, source: Path | None, look: Look = _PLAIN, may_be_a_source: bool = False
+) -> None:
     """Draw over `source`, or on black. With a stride, the rate drops so that the length stays true."""
     meta = poses.meta
     originals = (path for path in (source, meta.source) if path and os.access(path, os.F_OK))
@@ -49,25 +62,30 @@ def render(poses: Poses, out: Path, source: Path | None) -> None:
         raise UsageError(f"{out}: that is the source video; choose another --out")
     refuse_as_output(out)
     # It could be another result's source, or one that is yet to be extracted.
-    if (status := status_of(out)) and status.st_size and out.name != FILE_NAME and not was_written_here(out):
+    may_be_a_source |= out.name != FILE_NAME
+    if (status := status_of(out)) and status.st_size and may_be_a_source and not was_written_here(out):
         raise UsageError(f"{out}: exists, and may be a source video; delete it, or choose another --out")
     if meta.width * meta.height > _MAX_PIXELS:
         raise UsageError(f"{meta.video_id}: {meta.width}x{meta.height} is too large to draw")
-    black = np.zeros((meta.height, meta.width, 3), np.uint8)
-    pictures = _source_pictures(poses, source) if source else (black for _ in range(len(poses)))
-    drawn = (
-        draw_skeletons(picture, frame, frame.track_id) for frame, picture in zip(poses, pictures, strict=True)
-    )
-    write_video(out, drawn, meta.fps / meta.frame_stride)
+    if look.style:
+        drawn = (draw(frame, look.size or (meta.width, meta.height), look.style) for frame in poses)
+    else:
+        black = np.zeros((meta.height, meta.width, 3), np.uint8)
+        pictures = _source_pictures(poses, source) if source else (black for _ in range(len(poses)))
+        drawn = (draw_skeletons(image, one, one.track_id) for one, image in zip(poses, pictures, strict=True))
+    write_video(out, drawn, meta.fps / meta.frame_stride, lossless=look.lossless, keep_size=bool(look.style))
+
+
+def source_video(meta: Meta, source: Path) -> Video:
+    """With its frames numbered as the result's are."""
+    timeline = timeline_of(source, probe(source), None if meta.settings.get(SOURCE_RATE_KEY) else meta.fps)
+    return Video(source, timeline.clipped(meta.clip.start_s, meta.clip.end_s) if meta.clip else timeline)
 
 
 def _source_pictures(poses: Poses, source: Path) -> Iterator[Image]:
     meta, wanted = poses.meta, set(poses.frame_index.tolist())
     size, stop = (meta.width, meta.height), max(wanted, default=0) + 1
-    timeline = timeline_of(source, probe(source), None if meta.settings.get(SOURCE_RATE_KEY) else meta.fps)
-    if meta.clip:
-        timeline = timeline.clipped(meta.clip.start_s, meta.clip.end_s)
-    for index, picture in Video(source, timeline).read(1, stop, meta.frame_stride, size):
+    for index, picture in source_video(meta, source).read(1, stop, meta.frame_stride, size):
         if index in wanted:
             wanted.remove(index)
             yield picture

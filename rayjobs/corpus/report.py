@@ -1,27 +1,35 @@
 """The report: one page that needs nothing beside it. Its size does not grow with the dataset's."""
 
+import base64
+import heapq
 import stat
 import time
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import jinja2
 import numpy as np
 
 from rayjobs.console import duration
 from rayjobs.corpus import flags, throughput
+from rayjobs.corpus.render import find_source, source_video
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset.layout import refuse_as_output
+from rayjobs.dataset.loading import read_part
 from rayjobs.dataset.quality import CROWD, SCORE_BINS, SKETCH_UNSEEN
 from rayjobs.dataset.state.status import State
-from rayjobs.errors import UsageError
+from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.storage.reading import real_path, status_of
+from rayjobs.storage.retries import briefly
 from rayjobs.storage.writing import write_text_atomically
 from rayjobs.video.draw import TRACK_COLOURS
 
 FILE_NAME = "report.html"
 _MAX_CAUSES, _MAX_IDS_PER_CAUSE = 100, 200
+_PICTURES_PER_REASON, _PICTURE_SIDE = 20, 320
 
 
 class Spread(NamedTuple):
@@ -67,6 +75,8 @@ def write_report(out: Path, state: State, summaries: Summaries) -> None:
         spreads=_spreads(summaries) if qualities else [],
         rows=rows,
         flagged=flagged,
+        flag_columns=flags.FLAG_COLUMNS,
+        pictures=_pictures(summaries.dataset, rows),
         rated=len(qualities),
         breaks_per_minute=flags.BREAKS_PER_MINUTE,
         sketch_height=SKETCH_UNSEEN,
@@ -74,6 +84,26 @@ def write_report(out: Path, state: State, summaries: Summaries) -> None:
     )
     # A file's name need not be valid UTF-8.
     write_text_atomically(out, page.encode(errors="backslashreplace").decode())
+
+
+def _pictures(dataset: Path, rows: list[flags.VideoRow]) -> dict[str, str]:
+    """For the worst videos whose sources can be read, the frame of the sketch, as a JPEG in base64."""
+    worst = {
+        row.video_id: row.quality.sketch_frame
+        for reason in flags.REASONS
+        for row in heapq.nlargest(_PICTURES_PER_REASON, rows, key=lambda row: row.severities[reason])
+    }
+    pictures = {}
+    for video_id, number in worst.items():
+        with suppress(RayjobsError, OSError), briefly():
+            meta = read_part(dataset, video_id, range(1)).meta
+            scale = _PICTURE_SIDE / max(meta.width, meta.height)
+            size = max(2, 2 * round(meta.width * scale / 2)), max(2, 2 * round(meta.height * scale / 2))
+            source = find_source(meta, dataset)
+            for _, image in source_video(meta, source).read(number, number + 1, size=size) if source else ():
+                jpeg = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[1]
+                pictures[video_id] = base64.b64encode(jpeg.tobytes()).decode()
+    return pictures
 
 
 def _unreadable_by_cause(summaries: Summaries) -> list[tuple[str, str, list[str]]]:

@@ -13,6 +13,7 @@ from rayjobs.dataset.manifest.folders import is_there
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.storage.reading import exists, is_folder, modified_ns
 
+Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
 # Below these, one core is done in about the time that Ray takes to start.
@@ -44,7 +45,8 @@ def marker_stamp(dataset: Path, video_id: str) -> int | None:
         return 0
 
 
-def is_large(dataset: Path, video_ids: Sequence[str]) -> bool:
+def is_large(dataset: Path, video_ids: Sequence[str], weight: int = 1) -> bool:
+    """`weight` is how many times as long as reading them the work takes."""
     if len(video_ids) >= LARGE_VIDEOS:
         return True
     files = size = 0
@@ -52,33 +54,37 @@ def is_large(dataset: Path, video_ids: Sequence[str]) -> bool:
         with suppress(OSError), os.scandir(layout.result_folder(dataset, video_id)) as entries:
             for entry in entries:
                 files, size = files + 1, size + entry.stat().st_size
-                if files >= LARGE_FILES or size >= LARGE_BYTES:
+                if files >= LARGE_FILES or (
+                    size * weight >= LARGE_BYTES and (weight == 1 or len(video_ids) > 1)
+                ):
                     return True
     return False
 
 
 def each_video(
-    work: Callable[[str], Result], video_ids: Sequence[str], *, on_ray: bool, verb: str
-) -> Iterator[tuple[str, Result]]:
-    """Each id with its result, in any order. With `on_ray`, the caller holds a Ray session."""
-    batches = _in_tasks(work, video_ids) if on_ray else (_batch(work, [name]) for name in video_ids)
+    work: Callable[[Piece], Result], pieces: Sequence[Piece], *, on_ray: bool, verb: str, noun: str = "videos"
+) -> Iterator[tuple[Piece, Result]]:
+    """Each piece, such as an id, with its result, in any order. `on_ray` needs the caller's Ray session."""
+    batches = _in_tasks(work, pieces) if on_ray else (_batch(work, [name]) for name in pieces)
     done, told_at = 0, time.monotonic()
     for batch in batches:
         yield from batch
         done += len(batch)
         if time.monotonic() - told_at > _PROGRESS_EVERY_S:
             told_at = time.monotonic()
-            print(f"progress: {verb} {done:,} of {len(video_ids):,} videos", file=sys.stderr, flush=True)
+            print(f"progress: {verb} {done:,} of {len(pieces):,} {noun}", file=sys.stderr, flush=True)
 
 
-def _in_tasks(work: Callable[[str], Result], video_ids: Sequence[str]) -> Iterator[list[tuple[str, Result]]]:
+def _in_tasks(
+    work: Callable[[Piece], Result], pieces: Sequence[Piece]
+) -> Iterator[list[tuple[Piece, Result]]]:
     """Empty batches too, so that progress is shown while other jobs hold every CPU."""
     import ray
 
     cpus = max(1, int(ray.cluster_resources().get("CPU", 1)))
-    size = max(1, min(_MAX_BATCH, len(video_ids) // (cpus * _BATCHES_PER_CPU)))
+    size = max(1, min(_MAX_BATCH, len(pieces) // (cpus * _BATCHES_PER_CPU)))
     task: Any = ray.remote(_batch)
-    waiting = [task.remote(work, video_ids[first : first + size]) for first in range(0, len(video_ids), size)]
+    waiting = [task.remote(work, pieces[first : first + size]) for first in range(0, len(pieces), size)]
     while waiting:
         ready, waiting = ray.wait(waiting, timeout=_PROGRESS_EVERY_S)
         try:
@@ -89,5 +95,5 @@ def _in_tasks(work: Callable[[str], Result], video_ids: Sequence[str]) -> Iterat
             raise RayjobsError(f"a Ray task failed: {error}") from None
 
 
-def _batch(work: Callable[[str], Result], video_ids: Sequence[str]) -> list[tuple[str, Result]]:
-    return [(video_id, work(video_id)) for video_id in video_ids]
+def _batch(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[tuple[Piece, Result]]:
+    return [(piece, work(piece)) for piece in pieces]

@@ -11,9 +11,9 @@ from typing import Any
 from rayjobs.corpus.spread import each_video
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats.archive import BadResult, read_note
-from rayjobs.dataset.loading import read_result
+from rayjobs.dataset.loading import data_path, read_result
 from rayjobs.dataset.poses import frames_of
-from rayjobs.dataset.quality import QUALITY_KEY, Quality, QualityMeter
+from rayjobs.dataset.quality import QUALITY_KEY, Quality, measure
 from rayjobs.storage.records import read_record
 from rayjobs.storage.retries import StorageError, briefly
 from rayjobs.storage.writing import make_folder, write_text_atomically
@@ -60,7 +60,7 @@ class Summaries:
 
     def _look_up(self, cache: dict[str, Any], video_id: str) -> Quality | None:
         try:
-            path = _data_file(self.dataset, video_id)
+            path = data_path(self.dataset, video_id)
             status = path.stat()
             stamp = [status.st_size, status.st_mtime_ns]
             cached_stamp, fields = cache.get(video_id, (None, None))
@@ -92,22 +92,14 @@ class Summaries:
             write_text_atomically(self._cache_path, json.dumps(cache, separators=(",", ":")))
 
 
-def _data_file(dataset: Path, video_id: str) -> Path:
-    folder = layout.result_folder(dataset, video_id)
-    return layout.data_file(folder) or folder / layout.POSES
-
-
 def _measure(dataset: Path, video_id: str) -> Quality | str:
     try:
         with briefly():
-            poses = read_result(_data_file(dataset, video_id))
+            poses = read_result(data_path(dataset, video_id))
     except (BadResult, StorageError) as error:
         return error.cause
     except OSError as error:
         return str(error.strerror)
-    frames = frames_of(poses)
-    if name := frames.non_finite_array():
+    if name := frames_of(poses).non_finite_array():
         return f"'{name}' has values that are not finite"
-    meter = QualityMeter(poses.meta)
-    meter.add(frames, poses.track_id)
-    return meter.summary()
+    return measure(poses)

@@ -16,6 +16,7 @@ MAP_RECORD = "map.json"
 SETTINGS_RECORD = "recipe.json"
 EXPORT_LOG = ".rayjobs-export"
 """JSON lines in an export's folder: what is being exported, then each video that is done."""
+SHARD_FOLDER = "data"
 RESULT_FOLDER = "npz"
 POSES = "poses.npz"
 MARKER = ".complete"
@@ -41,10 +42,23 @@ class Target(StrEnum):
     OPENPOSE = "openpose"
     SIGNVERSE = "signverse"
     NATIVE = "native"
+    PARQUET = "parquet"
 
 
 def state_folder(dataset: Path) -> Path:
     return dataset / STATE_FOLDER
+
+
+def shard_files(path: Path) -> list[Path]:
+    """Those of a Parquet export, given its folder or one of them."""
+    if path.suffix == ".parquet" and not is_folder(path):
+        return [path]
+    if is_folder(state_folder(path)):
+        return []
+    shards = [path / SHARD_FOLDER / name for name in names_in(path / SHARD_FOLDER)]
+    if path.name == SHARD_FOLDER:
+        shards += [path / name for name in names_in(path)]
+    return sorted(shard for shard in shards if shard.match("train-*.parquet"))
 
 
 def is_mapped(dataset: Path) -> bool:
@@ -59,6 +73,10 @@ def refuse_mapped(dataset: Path) -> None:
 def result_folder(dataset: Path, video_id: str) -> Path:
     """The folder that holds a video's poses and its marker."""
     return Path(_result_folder(dataset, video_id))
+
+
+def poses_file(dataset: Path, video_id: str) -> Path:
+    return Path(f"{_result_folder(dataset, video_id)}/{POSES}")
 
 
 def _result_folder(dataset: Path, video_id: str) -> str:

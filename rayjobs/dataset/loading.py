@@ -3,18 +3,22 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats import native, signverse
 from rayjobs.dataset.formats.archive import BadResult, Unreadable, open_archive
+from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.poses import Poses, frames_of
+from rayjobs.dataset.poses import Poses, frames_of, poses_of, times_of
 from rayjobs.errors import UsageError
 from rayjobs.storage.mounts import sharing_hint
-from rayjobs.storage.reading import exists, is_folder
+from rayjobs.storage.reading import exists, is_folder, modified_ns
 from rayjobs.storage.retries import StorageError, briefly, retried
 
 
@@ -52,6 +56,61 @@ def read_result(path: Path) -> Poses:
         if "num_persons" not in archive.names or path.name == layout.POSES:
             raise BadResult(path, "holds neither native nor SignVerse poses")
     return signverse.read_per_frame(path.parent, marker)
+
+
+@retried
+def read_part(dataset: Path, video_id: str, part: range | None) -> Poses:
+    """Those frames, from 0, or all. They are read-only, and of a native result nothing else is read."""
+    path = layout.poses_file(dataset, video_id)
+    try:
+        with open_archive(path, wants_all=not part) as archive:
+            poses = native.read(archive, part or range(2**62)) if "format_version" in archive.names else None
+    except BadResult:
+        if (per_frame := data_path(dataset, video_id)) == path:
+            raise
+        path, poses = per_frame, None
+    if poses is None:
+        poses = _last_read(path, modified_ns(path))
+        poses = _part_of(poses, part) if part else poses
+    if not len(poses) or (part and len(poses) != len(part)):
+        raise BadResult(path, "it has fewer frames than it should")
+    if not part:
+        return poses
+    length = len(part) * poses.meta.frame_stride
+    frames = replace(frames_of(poses), frame_index=poses.frame_index - (poses.frame_index[0] - 1))
+    return poses_of(replace(poses.meta, total_frames=length), frames, poses.track_id, poses.times)
+
+
+@retried
+def read_times(dataset: Path, video_id: str) -> tuple[NDArray[np.float64], float]:
+    """Each frame's time and the frames' rate, without the poses."""
+    with open_archive(data_path(dataset, video_id)) as archive:
+        if "format_version" in archive.names:
+            meta = native.read_meta(archive)
+            is_stored = "times" in archive.names
+            times = archive.rows("times") if is_stored else times_of(meta, archive.rows("frame_index"))
+            return times, meta.fps / meta.frame_stride
+    poses = read_part(dataset, video_id, None)
+    return poses.times, poses.meta.fps / poses.meta.frame_stride
+
+
+def data_path(dataset: Path, video_id: str) -> Path:
+    path = layout.poses_file(dataset, video_id)
+    return path if exists(path) else layout.data_file(path.parent) or path
+
+
+@lru_cache(maxsize=1)
+def _last_read(path: Path, modified_ns: int | None) -> Poses:
+    """A SignVerse result can only be read whole, and its clips tend to come in a row."""
+    return read_result(path)
+
+
+def _part_of(poses: Poses, part: range) -> Poses:
+    offsets = poses.person_offsets[part.start : part.stop + 1]
+    rows = slice(*offsets[[0, -1]]) if len(offsets) else slice(0, 0)
+    people = select(frames_of(poses).people, rows)
+    frames = PoseFrames(poses.frame_index[part.start : part.stop], offsets - rows.start, people)
+    return poses_of(poses.meta, frames, poses.track_id[rows])
 
 
 def check_result(dataset: Path, video_id: str) -> str | None:

@@ -22,6 +22,7 @@ class Frame(People):
 
     index: int  # from 1
     track_id: NDArray[np.int32]  # (P,)
+    video_size: tuple[int, int] | None = None
 
     @property
     def body(self) -> Floats:
@@ -78,10 +79,7 @@ class Poses:
     @property
     def times(self) -> NDArray[np.float64]:
         """(F,): when the source video shows each frame, in seconds. A clip's begin at its start."""
-        if self.stored_times is not None:
-            return self.stored_times
-        whole, clip = Timeline(self.meta.fps), self.meta.clip
-        return (whole.clipped(clip.start_s, clip.end_s) if clip else whole).times_of(self.frame_index)
+        return times_of(self.meta, self.frame_index) if self.stored_times is None else self.stored_times
 
     @property
     def tracks(self) -> list[int]:
@@ -108,7 +106,15 @@ class Poses:
     def _frame_at(self, position: int) -> Frame:
         rows = slice(*self.person_offsets[position : position + 2])
         arrays = self.keypoints[rows], self.scores[rows], self.boxes[rows], self.box_scores[rows]
-        return Frame(*arrays, int(self.frame_index[position]), self.track_id[rows])
+        return Frame(
+            *arrays, int(self.frame_index[position]), self.track_id[rows], (self.meta.width, self.meta.height)
+        )
+
+
+def times_of(meta: Meta, frame_index: NDArray[np.int32]) -> NDArray[np.float64]:
+    """At a fixed rate."""
+    whole, clip = Timeline(meta.fps), meta.clip
+    return (whole.clipped(clip.start_s, clip.end_s) if clip else whole).times_of(frame_index)
 
 
 def poses_of(

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.formats.meta import Meta
+from rayjobs.dataset.poses import Poses, frames_of
 from rayjobs.people import BODY, CONFIDENT, FACE, LEFT_HAND, RIGHT_HAND, People
 from rayjobs.storage.records import fits
 
-QUALITY_KEY = "quality_1"
+QUALITY_KEY = "quality_2"
 """Names the summary in a result's note. Change it whenever Quality changes its meaning."""
 CROWD = 5
 SCORE_BINS = 10
@@ -20,9 +21,9 @@ SKETCH_POINTS = np.r_[BODY, LEFT_HAND, RIGHT_HAND]
 SKETCH_UNSEEN = 255
 _SKETCH_PEOPLE = 4
 _SHAPE = {
-    **dict.fromkeys(("duration_s", "aspect"), float),
-    **{name: [int] for name in ("people", "body", "face", "hands")},
-    **dict.fromkeys(("frames_with_a_hand", "extra_tracks"), int),
+    **dict.fromkeys(("duration_s", "aspect", "confidence"), float),
+    **{name: [int] for name in ("people", "body", "face", "hands", "frames_with_part")},
+    **dict.fromkeys(("frames_with_a_hand", "extra_tracks", "most_people", "sketch_frame"), int),
     "sketch": str,
 }
 
@@ -40,6 +41,10 @@ class Quality:
     frames_with_a_hand: int
     extra_tracks: int  # beyond the most people in any one frame
     sketch: str  # base64 of (people, SKETCH_POINTS, 2) bytes, from the peopled frame nearest the middle
+    sketch_frame: int
+    most_people: int
+    frames_with_part: list[int]  # a face, a left hand, a right hand
+    confidence: float  # the mean score of all people's points
 
     @staticmethod
     def parse(fields: Any) -> "Quality":
@@ -47,8 +52,8 @@ class Quality:
         if not fits(fields, _SHAPE):
             raise ValueError("fields of other types")
         quality = Quality(**fields)
-        histograms = quality.people, quality.body, quality.face, quality.hands
-        if [len(counts) for counts in histograms] != [CROWD + 1, *3 * [SCORE_BINS]]:
+        histograms = quality.people, quality.body, quality.face, quality.hands, quality.frames_with_part
+        if [len(counts) for counts in histograms] != [CROWD + 1, *3 * [SCORE_BINS], 3]:
             raise ValueError("histograms of other sizes")
         if len(base64.b64decode(quality.sketch)) % (2 * len(SKETCH_POINTS)):
             raise ValueError("a sketch of another size")
@@ -58,6 +63,9 @@ class Quality:
 class QualityMeter:
     def __init__(self, meta: Meta) -> None:
         self._meta = meta
+        self._frames_with_part = np.zeros(3, np.int64)
+        self._count = self._score_millionths = 0
+        self._sketch_frame = meta.kept_frames[len(meta.kept_frames) // 2] if meta.kept_frames else 1
         self._people = np.zeros(CROWD + 1, np.int64)
         self._scores = np.zeros((3, SCORE_BINS), np.int64)
         self._frames_with_a_hand = self._most_people = 0
@@ -74,8 +82,13 @@ class QualityMeter:
         bins = np.minimum(means * SCORE_BINS, SCORE_BINS - 1).astype(np.intp)
         for row, values in enumerate((bins[0], bins[1], bins[2:].ravel())):
             self._scores[row] += np.bincount(values, minlength=SCORE_BINS)
-        with_a_hand = np.repeat(frames.frame_index, counts)[means[2:].max(axis=0) > CONFIDENT]
-        self._frames_with_a_hand += len(set(with_a_hand.tolist()))
+        in_frame = np.logical_or.reduceat(
+            means[1:] > CONFIDENT, frames.person_offsets[:-1][counts > 0], axis=1
+        )
+        self._frames_with_part += in_frame.sum(axis=1)
+        self._frames_with_a_hand += int(in_frame[1:].any(axis=0).sum())
+        self._count += len(scores)
+        self._score_millionths += int((scores.mean(axis=1) * 1e6).astype(np.int64).sum())
         self._most_people = max(self._most_people, int(counts.max()))
         self._tracks.update(track_id.tolist())
 
@@ -86,7 +99,7 @@ class QualityMeter:
             self._sketch = self._draw(
                 select(frames.people, slice(first, first + min(counts[nearest], _SKETCH_PEOPLE)))
             )
-            self._sketch_distance = distances[nearest]
+            self._sketch_distance, self._sketch_frame = distances[nearest], int(frames.frame_index[nearest])
 
     def _draw(self, people: People) -> str:
         points = people.keypoints[:, SKETCH_POINTS] / (self._meta.width, self._meta.height)
@@ -106,4 +119,14 @@ class QualityMeter:
             frames_with_a_hand=self._frames_with_a_hand,
             extra_tracks=max(0, len(self._tracks) - self._most_people),
             sketch=self._sketch,
+            sketch_frame=self._sketch_frame,
+            most_people=self._most_people,
+            frames_with_part=self._frames_with_part.tolist(),
+            confidence=round(self._score_millionths / 1e6 / max(self._count, 1), 4),
         )
+
+
+def measure(poses: Poses) -> Quality:
+    meter = QualityMeter(poses.meta)
+    meter.add(frames_of(poses), poses.track_id)
+    return meter.summary()

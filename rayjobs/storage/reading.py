@@ -98,6 +98,8 @@ class CheckedFile:
 
     def read_at(self, position: int, count: int, read_ahead: bool = True) -> bytes:
         """The last block is kept, since headers are read in small pieces, and more than once."""
+        if not self._error and 0 <= (at := position - self._block_at) <= len(self._block) - count:
+            return self._block[at : at + count]
         stop = min(position + count, self.status.st_size)
         if self._error or not 0 <= position < stop:
             return b""

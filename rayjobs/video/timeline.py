@@ -5,11 +5,17 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 _UNCOUNTED = sys.maxsize - 1
+
+
+@lru_cache(maxsize=64)
+def _rate(fps: float | Fraction) -> Fraction:
+    return Fraction(fps).limit_denominator(1_001_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +33,7 @@ class Timeline:
 
     @property
     def rate(self) -> Fraction:
-        return Fraction(self.fps).limit_denominator(1_001_000)
+        return _rate(self.fps)
 
     def frames_before(self, time_s: float | Fraction) -> int:
         """Negative for a time before the first."""

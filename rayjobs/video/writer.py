@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -20,22 +21,32 @@ _BT709_MATRIX = 1
 
 
 def write_video(
-    path: str | os.PathLike[str], frames: Iterable[Image], fps: float | Fraction, *, crf: int = 18
+    path: str | os.PathLike[str],
+    frames: Iterable[Image],
+    fps: float | Fraction,
+    *,
+    crf: int = 18,
+    lossless: bool = False,
+    keep_size: bool = False,
 ) -> None:
     """Write an MP4 that takes the place of `path` only once it is whole. A lower `crf` keeps more detail.
 
-    Browsers need even sides, so an odd one grows by a copy of its last row or column.
+    Browsers need even sides, so an odd one grows by a copy of its last row or column. To `keep_size`
+    it then gets full chroma instead, which, like `lossless` RGB, only other players take.
     """
     path = Path(path).absolute()
     images = iter(frames)
     first = next(images, None)
     if first is None:
         raise RayjobsError(f"{path}: there are no frames to write")
-    temporary = temporary_name(path)
+    temporary, is_odd = temporary_name(path), first.shape[0] % 2 or first.shape[1] % 2
+    pixels = "rgb24" if lossless else "yuv444p" if keep_size and is_odd else "yuv420p"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # By name, not through `atomic_writer`: FFmpeg opens the file again to move the index to its front.
-        _encode(temporary, first, images, Fraction(fps).limit_denominator(1001), crf)
+        _encode(
+            temporary, first, images, Fraction(fps).limit_denominator(1001), 0 if lossless else crf, pixels
+        )
         sync(temporary)
         publish(temporary, path)
     except (av.FFmpegError, OSError) as error:
@@ -53,31 +64,35 @@ def was_written_here(path: Path) -> bool:
         return False
 
 
-def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, crf: int) -> None:
+def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, crf: int, pixels: str) -> None:
     height, width = first.shape[:2]
-    padding = ((0, height % 2), (0, width % 2), (0, 0))
+    below, beside = (height % 2, width % 2) if pixels == "yuv420p" else (0, 0)
     reformatter = VideoReformatter()
     with av.open(
         os.fspath(path), "w", format="mp4", container_options={"movflags": "faststart"}
     ) as container:
         container.metadata["comment"] = _TAG
-        stream = container.add_stream("libx264", rate, {"crf": str(crf), "preset": "veryfast"})
+        stream: Any = container.add_stream(
+            "libx264rgb" if pixels == "rgb24" else "libx264", rate, {"crf": str(crf), "preset": "veryfast"}
+        )
         codec = stream.codec_context
-        codec.width, codec.height, codec.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
-        # Untagged, a browser guesses the colours from the size.
-        codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG
-        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+        codec.width, codec.height, codec.pix_fmt = width + beside, height + below, pixels
+        if pixels != "rgb24":  # Untagged, a browser guesses the colours from the size.
+            codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG
+            codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
         for index, image in enumerate(chain([first], others)):
             if image.shape != (height, width, 3) or image.dtype != np.uint8:
                 raise ValueError(f"frame {index + 1} is not {width}x{height} RGB bytes: {image.shape}")
-            even = np.pad(image, padding, mode="edge") if height % 2 or width % 2 else image
-            frame = reformatter.reformat(
-                av.VideoFrame.from_ndarray(even, "rgb24"),
-                format="yuv420p",
-                dst_colorspace=Colorspace.ITU709,
-                dst_color_range=ColorRange.MPEG,
-                threads=1,
-            )
+            even = np.pad(image, ((0, below), (0, beside), (0, 0)), mode="edge") if below or beside else image
+            frame = av.VideoFrame.from_ndarray(even, "rgb24")
+            if pixels != "rgb24":
+                frame = reformatter.reformat(
+                    frame,
+                    format=pixels,
+                    dst_colorspace=Colorspace.ITU709,
+                    dst_color_range=ColorRange.MPEG,
+                    threads=1,
+                )
             frame.pts, frame.time_base = index, 1 / rate
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

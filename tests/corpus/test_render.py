@@ -2,10 +2,14 @@ import av
 import numpy as np
 import pytest
 
+from rayjobs import draw, load
+from rayjobs.corpus.export import VIDEOS, Export
+from rayjobs.corpus.render import Look
 from rayjobs.dataset.layout import Format
 from rayjobs.video.reader import read_every_frame
 from tests.support.commands import rayjobs
 from tests.support.poses import HEIGHT, WIDTH, people_at, store, store_old
+from tests.support.scenes import interpreter
 from tests.support.videos import make_video
 
 WALKER = [people_at((80 + 30 * k, 120, 200)) for k in range(6)]
@@ -72,3 +76,37 @@ def test_mistakes_are_explained_and_lose_nothing(tmp_path):
         assert (done.returncode, cause in done.stderr) == (status, True), done.stderr
     assert source.read_bytes() == before
     assert [path.name for path in folder.iterdir()] == ["npz"]
+
+
+def test_conditioning_videos_have_an_exact_picture_for_each_frame(tmp_path):
+    dataset = store(tmp_path / "dataset", "news", interpreter()).parent
+    store(dataset, "gaps", stride=3)
+    out = tmp_path / "dataset-dwpose"
+    done = rayjobs("render", dataset, "--style", "dwpose", "--lossless", "--size", "161x121")
+    assert (done.returncode, done.stdout) == (0, f"{out}\n"), done.stderr
+    for name in ("news", "gaps"):
+        expected = [draw(frame, (161, 121)) for frame in load(dataset / name)]
+        np.testing.assert_array_equal(list(read_every_frame(out / f"{name}.mp4")), expected)
+
+    (out / "gaps.mp4").unlink()
+    done = rayjobs("render", dataset, "--style", "dwpose", "--lossless", "--size", "161x121")
+    assert "1 video rendered, 1 already there" in done.stderr
+    rayjobs("render", dataset, "--style=dwpose", "--person=signer", "--where=people == 2", check=True)
+    pictures = np.array(list(read_every_frame(out / "news.mp4")))
+    assert pictures.shape == (60, HEIGHT, WIDTH, 3)
+    assert pictures[:, :, :200].max() < 30
+    assert np.flatnonzero(pictures.max(axis=(1, 2, 3)) < 60).tolist() == list(range(20, 44))
+
+
+def test_conditioning_videos_never_replace_the_sources(tmp_path):
+    source = greys(tmp_path / "videos" / "clip.mp4", 6)
+    dataset, before = store(tmp_path / "dataset", "clip", WALKER).parent, source.read_bytes()
+    done = rayjobs("render", dataset, "--style", "wan", "--out", source.parent)
+    assert (done.returncode, "may be a source video" in done.stderr, source.read_bytes()) == (1, True, before)
+
+
+def test_conditioning_videos_are_drawn_on_ray(tmp_path, shared_ray):
+    dataset = store(tmp_path / "dataset", "clip", WALKER).parent
+    job = Export(dataset, tmp_path / "out", VIDEOS, False, "signer", Look("mimicmotion"))
+    assert list(job.run(["clip"], on_ray=True)) == []
+    assert len(list(read_every_frame(job.out / "clip.mp4"))) == len(WALKER)

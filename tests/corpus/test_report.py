@@ -1,8 +1,11 @@
 import shutil
 
+import cv2
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+from rayjobs import Corpus
 from rayjobs.corpus import flags, throughput
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset.layout import Format
@@ -12,6 +15,7 @@ from rayjobs.dataset.state.status import FinishedSegment
 from rayjobs.people import People
 from tests.support.commands import rayjobs, require
 from tests.support.poses import people_at, rewrite, store, store_old
+from tests.support.videos import make_video
 
 MARKUP = "<img src=x onerror=document.title=1>\"'&amp;{{7*7}}<!--<script>"
 SCENES = {
@@ -149,3 +153,17 @@ def test_actors_that_share_a_gpu_add_up():
     assert throughput.by_device(segments) == [("n1", "0", 400, 25, 16)]
     timeline = throughput.over_time(segments)
     assert sum(timeline.frames_per_s) * timeline.bin_s == pytest.approx(400)
+
+
+def test_a_flagged_video_shows_its_frame_and_the_condition_that_selects_it(tmp_path, open_report):
+    source = make_video(tmp_path / "source.mp4", [np.full((240, 320, 3), (200, 0, 0), np.uint8)] * 12)
+    dataset = store(tmp_path / "dataset", "handless", SCENES["handless"], source=source).parent
+    for video_id in ("fine", "empty", "jumpy"):
+        store(dataset, video_id, SCENES[video_id])
+    page = open_report(dataset)
+    drawing = page.locator("svg:has(image)")
+    picture = cv2.imdecode(np.frombuffer(drawing.screenshot(), np.uint8), cv2.IMREAD_COLOR_RGB)
+    assert np.median(picture, axis=(0, 1)) == pytest.approx([200, 0, 0], abs=8)
+    assert drawing.locator("path").count() == 2
+    conditions = [text.removeprefix("--where ") for text in texts(page, ".tiles code")]
+    assert [Corpus(dataset, where=one).ids for one in conditions] == [["empty"], ["handless"], ["jumpy"]]

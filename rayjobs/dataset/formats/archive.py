@@ -7,11 +7,12 @@ import errno
 import io
 import json
 import math
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -20,19 +21,30 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from rayjobs.dataset.formats.zip_directory import Tail, plain_members
 from rayjobs.errors import FileError
-from rayjobs.storage.reading import open_checked
+from rayjobs.storage.reading import CheckedFile, open_checked
 from rayjobs.storage.retries import is_transient, retried
 from rayjobs.storage.writing import new_file
 
 NOTE_VERSION = 1
 _NOTE_KEY = "rayjobs"
 _BLOCK_BYTES = 2**20
-_TAIL_BYTES = 2**13
-# A zip ends with this signature, some fields, and its comment.
-_END_SIGNATURE, _END_FIELDS_BYTES = b"PK\x05\x06", 18
+_TOP_BYTES = 2**12
+_SMALL_FILE_BYTES = 2**19
+_NAME_AND_EXTRA_LENGTHS = struct.Struct("<26xHH")
+_NPY_HEADER_LENGTH = struct.Struct("<8xH")
 # What zipfile and NumPy's header parser raise on bytes that make no sense.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+)
 
 Note = Callable[[], Mapping[str, Any]]
 """Asked once all frames are written."""
@@ -56,11 +68,31 @@ def _parse_header(header: bytes) -> Header:
     return (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(stream)
 
 
+@lru_cache(maxsize=4096)
+def _rows_in(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], int, int]:
+    """Shape, type, rows and the bytes of each: none where they can't be read one by one."""
+    shape, fortran_order, dtype = _parse_header(header)
+    row_bytes = 0 if fortran_order or dtype.hasobject else math.prod(shape[1:]) * dtype.itemsize
+    return shape, dtype, shape[0] if shape else 1, row_bytes
+
+
 class Archive:
-    def __init__(self, path: Path, file: zipfile.ZipFile) -> None:
-        self.path = path
-        self._file = file
-        self.names = {name.removesuffix(".npy") for name in file.namelist() if name.endswith(".npy")}
+    def __init__(self, raw: CheckedFile, wants_all: bool) -> None:
+        self.path, self._raw = raw.path, raw
+        is_small = wants_all and raw.status.st_size <= _SMALL_FILE_BYTES
+        self._whole = memoryview(raw.read_at(0, raw.status.st_size)) if is_small else None
+        members = plain_members(raw)
+        names = members or self._file.namelist()
+        self._members = members or {
+            info.filename: (info.header_offset, info.file_size, info.CRC)
+            for info in self._file.infolist()
+            if info.compress_type == zipfile.ZIP_STORED
+        }
+        self.names = {name[:-4] for name in names if name.endswith(".npy")}
+
+    @cached_property
+    def _file(self) -> zipfile.ZipFile:
+        return zipfile.ZipFile(self._raw.view())
 
     @property
     def note(self) -> dict[str, Any]:
@@ -88,24 +120,60 @@ class Archive:
             raise BadResult(self.path, f"'{name}' is not the size that its header gives")
         return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
 
+    def rows(self, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """Read-only, and with nothing else read. Only a whole array has a checksum to pass."""
+        if not (member := self._members.get(f"{name}.npy")):
+            return _sliced(self.array(name), start, stop)
+        offset, size, checksum = member
+        whole = self._whole
+        top = whole[offset:] if whole else self._raw.read_at(offset, _TOP_BYTES, read_ahead=False)
+        name_bytes, extra_bytes = _NAME_AND_EXTRA_LENGTHS.unpack_from(top)
+        at = _NAME_AND_EXTRA_LENGTHS.size + name_bytes + extra_bytes
+        header = bytes(top[at : at + 10 + _NPY_HEADER_LENGTH.unpack_from(top, at)[0]])
+        shape, dtype, count, row_bytes = _rows_in(header)
+        if not row_bytes or size != len(header) + count * row_bytes:
+            return _sliced(self.array(name), start, stop)
+        wanted = range(count)[start:stop]
+        at, size = at + len(header) + wanted.start * row_bytes, len(wanted) * row_bytes
+        if len(data := top[at : at + size]) < size:
+            data = self._raw.read_at(offset + at, size, read_ahead=False)
+        crc32 = _fast_crc32() if size > _TOP_BYTES else zlib.crc32
+        if len(wanted) == count and crc32(data, crc32(header)) != checksum:
+            raise BadResult(self.path, f"'{name}' fails its checksum")
+        if len(data) < size:
+            raise BadResult(self.path, f"'{name}' is cut short")
+        return np.ndarray(shape and (len(wanted), *shape[1:]), dtype, data)
+
     def check_sums(self) -> None:
         """Read every array, and keep none."""
         if name := self._file.testzip():
             raise BadResult(self.path, f"'{name}' fails its checksum")
 
     def number(self, name: str) -> float:
-        value = self.array(name)
-        if value.size != 1 or value.dtype.kind not in "iuf" or not np.isfinite(value).all():
+        value = self.rows(name)
+        if value.size != 1 or value.dtype.kind not in "iuf" or not math.isfinite(value.item()):
             raise BadResult(self.path, f"'{name}' is not a number")
         return float(value.item())
 
 
+@cache
+def _fast_crc32() -> Any:
+    """zlib's takes a quarter of a training sample's time. Nothing else needs this import."""
+    from zlib_ng import zlib_ng
+
+    return zlib_ng.crc32
+
+
+def _sliced(array: NDArray[Any], start: int, stop: int | None) -> NDArray[Any]:
+    return array[start:stop] if array.shape else array
+
+
 @contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
+def open_archive(path: Path, wants_all: bool = False) -> Iterator[Archive]:
     """A transient error of the storage passes as it is, for the caller to retry."""
     try:
-        with open_checked(path) as checked, zipfile.ZipFile(checked.view()) as file:
-            yield Archive(path, file)
+        with open_checked(path) as checked:
+            yield Archive(checked, wants_all)
     except FileNotFoundError:
         raise BadResult(path, "no such file") from None
     except OSError as error:
@@ -123,8 +191,8 @@ def open_archive(path: Path) -> Iterator[Archive]:
 def read_note(path: Path) -> dict[str, Any]:
     """A file's note in one read, without opening it as a zip. Empty if it is unusually long."""
     with open_checked(path) as file:
-        tail = file.read_at(max(0, file.status.st_size - _TAIL_BYTES), _TAIL_BYTES, read_ahead=False)
-    return _parse_note(tail.rpartition(_END_SIGNATURE)[2][_END_FIELDS_BYTES:])
+        comment = Tail.of(file).comment
+    return _parse_note(comment)
 
 
 def _parse_note(comment: bytes) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def write(
             spools[name].close()
 
 
-def read(archive: Archive) -> Poses:
+def read_meta(archive: Archive) -> Meta:
     version = archive.number("format_version")
     if version > FORMAT_VERSION:
         cause = (
@@ -87,17 +87,30 @@ def read(archive: Archive) -> Poses:
     if version != FORMAT_VERSION:
         raise BadResult(archive.path, f"there is no format version {version:g}")
     try:
-        fields = json.loads(str(archive.array("meta")))
+        fields = json.loads(str(archive.rows("meta").tolist()))
     except json.JSONDecodeError:
         raise BadResult(archive.path, "'meta' is not JSON") from None
-    people = People(*(archive.array(name) for name in PERSON_SHAPES))
-    frames = PoseFrames(archive.array("frame_index"), archive.array("person_offsets"), people)
+    return Meta.parse(fields, archive.path)
+
+
+def read(archive: Archive, part: range | None = None) -> Poses:
+    """Or only that `part` of its frames, from 0, which is then read-only."""
+    meta = read_meta(archive)
+
+    rows = archive.rows if part else lambda name, start, stop: archive.array(name)
+    start, stop = (part.start, part.stop) if part else (0, 0)
+    offsets = rows("person_offsets", start, stop + 1)
+    first, last = (
+        (int(offsets[0]), int(offsets[-1])) if part and offsets.ndim == 1 and len(offsets) else (0, 0)
+    )
+    people = People(*(rows(name, first, last) for name in PERSON_SHAPES))
+    frames = PoseFrames(rows("frame_index", start, stop), offsets - first if first else offsets, people)
     if problem := frames.problem():
         raise BadResult(archive.path, problem)
-    track_id = archive.array("track_id")
+    track_id = rows("track_id", first, last)
     if track_id.shape != (len(people),) or track_id.dtype != np.int32:
         raise BadResult(archive.path, f"'track_id' should be {len(people)} values of int32")
-    times = archive.array("times") if "times" in archive.names else None
+    times = rows("times", start, stop) if "times" in archive.names else None
     if times is not None and (times.shape != (len(frames),) or times.dtype != np.float64):
         raise BadResult(archive.path, f"'times' should be {len(frames)} values of float64")
-    return poses_of(Meta.parse(fields, archive.path), frames, track_id, times)
+    return poses_of(meta, frames, track_id, times)

@@ -75,7 +75,7 @@ def readings(text: str) -> list[str]:
     if not _MARKUP.search(text):
         return [text]
     marks = islice(_COMMENT.finditer(text), _MAX_COMMENT_MARKS)
-    found = []
+    found = [text, text[1:]] if re.match("'[-=+@][^']*$", text) else []  # As `stats` guards an id.
     for cut in [None, *reversed([mark.start() for mark in marks])]:
         found.append(text[:cut].strip(_BLANKS))
         if quoted := _QUOTED.fullmatch(found[-1]):

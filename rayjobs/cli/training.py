@@ -1,0 +1,266 @@
+"""`rayjobs stats`, `export` and `render`: from a finished dataset to what a model trains on."""
+
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+
+from typer import Argument, Exit, Option
+
+from rayjobs.cli import command, options
+from rayjobs.cli.corpus import Cluster, Dataset, Local, workers
+from rayjobs.console import counted, printable, printable_lines, say
+from rayjobs.dataset.layout import Target
+from rayjobs.errors import UsageError
+from rayjobs.storage.reading import is_folder, real_path
+
+if TYPE_CHECKING:
+    from rayjobs.corpus.export import Export
+    from rayjobs.corpus.samples.sources import Source
+
+_DRAWING_WEIGHT = 100  # Drawing and encoding a frame takes at least so many times as long as reading it.
+
+Where = Annotated[str | None, Option(metavar="CONDITION", help='On the columns of stats: "frames >= 48".')]
+Person = Annotated[
+    str | None, Option(metavar="WHO", help="Keep one: largest, signer, a track's id, or FILE.py:FUNCTION.")
+]
+Clips = Annotated[Path | None, Option(metavar="TABLE", help="Cut whole videos into this table's clips.")]
+Captions = Annotated[Path | None, Option(metavar="DIR|PATTERN", help="Cut them by .vtt or .srt files.")]
+
+
+@command()
+def stats(
+    dataset: Annotated[Path, Argument(help="A native, SignVerse or Parquet dataset's folder.")],
+    where: Where = None,
+    clips: Clips = None,
+    columns: options.Columns = None,
+    captions: Captions = None,
+    local: Local = False,
+    cluster: Cluster = None,
+) -> None:
+    """Print CSV with a row for each result: its length, people, hands, face, confidence and flags."""
+    from rayjobs.corpus.samples.corpus import open_source
+    from rayjobs.corpus.samples.selection import Selection
+    from rayjobs.corpus.samples.sources import Preparation, Results
+    from rayjobs.corpus.stats import write_csv
+
+    condition = Selection(clips, columns, captions, where).condition()
+    selection, source = Selection(clips, columns, captions), open_source(dataset, Preparation())
+    if isinstance(source, Results) and not selection.cuts:
+        source = _summarised(source.path, local, cluster)
+    items, skipped = selection.items(source)
+    rows = list(zip(items, source.stats(items), strict=True))
+    skipped |= {item.id: row for item, row in rows if isinstance(row, str)}
+    found = (row for _, row in rows if not isinstance(row, str))
+    write_csv(filter(condition.holds if condition else None, found), sys.stdout)
+    _list_skipped(skipped)
+    raise Exit(1 if skipped else 0)
+
+
+@command()
+def export(
+    dataset: Dataset,
+    to: Annotated[Target, Option(help="The format to write.", case_sensitive=False)],
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="DIR", help="Where to write. [default: DATASET-FORMAT]"),
+    ] = None,
+    main_person: Annotated[
+        bool, Option("--main-person", help="Keep only each video's dominant track.")
+    ] = False,
+    person: Person = None,
+    where: Where = None,
+    clips: Clips = None,
+    columns: options.Columns = None,
+    captions: Captions = None,
+    parts: Annotated[
+        str | None, Option(metavar="NAME,...", help="Of body, feet, face, left_hand and right_hand.")
+    ] = None,
+    fill_gaps: Annotated[int, Option(min=0, metavar="N", help="Interpolate gaps of up to N frames.")] = 0,
+    smooth: Annotated[int, Option(min=0, metavar="N", help="Average over N frames, an odd number.")] = 0,
+    normalize: Annotated[Literal["shoulders"] | None, Option(help="Centre and scale by them.")] = None,
+    shard_size: Annotated[float, Option(min=0.001, max=4000, metavar="MB", help="Of Parquet files.")] = 500,
+    local: Local = False,
+    cluster: Cluster = None,
+) -> None:
+    """Convert a dataset's finished videos into a new folder. Run again, it writes only what has changed.
+
+    The options from --clips to --shard-size are for --to parquet.
+    """
+    from rayjobs.corpus.export import Export
+    from rayjobs.corpus.samples.cleaning import Cleaning
+    from rayjobs.corpus.samples.selection import Selection
+    from rayjobs.corpus.samples.sources import Preparation, Results
+    from rayjobs.corpus.spread import require_dataset
+
+    require_dataset(dataset)
+    dataset = real_path(dataset)
+    out = real_path(out or f"{dataset}-{to}")
+    selection = Selection(clips, columns, captions, where)
+    preparation = Preparation.of(person, parts, Cleaning(fill_gaps, smooth, normalize))
+    if main_person and (person or to is Target.PARQUET):
+        raise UsageError(
+            "--main-person goes neither with --person nor with --to parquet; use --person largest"
+        )
+    if to is not Target.PARQUET:
+        if selection.cuts or preparation != Preparation(preparation.person):
+            raise UsageError(
+                "clips, parts and cleaning are for --to parquet; other formats hold whole results"
+            )
+        _export_each(
+            Export(dataset, out, to, main_person, preparation.person), where, "exported", local, cluster
+        )
+
+    from rayjobs.corpus.sharding import ShardExport
+
+    job = ShardExport(dataset, out, preparation, round(shard_size * 1e6))
+    job.check()
+    source = (
+        _summarised(dataset, local, cluster)
+        if where and not selection.cuts
+        else Results(dataset, preparation)
+    )
+    items, skipped = selection.items(source)
+    kept, due = job.plan(items)
+    results = [item.result for shard in due for item in shard.items]
+    with workers("export", dataset, results, local, cluster) as on_ray:
+        failures = _list_problems(job.run(kept, due, on_ray=on_ray), "exported")
+    _list_skipped(skipped)
+    _finish(
+        f"{counted(len(results) - failures, 'sample')} exported",
+        len(items) - len(results),
+        failures + len(skipped),
+        out,
+    )
+
+
+@command()
+def render(
+    result: Annotated[
+        Path,
+        Argument(
+            metavar="VIDEO_DIR|DATASET", help="A video's folder or its poses.npz; with --style, a dataset."
+        ),
+    ],
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="PATH", help="[default: VIDEO_DIR/skeletons.mp4, or DATASET-STYLE]"),
+    ] = None,
+    black: Annotated[bool, Option("--black", help="Draw on black, not over the source.")] = False,
+    source: Annotated[
+        Path | None, Option(metavar="PATH", help="The source video, or its folder, if it has moved.")
+    ] = None,
+    style: Annotated[
+        Literal["dwpose", "mimicmotion", "wan"] | None, Option(help="That model's own drawing, on black.")
+    ] = None,
+    size: Annotated[str | None, Option(metavar="WxH", help="With --style. [default: the source's]")] = None,
+    lossless: Annotated[bool, Option("--lossless", help="Exact RGB, which browsers don't play.")] = False,
+    person: Person = None,
+    where: Where = None,
+    local: Local = False,
+    cluster: Cluster = None,
+) -> None:
+    """Draw a video's skeletons over its source, as H.264. With --style, draw conditioning videos."""
+    from rayjobs.corpus import render as drawing
+    from rayjobs.corpus.export import VIDEOS, Export
+    from rayjobs.corpus.samples import person as choice
+    from rayjobs.corpus.spread import require_dataset
+    from rayjobs.dataset.layout import RESULT_FOLDER, data_file
+    from rayjobs.dataset.loading import find_result, read_result
+
+    if source and (black or style):
+        raise UsageError(f"--source can't be combined with {'--black' if black else '--style'}")
+    if source and not source.exists():
+        raise UsageError(f"{source}: no such file or folder")
+    if size and not style:
+        raise UsageError("--size needs a --style")
+    look, who = drawing.Look(style, _size(size), lossless), None if person is None else choice.checked(person)
+    if is_folder(result) and not (data_file(result) or data_file(result / RESULT_FOLDER)) and style:
+        require_dataset(result)
+        dataset = real_path(result)
+        job = Export(dataset, real_path(out or f"{dataset}-{style}"), VIDEOS, False, who, look)
+        _export_each(job, where, "rendered", local, cluster)
+    if where:
+        raise UsageError("--where chooses among a dataset's videos, which are drawn with a --style")
+
+    path = find_result(result).absolute()
+    poses = read_result(path)
+    poses = poses if who is None else choice.only(poses, choice.rows_of(poses, who))
+    folder = path.parents[1] if path.parent.name == RESULT_FOLDER else path.parent
+    out = out or folder
+    out = out / (f"{style}.mp4" if style else drawing.FILE_NAME) if is_folder(out) else out
+    if out.suffix.lower() != ".mp4":
+        raise UsageError(f"{out}: --out must end in .mp4, or be a folder that exists")
+
+    if source and source.is_dir():
+        source = drawing.source_in(source, poses.meta)
+    elif not (source or black or style) and not (source := drawing.find_source(poses.meta, folder.parent)):
+        lost = f"is no longer at {poses.meta.source}" if poses.meta.source else "was not found"
+        say(printable(f"The source video {lost}; drawing on black. Name it with --source."))
+    drawing.render(poses, out, source, look)
+    print(printable(str(out)))
+
+
+def _size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([1-9][0-9]{0,3})[xX]([1-9][0-9]{0,3})", text)
+    if not match or max(map(int, match.groups())) > 8192:
+        raise UsageError(f"--size must be a width and a height of up to 8192, as in 576x1024, not '{text}'")
+    return int(match[1]), int(match[2])
+
+
+def _summarised(dataset: Path, local: bool, cluster: str | None) -> "Source":
+    """Results without a summary of their own are read first, on Ray if they are many."""
+    from rayjobs.corpus.samples.sources import Preparation, Results
+    from rayjobs.corpus.summaries import Summaries
+    from rayjobs.dataset.layout import completed_ids
+
+    summaries = Summaries.gather(dataset, list(completed_ids(dataset)))
+    with workers("stats", dataset, summaries.missing, local, cluster) as on_ray:
+        summaries.complete(on_ray=on_ray)
+    return Results(dataset, Preparation(), summaries)
+
+
+def _export_each(job: "Export", where: str | None, verb: str, local: bool, cluster: str | None) -> NoReturn:
+    from rayjobs.corpus.samples.selection import Selection
+    from rayjobs.corpus.verify import list_results
+
+    selection = Selection(where=where)
+    job.check()
+    if where:
+        items, unreadable = selection.items(_summarised(job.dataset, local, cluster))
+        finished = [*(item.id for item in items), *unreadable]  # Those then fail, with their causes.
+    else:
+        finished, _ = list_results(job.dataset)
+    due = job.due(finished)
+    name, weight = ("render", _DRAWING_WEIGHT) if job.look else ("export", 1)
+    with workers(name, job.dataset, due, local, cluster, weight) as on_ray:
+        failures = _list_problems(job.run(due, on_ray=on_ray), verb)
+    _finish(f"{counted(len(due) - failures, 'video')} {verb}", len(finished) - len(due), failures, job.out)
+
+
+def _list_problems(problems: Iterable[tuple[str, str]], verb: str) -> int:
+    count = 0
+    for video_id, problem in problems:
+        say(printable(f"{video_id}: not {verb}: {problem}"))
+        count += 1
+    return count
+
+
+def _list_skipped(skipped: dict[str, str]) -> None:
+    from rayjobs.dataset.state.failures import failure_lines
+
+    for cause in dict.fromkeys(skipped.values()):
+        names = [(name, ()) for name, own in skipped.items() if own == cause]
+        say(printable_lines("\n".join(failure_lines("left out", cause, names))))
+
+
+def _finish(headline: str, kept: int, failures: int, out: Path) -> NoReturn:
+    remarks = (
+        f"{count:,} {what}" for count, what in ((kept, "already there"), (failures, "failed")) if count
+    )
+    say(", ".join([headline, *remarks]))
+    print(printable(str(out)))
+    raise Exit(1 if failures else 0)

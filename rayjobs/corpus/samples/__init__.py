@@ -1,0 +1,1 @@
+"""Results as training samples: cut into clips, one person followed, cleaned, and kept in Parquet."""

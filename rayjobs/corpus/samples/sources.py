@@ -1,0 +1,131 @@
+"""Where samples come from: what a folder of results and a folder of shards have in common."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.corpus.samples import person as choice
+from rayjobs.corpus.samples.cleaning import Cleaning
+from rayjobs.corpus.stats import Stats, stats_of
+from rayjobs.corpus.summaries import Summaries
+from rayjobs.dataset import layout
+from rayjobs.dataset.clips import Clip
+from rayjobs.dataset.formats.archive import BadResult
+from rayjobs.dataset.loading import read_part, read_times
+from rayjobs.dataset.poses import Poses
+from rayjobs.dataset.quality import measure
+from rayjobs.errors import UsageError
+from rayjobs.people import PARTS, POINT_COUNT
+from rayjobs.settings import suggestion
+
+Sample = dict[str, Any]
+
+
+class Item(NamedTuple):
+    """A sample that is yet to be read."""
+
+    id: str
+    result: str
+    frames: range | None = None  # of the result's, from 0; None for all
+    clip: Clip | None = None
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Preparation:
+    person: choice.Person | None = None  # None: the largest, or whom shards hold
+    parts: tuple[str, ...] | None = None
+    cleaning: Cleaning = field(default_factory=Cleaning)
+
+    @staticmethod
+    def of(
+        person: choice.Person | None, parts: str | Sequence[str] | None, cleaning: Cleaning
+    ) -> "Preparation":
+        parts = [name.strip() for name in parts.split(",")] if isinstance(parts, str) else parts
+        for name in () if parts is None else parts or [""]:
+            if name not in PARTS:
+                raise UsageError(f"there is no part '{name}'{suggestion(name, PARTS)}")
+        return Preparation(
+            None if person is None else choice.checked(person), tuple(parts or ()) or None, cleaning
+        )
+
+
+def points_of(parts: Sequence[str] | None) -> list[int]:
+    """Their places among the 133."""
+    return [point for name in parts or PARTS for point in range(POINT_COUNT)[PARTS[name]]]
+
+
+class Source(Protocol):
+    path: Path
+
+    def ids(self) -> list[str]: ...
+
+    def times(self, result: str) -> tuple[NDArray[np.float64], float]:
+        """Of each frame, and the frames' rate."""
+
+    def stats(self, items: Sequence[Item]) -> Iterator[Stats | str]:
+        """For each in turn, or else why it can't be read."""
+
+    def sample(self, item: Item) -> Sample: ...
+
+
+class Results:
+    """A native or SignVerse dataset."""
+
+    def __init__(self, path: Path, preparation: Preparation, summaries: Summaries | None = None) -> None:
+        self.path, self._preparation, self._summaries = path, preparation, summaries
+        self._points = points_of(preparation.parts) if preparation.parts else None
+
+    def ids(self) -> list[str]:
+        return sorted(layout.completed_ids(self.path))
+
+    def times(self, result: str) -> tuple[NDArray[np.float64], float]:
+        return read_times(self.path, result)
+
+    def stats(self, items: Sequence[Item]) -> Iterator[Stats | str]:
+        if not (summaries := self._summaries):
+            summaries = Summaries.gather(self.path, [item.result for item in items if item.frames is None])
+            summaries.complete(on_ray=False)
+        for item in items:
+            try:
+                quality = summaries.qualities.get(item.result) if item.frames is None else None
+                yield stats_of(item.id, quality or measure(self.poses(item)))
+            except BadResult as error:
+                yield error.cause
+
+    def poses(self, item: Item) -> Poses:
+        return read_part(self.path, item.result, item.frames)
+
+    def sample(self, item: Item, poses: Poses | None = None) -> Sample:
+        poses, person = poses or self.poses(item), self._preparation.person
+        rows = choice.rows_of(poses, "largest" if person is None else person)
+        is_everywhere = len(rows) == len(poses) == len(poses.track_id)
+        taken = slice(None) if is_everywhere else rows
+        frames = slice(None) if is_everywhere else choice.frame_of_row(poses)[rows]
+        pose = (np.empty if is_everywhere else np.zeros)((len(poses), POINT_COUNT, 3), np.float32)
+        # x and y are copied as one number, which halves the time.
+        places = np.ascontiguousarray(poses.keypoints[taken]).view(np.uint64)
+        pose[..., :2].view(np.uint64)[frames], pose[frames, :, 2] = places, poses.scores[taken]
+        if not np.isfinite(pose).all():
+            raise BadResult(self.path / item.result, "it has values that are not finite")
+        pose, meta = (
+            self._preparation.cleaning.apply(pose, poses.scores if is_everywhere else None),
+            poses.meta,
+        )
+        clip = item.clip or meta.clip
+        return {
+            "id": item.id,
+            "pose": pose.take(self._points, axis=1) if self._points else pose,
+            "times": poses.times,
+            "fps": meta.fps / meta.frame_stride,
+            "text": item.text if item.clip else item.text or meta.text,
+            "video": clip.video if clip else item.result,
+            "start": clip.start_s if clip else 0.0,
+            "end": clip.end_s if clip else meta.total_frames / meta.fps,
+            "width": meta.width,
+            "height": meta.height,
+        }

@@ -1,0 +1,123 @@
+import json
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from pyarrow import parquet
+
+from rayjobs import Corpus
+from rayjobs.corpus.samples.sources import Item, Preparation
+from rayjobs.corpus.sharding import ShardExport
+from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.people import People
+from tests.support.commands import rayjobs, require
+from tests.support.poses import contents, rewrite, store
+from tests.support.scenes import interpreter, signer
+
+CLEANED = {
+    "person": "signer",
+    "parts": "body,left_hand",
+    "fill_gaps": 3,
+    "smooth": 5,
+    "normalize": "shoulders",
+}
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    for name, frames in {"news": interpreter(), "talk": signer(30), "wall": [People.nobody()] * 4}.items():
+        store(tmp_path / "dataset", name, frames)
+    (tmp_path / "clips.csv").write_text(
+        "video,start,end,text\nnews,0.5,2,Ça va\ntalk,0,1,=1+1\nnews,0,0.5,\n"
+    )
+    return tmp_path / "dataset"
+
+
+def export(dataset, status=0, **options):
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    done = rayjobs("export", dataset, "--to", "parquet", *flags)
+    assert done.returncode == status, done.stderr
+    return dataset.with_name("dataset-parquet"), done.stderr
+
+
+def assert_same(found, expected):
+    by_id = [{sample["id"]: sample for sample in corpus} for corpus in (found, expected)]
+    assert by_id[1]
+    np.testing.assert_equal(*by_id)
+    assert {sample["pose"].dtype.name for sample in found} == {"float32"}
+
+
+def test_raw_shards_are_cut_and_cleaned_like_the_dataset(dataset, tmp_path):
+    shards, _ = export(dataset)
+    later = {"parts": "right_hand", "smooth": 3, "normalize": "shoulders"}
+    for options in ({}, later, {"where": "person > 0.5 and people == 1"}, {"clips": tmp_path / "clips.csv"}):
+        assert_same(Corpus(shards, **options), Corpus(dataset, **options))
+    rows = parquet.read_table(shards / "data").to_pylist()
+    np.testing.assert_array_equal(np.float32(rows[1]["pose"]), Corpus(dataset)["talk"]["pose"])
+
+
+def test_cleaned_clips_are_not_cleaned_twice(dataset, tmp_path):
+    shards, _ = export(dataset, clips=tmp_path / "clips.csv", shard_size=0.001, **CLEANED)
+    assert len(list(shards.glob("data/*"))) == 3
+    for options in ({}, CLEANED):
+        assert_same(Corpus(shards, **options), Corpus(dataset, clips=tmp_path / "clips.csv", **CLEANED))
+    for options in ({"smooth": 3}, {"person": "largest"}, {"parts": "face"}):
+        with pytest.raises(UsageError, match=f"exported with {next(iter(options))}="):
+            Corpus(shards, **options)
+
+
+@pytest.mark.slow
+def test_hugging_face_datasets_gives_equal_arrays(dataset, tmp_path, monkeypatch):
+    require(find_spec("datasets"), "datasets is not installed")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    shards, _ = export(dataset, clips=tmp_path / "clips.csv", shard_size=0.05)
+    script = f"""import datasets, json
+rows = datasets.load_dataset({str(shards)!r}, split="train").with_format("numpy")
+print(json.dumps([[row["text"], row["pose"].dtype.name, row["pose"].tolist()] for row in rows]))"""
+    expected = Corpus(dataset, clips=tmp_path / "clips.csv")
+    assert json.loads(subprocess.check_output([sys.executable, "-c", script])) == [
+        [one["text"], "float32", one["pose"].tolist()] for one in expected
+    ]
+
+
+def test_a_rerun_writes_only_what_changed(dataset):
+    rewrite(dataset / "talk", keypoints=lambda points: points * np.nan)
+    shards, said = export(dataset, status=1, shard_size=0.001)
+    assert ("talk: not exported" in said, Corpus(shards).ids) == (True, ["news", "wall"])
+    (first,) = shards.glob("data/train-00000-*")
+    written = first.stat().st_mtime_ns
+
+    shutil.rmtree(dataset / "wall")
+    store(dataset, "talk", signer(9))
+    assert "1 sample exported, 1 already there" in export(dataset, shard_size=0.001)[1]
+    assert first.stat().st_mtime_ns == written
+    assert_same(Corpus(shards), Corpus(dataset))
+    export(dataset, smooth=3, where="frames < 20")
+    assert_same(Corpus(shards), Corpus(dataset, smooth=3, where="frames < 20"))
+
+
+def test_shards_are_written_on_ray(dataset, tmp_path, shared_ray):
+    job = ShardExport(dataset, tmp_path / "out", Preparation("signer"), 1)
+    kept, due = job.plan([Item(name, name) for name in ("news", "talk", "wall")])
+    assert (list(job.run(kept, due, on_ray=True)), len(due)) == ([], 3)
+    assert_same(Corpus(job.out), Corpus(dataset, person="signer"))
+
+
+def test_a_damaged_shard_is_named(dataset):
+    (shard,) = export(dataset)[0].glob("data/*")
+    data = bytearray(shard.read_bytes())
+    data[len(data) // 2] ^= 0xFF
+    shard.write_bytes(data)
+    with pytest.raises(RayjobsError, match=shard.name):
+        list(Corpus(shard.parents[1]))
+
+
+def test_a_folder_with_a_readme_is_refused(dataset, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "README.md").write_text("mine")
+    assert "README.md of its own" in export(dataset, status=2, out=tmp_path / "mine")[1]
+    assert contents(tmp_path / "mine") == {"README.md": b"mine"}
