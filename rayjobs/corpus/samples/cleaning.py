@@ -85,7 +85,7 @@ def _frame_of_reference(xy: Floats, usable: _Mask, placed: _Mask) -> tuple[Float
     """The shoulders' mean midpoint and distance; without shoulders, the points' own centre and spread."""
     both = usable[:, LEFT_SHOULDER] & usable[:, RIGHT_SHOULDER]
     left, right = xy[:, :, LEFT_SHOULDER], xy[:, :, RIGHT_SHOULDER]
-    weights, (across, down) = both / np.float32(max(1, np.count_nonzero(both))), left - right
+    weights, (across, down) = both / np.float32(np.count_nonzero(both) or 1), left - right
     if (unit := float(np.hypot(across, down).dot(weights))) > _TINY:
         return (left + right).dot(weights) / 2, unit
     points = xy[:, usable if usable.any() else placed]
