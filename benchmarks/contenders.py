@@ -16,7 +16,9 @@ from rayjobs.pose.options import FAST
 from rayjobs.video.reader import probe
 
 EASY_DWPOSE, RTMLIB, RTMLIB_TRACKER, BARE = "easy-dwpose", "rtmlib", "rtmlib tracker", "bare networks"
-RAYJOBS_DEFAULT, RAYJOBS_FAST = "rayjobs", "rayjobs --fast"
+RAYJOBS_DEFAULT, RAYJOBS_FAST, RAYJOBS_FASTEST = "rayjobs", "rayjobs --fast", "rayjobs --fastest"
+ON_OPENVINO = ", OpenVINO"
+"""After a contender's name, in place of the trial's provider."""
 
 
 @dataclass(frozen=True)
@@ -36,23 +38,25 @@ class Trial:
     def rate(self, contender: str, out: Path | None = None) -> float:
         """Frames a second once warm, from opening the video to the saved result, which `out` keeps."""
         info = probe(self.video)
+        provider = "openvino" if contender.endswith(ON_OPENVINO) else self.provider
+        contender = contender.removesuffix(ON_OPENVINO)
         with tempfile.TemporaryDirectory() as folder:
             job = {
                 "contender": contender,
                 "model": self.pair.folder,
                 "detector": self.pair.detector,
                 "pose": self.pair.pose,
-                "provider": self.provider,
+                "provider": provider,
                 "threads": self.threads,
                 "video": self.video,
                 "size": (info.width, info.height),
                 "fps": FPS,
                 "frames": self.frames,
                 "warm_up_frames": self.warm_up_frames,
-                "detect_every": FAST.detect_every if contender in (RTMLIB_TRACKER, RAYJOBS_FAST) else 1,
+                "detect_every": FAST.detect_every if contender == RTMLIB_TRACKER else 1,
                 "out": out or Path(folder, "poses.npz"),
             }
-            is_ours = contender in (RAYJOBS_DEFAULT, RAYJOBS_FAST)
+            is_ours = contender.startswith(RAYJOBS_DEFAULT)
             python, module = (
                 (sys.executable, "product") if is_ours else (peers_python(self.provider), "peers")
             )
@@ -87,7 +91,7 @@ def peers_python(provider: str) -> Path:
     """The peers get our versions of the libraries that do the work: their own pins are years older."""
     runtime = packages_distributions()["onnxruntime"][0].replace("_", "-")
     extras = "" if provider == "cpu" else "[cuda,cudnn]"
-    shared = [f"{name}=={version(name)}" for name in ("opencv-python-headless", "numpy")]
+    shared = [f"{name}=={version(name)}" for name in ("opencv-python-headless", "numpy", "openvino")]
     return peer_python(
         "dwpose-peers",
         [

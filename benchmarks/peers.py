@@ -76,16 +76,34 @@ def easy_dwpose(detector: onnxruntime.InferenceSession, pose: onnxruntime.Infere
     return estimate
 
 
-def rtmlib(detector: onnxruntime.InferenceSession, pose: onnxruntime.InferenceSession, every: int) -> Peer:
-    """Plain if `every` is 1. Its tracker keeps no identities, which is its faster setting."""
+def rtmlib_on_onnxruntime(
+    detector: onnxruntime.InferenceSession, pose: onnxruntime.InferenceSession, every: int
+) -> Peer:
     from unittest.mock import patch
 
-    from rtmlib import YOLOX, PoseTracker, RTMPose
+    from rtmlib import YOLOX, RTMPose
 
     # It takes no session options, so it is handed the sessions ready-made.
     with patch.object(onnxruntime, "InferenceSession", side_effect=[detector, pose]):
         detect = YOLOX(__file__, det_mode="multiclass", score_thr=0.3)
         locate = RTMPose(__file__, model_input_size=pose.get_inputs()[0].shape[:1:-1])
+    return rtmlib(detect, locate, every)
+
+
+def rtmlib_on_openvino(detector: str, pose: str, every: int) -> Peer:
+    """With its own settings, under which OpenVINO takes bf16 where the CPU has it."""
+    sys.modules["openvino_telemetry"] = None
+    from rtmlib import YOLOX, RTMPose
+
+    size = open_session(pose, "cpu", 1).get_inputs()[0].shape[:1:-1]
+    detect = YOLOX(detector, det_mode="multiclass", score_thr=0.3, backend="openvino")
+    return rtmlib(detect, RTMPose(pose, model_input_size=size, backend="openvino"), every)
+
+
+def rtmlib(detect: Callable, locate: Callable, every: int) -> Peer:
+    """Plain if `every` is 1. Its tracker keeps no identities, which is its faster setting."""
+    from rtmlib import PoseTracker
+
     models = SimpleNamespace(det_model=detect, pose_model=locate, det_categories=[0])
 
     def plain(frames: Iterable[np.ndarray]) -> Iterator[Found]:
@@ -128,8 +146,12 @@ def main() -> None:
     if job.contender == "bare networks":
         print(1 / (bare_seconds(job.detector, job) + bare_seconds(job.pose, job)))
         return
-    sessions = [open_session(path, job.provider, job.threads) for path in (job.detector, job.pose)]
-    peer = easy_dwpose(*sessions) if job.contender == "easy-dwpose" else rtmlib(*sessions, job.detect_every)
+    if job.provider == "openvino":
+        peer = rtmlib_on_openvino(job.detector, job.pose, job.detect_every)
+    else:
+        sessions = [open_session(path, job.provider, job.threads) for path in (job.detector, job.pose)]
+        is_easy = job.contender == "easy-dwpose"
+        peer = easy_dwpose(*sessions) if is_easy else rtmlib_on_onnxruntime(*sessions, job.detect_every)
     list(peer(piped_frames(job.video, *job.size, job.fps, job.warm_up_frames) if job.warm_up_frames else []))
 
     start = time.perf_counter()

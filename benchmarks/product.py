@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,16 +16,23 @@ from rayjobs.dataset import layout
 from rayjobs.dataset.results import Meta, write_result
 from rayjobs.extract.request import Hardware
 from rayjobs.extract.segment import SegmentRunner
+from rayjobs.hardware import has_bf16
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.loading import load_model
-from rayjobs.pose.options import FAST, PoseOptions, Sampling
+from rayjobs.pose.options import PRESETS, PoseOptions, Sampling
 
 VIDEO_ID = "clip"
 
 
+def options_for(preset: str, provider: str) -> PoseOptions:
+    """As `extract` would choose them on this machine."""
+    lowest = {"cpu": "fp32", "openvino": "bf16" if has_bf16() else "fp32"}.get(provider, "fp16")
+    return replace(PRESETS[preset], precision=lowest if preset == "--fastest" else "fp32")
+
+
 def main() -> None:
     job = SimpleNamespace(**json.loads(sys.argv[1]))
-    sampling = Sampling(job.fps, options=FAST if job.contender.endswith("--fast") else PoseOptions())
+    sampling = Sampling(job.fps, options=options_for(job.contender.partition(" ")[2], job.provider))
     settings, size, model = asdict(sampling.options), tuple(job.size), resolve(job.model)
     loaded = load_model(model, sampling.options, job.provider, Hardware.batch_size, job.threads)
 

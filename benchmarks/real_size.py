@@ -1,4 +1,4 @@
-"""Networks of DWPose's size on a signing clip: the product, in both modes, beside the peers.
+"""Networks of DWPose's size on a signing clip: the product, in each mode, beside the peers.
 
 On a CPU, a contender that detects on every frame needs a second or so for each, so it reads only
 the start of the clip. Every frame costs it the same.
@@ -19,7 +19,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=20, help="the clip's length")
     parser.add_argument("--slow-frames", type=int, default=16, help="for every-frame detection; 0 is all")
     parser.add_argument("--tracker-frames", type=int, default=96, help="for rtmlib's tracker; 0 is all")
-    parser.add_argument("--fast-frames", type=int, default=0, help="for --fast; 0 is all")
+    parser.add_argument("--fast-frames", type=int, default=0, help="for our presets; 0 is all")
+    parser.add_argument("--targets", action="store_true", help="only our fastest, and its two baselines")
     options = parser.parse_args()
 
     pair = real_size_pair(options.standin)
@@ -33,7 +34,14 @@ def main() -> None:
         names.RTMLIB: slow,
         names.RTMLIB_TRACKER: options.tracker_frames,
         names.RAYJOBS_FAST: options.fast_frames,
+        names.RAYJOBS_FASTEST: options.fast_frames,
     }
+    fastest_peer = names.RTMLIB_TRACKER + (names.ON_OPENVINO if options.provider == "cpu" else "")
+    if options.provider == "cpu":
+        frames[fastest_peer] = options.tracker_frames
+        frames[names.RAYJOBS_FASTEST + names.ON_OPENVINO] = options.fast_frames
+    if options.targets:
+        frames = {name: frames[name] for name in (names.EASY_DWPOSE, fastest_peer, list(frames)[-1])}
     trials = {name: whole.first(count if options.provider == "cpu" else 0) for name, count in frames.items()}
     samples = in_turns({name: partial(trial.rate, name) for name, trial in trials.items()}, options.rounds)
     title = f"A signer at 540x720, {pair.label}, {options.provider}"
@@ -42,7 +50,7 @@ def main() -> None:
         title,
         "frames/s",
         samples,
-        baselines=[names.EASY_DWPOSE, names.BARE, names.RTMLIB_TRACKER],
+        baselines=[names.EASY_DWPOSE, fastest_peer],
     )
     print("\nFrames read:", ", ".join(f"{name} {trial.frames}" for name, trial in trials.items()))
 

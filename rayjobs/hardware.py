@@ -7,11 +7,48 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _GPU_ID = re.compile(r"\d+|(GPU|MIG)-\S+")
+
+Cpus = tuple[int, ...]
+
+
+class Machine(NamedTuple):
+    cores: int
+    memory_bytes: int
+    numa_nodes: tuple[Cpus, ...] = ()
+    has_bf16: bool = False
+
+
+def this_machine() -> Machine:
+    return Machine(allowed_cpus(), allowed_memory_bytes(), numa_nodes(), has_bf16())
+
+
+def numa_nodes(root: Path = Path("/")) -> tuple[Cpus, ...]:
+    """The CPUs of each that this process may run on."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+    nodes = (
+        sorted(allowed & {int(cpu.name[3:]) for cpu in node.glob("cpu[0-9]*")})
+        for node in sorted(root.glob("sys/devices/system/node/node[0-9]*"))
+    )
+    return tuple(tuple(cpus) for cpus in nodes if cpus)
+
+
+def keep_to(cpus: Cpus) -> None:
+    """Every thread of this process, so that the memory which it goes on to take is near them."""
+    for thread in psutil.Process().threads():
+        with suppress(OSError):  # It has ended, or the CPUs have been taken away.
+            os.sched_setaffinity(thread.id, cpus)
+
+
+def has_bf16(root: Path = Path("/")) -> bool:
+    with suppress(OSError):
+        return bool(re.search(r"\b(avx512|amx)_bf16\b", (root / "proc/cpuinfo").read_text()))
+    return False
 
 
 def allowed_cpus(root: Path = Path("/")) -> int:

@@ -16,7 +16,18 @@ from rayjobs.dataset.layout import Format, check_output_folder
 from rayjobs.engine.job import RunOptions
 from rayjobs.errors import UsageError
 from rayjobs.extract.request import Hardware, Request
-from rayjobs.pose.options import FAST, SOURCE_RATE, Decoder, PoseOptions, Precision, Provider, Sampling
+from rayjobs.pose.options import (
+    CPU_PROVIDERS,
+    FAST,
+    FASTEST,
+    SOURCE_RATE,
+    CpuProvider,
+    Decoder,
+    PoseOptions,
+    Precision,
+    Provider,
+    Sampling,
+)
 
 _MAX_FPS = 1000
 
@@ -51,15 +62,28 @@ def extract(
         int, count("The shorter side of the working image.")
     ] = PoseOptions.detect_resolution,
     precision: Annotated[
-        Precision, Option(help="On a GPU. fp16 is for the detector alone.")
-    ] = PoseOptions.precision,
-    fast: Annotated[bool, Option("--fast", help="Turn on the next three options.")] = False,
+        Precision | None,
+        Option(help="fp16 is for a GPU's detector, and bf16 for OpenVINO. [default: fp32]"),
+    ] = None,
+    fast: Annotated[
+        bool, Option("--fast", help="--detect-every 8, --tight-detector and --decoder-scaling.")
+    ] = False,
+    fastest: Annotated[
+        bool, Option("--fastest", help="--fast with adaptive detection every 32nd frame, in lower precision.")
+    ] = False,
     detect_every: Annotated[int | None, count("Detect every Nth frame and interpolate the boxes.")] = None,
     tight_detector: Annotated[
         bool | None, Option(help="Detect on the smallest rectangle; holistic then misses far people.")
     ] = None,
     decoder_scaling: Annotated[bool | None, Option(help="Scale frames as the host converts them.")] = None,
+    adaptive_detection: Annotated[
+        bool | None, Option(help="Detect at cuts, and at least every 8th frame where the scene changes.")
+    ] = None,
     provider: Annotated[Provider, Option(help="auto uses GPUs if there are any.")] = Hardware.provider,
+    cpu_provider: Annotated[
+        CpuProvider | None,
+        Option(help="Put nodes without a GPU to work beside the GPUs, with this provider."),
+    ] = None,
     decoder: Annotated[
         Decoder, Option(help="nvdec decodes on the GPU, for when cores are few.")
     ] = Hardware.decoder,
@@ -93,8 +117,8 @@ def extract(
     from rayjobs.extract import job
     from rayjobs.models.catalogue import resolve
 
-    if decoder == "nvdec" and provider == "cpu":
-        raise UsageError("--decoder nvdec decodes on a GPU, so it can't go with --provider cpu")
+    if decoder == "nvdec" and provider in CPU_PROVIDERS:
+        raise UsageError(f"--decoder nvdec decodes on a GPU, so it can't go with --provider {provider}")
     check_output_folder(out)
     if context.obj:
         _refuse_in_an_array(context, plan, limit, detach)
@@ -104,15 +128,20 @@ def extract(
         "detect_every": detect_every,
         "tight_detector": tight_detector,
         "decoder_scaling": decoder_scaling,
+        "adaptive_detection": adaptive_detection,
     }
-    chosen = replace(FAST if fast else PoseOptions(), **{k: v for k, v in given.items() if v is not None})
+    preset = FASTEST if fastest else FAST if fast else PoseOptions()
+    chosen = replace(preset, **{k: v for k, v in given.items() if v is not None})
     sampling = Sampling(None if fps == SOURCE_RATE else float(fps), frame_stride, chosen)
-    hardware = Hardware(provider, batch_size, workers_per_gpu, decoder)
+    hardware = Hardware(provider, batch_size, workers_per_gpu, decoder, cpu_provider)
+    hardware.for_precision(chosen.precision)  # refused here, before a job is submitted
     limits = max_video_tries, max_gpu_tries, hang_timeout
     run = RunOptions(workers, segment_frames, *limits, force, retry_failed, delete_source)
 
     def request() -> Request:
-        return Request(out.absolute(), resolve(model), format, sampling, hardware, run)
+        return Request(
+            out.absolute(), resolve(model), format, sampling, hardware, run, fastest and not precision
+        )
 
     session = partial(ray_session, local=local)
     read = partial(read_manifest, recursive=recursive, columns=columns, image_folders=image_folders)

@@ -74,6 +74,11 @@ def recorded(dataset: Path) -> Settings:
     return DEFAULTS | {name: value for name, value in record.items() if name != "version"} if record else {}
 
 
+def in_use(dataset: Path) -> Settings:
+    """As recorded, or else as far as the results tell. Empty for a new dataset."""
+    return recorded(dataset) or _from_markers(dataset, DEFAULTS)
+
+
 def of_result(dataset: Path, video_id: str) -> Settings:
     """As far as its marker tells. SignVerse corpora have always held both of their forms."""
     marker = layout.read_marker(dataset, video_id) or {}

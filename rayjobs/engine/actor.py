@@ -11,6 +11,7 @@ from rayjobs.cluster.node import GPU_LABEL
 from rayjobs.dataset.state.failures import Location
 from rayjobs.engine.job import VideoJob
 from rayjobs.engine.messages import Cause, Failure, Finalize, Probe, Report, Segment, Task, TaskResult, title
+from rayjobs.hardware import Cpus, keep_to
 from rayjobs.storage.retries import briefly
 
 HEARTBEAT_S = 0.5
@@ -39,7 +40,9 @@ class VideoActor:
     def locate(self) -> Reply:
         return self._reply(self._location)
 
-    def set_up(self, threads: int, batch_size: int) -> Reply:
+    def set_up(self, threads: int, batch_size: int, cpus: Cpus) -> Reply:
+        if cpus:
+            keep_to(cpus)
         try:
             self._failure = self._job.set_up(self._location, threads, batch_size)
         except Exception as error:

@@ -80,6 +80,7 @@ class VideoJob(ABC):
     verb: str  # as in "3 extracted"
     splits_videos = False  # otherwise a video is one segment, and an actor has one at a time
     may_share_gpus = False  # among more actors than planned, to reach --workers
+    uses_cpu_nodes = False  # too, when its actors ask for GPUs
     alignment = 1  # segments start this many frames apart, or a multiple
     stride = 1  # it processes one of so many frames
     batch_size = 1  # halved for an actor that runs out of memory
@@ -111,6 +112,10 @@ class VideoJob(ABC):
     @abstractmethod
     def gpus_per_actor(self, node_gpus: int) -> float:
         """Asked once, on the driver, before any actor gets its copy. The largest node has `node_gpus`."""
+
+    def cpu_actor_bytes(self, threads: int) -> int | None:
+        """The memory that an actor on CPUs needs, if that is known."""
+        return None
 
     def remarks(self, seconds: Mapping[str, float]) -> Iterable[str]:
         """Lines for the summary, from the seconds of each stage over all actors."""

@@ -17,12 +17,12 @@ from rayjobs.cluster.workers import GpuWorkers
 from rayjobs.engine.actor import Reply
 from rayjobs.engine.job import RunOptions, VideoJob
 from rayjobs.engine.messages import Report
-from rayjobs.engine.worker import NODE_ANSWER_S, Died, Node, Phase, Share, Worker, WorkerEvent, ask_node
-from rayjobs.hardware import allowed_cpus
+from rayjobs.engine.shares import Node, Share, cpu_share, share_of
+from rayjobs.engine.worker import NODE_ANSWER_S, Died, Phase, Worker, WorkerEvent, ask_node
+from rayjobs.hardware import Machine, this_machine
 
 _LIST_NODES_EVERY_S = 1.0
 _LONGEST_TICK_S = 2.0
-_MAX_CPU_ACTORS = 8  # a node: each holds its own copy of the model
 
 
 class NodeLost(NamedTuple):
@@ -48,25 +48,11 @@ def most_gpus_on_a_node() -> int:
     return max(int(node["Resources"].get("GPU", 0)) for node in living_nodes().values())
 
 
-def share_of(node: Node, nodes: Sequence[Node], gpus: float, workers: int | None, may_crowd: bool) -> Share:
-    """`gpus` is what an actor asks for. With `may_crowd` it gets less, if `workers` would not fit."""
-    if gpus:
-        if may_crowd and workers:
-            gpus = min(gpus, 1 / math.ceil(workers / max(1, sum(one.gpus for one in nodes))))
-        gpus = _fraction(gpus)
-        actors = node.gpus * int(1 / gpus) if gpus < 1 else int(node.gpus // gpus)
-        return Share(actors, max(1, node.cores // max(1, actors)), 0, gpus)
-    if workers:
-        actors = math.ceil(workers * node.cores / max(1, sum(one.cores for one in nodes)))
-    else:  # processes scale better than one session's threads do
-        actors = min(node.cores, _MAX_CPU_ACTORS)
-    cores = node.cores / max(1, actors)
-    return Share(actors, max(1, int(cores)), int(cores) or _fraction(cores), 0)
-
-
-def _fraction(value: float) -> float:
-    """Ray counts in ten-thousandths, and shares that round up would not all fit."""
-    return math.floor(value * 10_000) / 10_000
+def living_machines() -> list[Machine]:
+    """Of the nodes that answer."""
+    calls = [ask_node(node_id) for node_id in living_nodes()]
+    ready, _ = ray.wait(calls, num_returns=len(calls), timeout=NODE_ANSWER_S)
+    return [machine for machine in map(_value, ready) if isinstance(machine, Machine)]
 
 
 class Pool:
@@ -77,9 +63,9 @@ class Pool:
         self._job, self._options = job, options
         self._most_actors = min(options.workers or math.inf, math.inf if job.splits_videos else videos)
         self._nodes: dict[str, Node] = {}
-        self._allowed_cores: dict[str, int | None] = {ray.get_runtime_context().get_node_id(): allowed_cpus()}
+        self._machines: dict[str, Machine | None] = {ray.get_runtime_context().get_node_id(): this_machine()}
         self._asked_at: dict[str, float] = {}
-        self._core_queries: dict[Any, str] = {}
+        self._queries: dict[Any, str] = {}
         self._run_name, self._serial = secrets.token_hex(2), count(1)
         self._last_tick = self._had_actors_at = time.monotonic()
         self._list_nodes_at = 0.0
@@ -99,7 +85,7 @@ class Pool:
 
     @property
     def _awaits_nodes(self) -> bool:
-        return None in self._allowed_cores.values()
+        return None in self._machines.values()
 
     def _awaits_worker_jobs(self) -> bool:
         # Where there are GPUs but no actors, the running jobs may be the very ones that failed.
@@ -121,11 +107,11 @@ class Pool:
         elapsed_s, self._last_tick = min(now - self._last_tick, _LONGEST_TICK_S), now
         yield from ((worker, end) for worker in self.workers if (end := worker.watch(elapsed_s)))
         callers = {call: worker for worker in self.workers for call in worker.calls}
-        for call, reply in _replies([*callers, *self._core_queries], timeout_s):
+        for call, reply in _replies([*callers, *self._queries], timeout_s):
             if isinstance(reply, Reply):
                 yield reply.report
-            if call in self._core_queries:
-                self._on_cores(self._core_queries.pop(call), reply)
+            if call in self._queries:
+                self._on_machine(self._queries.pop(call), reply)
             elif event := callers[call].receive(call, reply):
                 yield callers[call], event
 
@@ -140,7 +126,7 @@ class Pool:
         staying = {node_id: node for node_id, node in living.items() if node_id not in leaving}
         for node_id in self._nodes.keys() - staying.keys():
             yield (NodeLeaving if node_id in living else NodeLost)(self._nodes.pop(node_id).host)
-        self._allowed_cores = {key: cores for key, cores in self._allowed_cores.items() if key in staying}
+        self._machines = {key: machine for key, machine in self._machines.items() if key in staying}
         for worker in self.workers:
             worker.is_leaving = worker.node.id in leaving
             is_working = worker.phase is Phase.READY and worker.running
@@ -148,44 +134,49 @@ class Pool:
                 yield worker, Died(worker.stop(), "its node was lost", is_node_alive=False)
         self.workers = [worker for worker in self.workers if worker.phase is not Phase.GONE]
         for node_id, node in staying.items():
-            if node_id not in self._allowed_cores:
-                self._allowed_cores[node_id], self._asked_at[node_id] = None, time.monotonic()
-                self._core_queries[ask_node(node_id)] = node_id
+            if node_id not in self._machines:
+                self._machines[node_id], self._asked_at[node_id] = None, time.monotonic()
+                self._queries[ask_node(node_id)] = node_id
             cpus, gpus = (int(node["Resources"].get(name, 0)) for name in ("CPU", "GPU"))
-            is_awaited = not self._allowed_cores[node_id]
-            if is_awaited and time.monotonic() - self._asked_at[node_id] > NODE_ANSWER_S:
-                self._allowed_cores[node_id] = cpus  # so that a silent node holds up no other
-            cores = min(cpus, self._allowed_cores[node_id] or cpus)
-            self._nodes[node_id] = Node(node_id, node["NodeManagerHostname"], cores, gpus)
+            machine, told = self._machines[node_id], Machine(cpus, int(node["Resources"].get("memory", 0)))
+            if not machine and time.monotonic() - self._asked_at[node_id] > NODE_ANSWER_S:
+                self._machines[node_id] = told  # so that a silent node holds up no other
+            self._nodes[node_id] = Node.of(node_id, node["NodeManagerHostname"], cpus, gpus, machine or told)
 
-    def _on_cores(self, node_id: str, cores: int | RayError) -> None:
-        if isinstance(cores, RayError):
-            self._allowed_cores.pop(node_id, None)
+    def _on_machine(self, node_id: str, machine: Machine | RayError) -> None:
+        if isinstance(machine, RayError):
+            self._machines.pop(node_id, None)
         else:
-            self._allowed_cores[node_id] = cores
+            self._machines[node_id] = machine
             self._list_nodes_at = 0.0
+
+    def _share_of(self, node: Node, nodes: Sequence[Node]) -> Share:
+        job, workers = self._job, self._options.workers
+        gpus = 0 if job.uses_cpu_nodes and not node.gpus else self.gpus_per_actor
+        if gpus or workers:
+            return share_of(node, nodes, gpus, workers, job.may_share_gpus)
+        return cpu_share(node, job.cpu_actor_bytes)
 
     def _add_workers(self) -> None:
         """Fill every node's share, or spread the workers that were asked for over the nodes."""
         job, options, nodes = self._job, self._options, list(self._nodes.values())
-        shares = {
-            node: share_of(node, nodes, self.gpus_per_actor, options.workers, job.may_share_gpus)
-            for node in nodes
-        }
+        shares = {node: self._share_of(node, nodes) for node in nodes}
         placed = Counter(worker.node.id for worker in self.workers)
         while len(self.active) < self._most_actors:
             roomy = [node for node in nodes if placed[node.id] < shares[node].actors]
             node = min(roomy, key=lambda node: placed[node.id] / shares[node].actors, default=None)
             if node is None:
                 return
-            if not self._allowed_cores[node.id]:  # keep its place until it has answered
+            if not self._machines[node.id]:  # keep its place until it has answered
                 if self._most_actors < math.inf:
                     return
                 nodes.remove(node)
                 continue
             placed[node.id] += 1
             name = f"{job.name}-{node.host}-{next(self._serial)}-{self._run_name}"
-            self.workers.append(Worker(name, node, shares[node], job, options.hang_timeout_s))
+            taken = Counter(worker.cpus for worker in self.workers if worker.node.id == node.id)
+            cpus = next(iter(Counter(shares[node].places) - taken), ())
+            self.workers.append(Worker(name, node, shares[node], job, options.hang_timeout_s, cpus))
 
 
 def _replies(calls: list[Any], timeout_s: float) -> list[tuple[Any, Any]]:

@@ -32,7 +32,7 @@ from rayjobs.engine.retry import (
     failed_attempt,
     hardware_faults,
 )
-from rayjobs.engine.segments import SegmentSizer
+from rayjobs.engine.segments import CpuPace, SegmentSizer
 from rayjobs.engine.store import HOW_TO_RESUME, OutputError, Store, storage_failed
 from rayjobs.engine.worker import (
     SMALL_TASKS_AT_ONCE,
@@ -67,6 +67,7 @@ class Scheduler:
         self._progress, self._summary = progress, store.summary
         self._queue, self._health = TaskQueue(), Health(options.gpu_tries)
         self._sizer = SegmentSizer(on_gpu=bool(pool.gpus_per_actor))
+        self._pace = CpuPace()
         self._claimed: set[VideoState] = set()
         self._first_failures = FirstFailures()
         self._backoffs: dict[str, Backoff] = defaultdict(Backoff)  # by actor
@@ -140,8 +141,19 @@ class Scheduler:
 
     def _start_segments(self, workers: list[Worker]) -> None:
         fixed = self._options.segment_frames if self._job.splits_videos else len(WHOLE_VIDEO)
-        count, busy_s = len(self._pool.active), self._summary.seconds["busy"]
-        rate = self._summary.frames * self._job.stride / busy_s if busy_s else None
+        ours = [one for one in workers if not self._is_beside_gpus(one)]
+        self._feed(ours, fixed)
+        for worker in (one for one in workers if self._is_beside_gpus(one) and not one.segments):
+            length = fixed or self._pace.length(self.frames_left, gpu_actors=len(ours))
+            if length and (segment := self._next_segment(length, exact=bool(fixed))):
+                self._start(worker, segment)
+
+    def _is_beside_gpus(self, worker: Worker) -> bool:
+        return self._job.uses_cpu_nodes and not worker.node.gpus
+
+    def _feed(self, workers: list[Worker], fixed: int | None) -> None:
+        count = sum(not self._is_beside_gpus(one) for one in self._pool.active)
+        rate = self._pace.rate(on_gpu=bool(self._pool.gpus_per_actor))
         for depth in range(MAX_DECODING_THREADS + 1):
             workers = [worker for worker in workers if worker.wants_segment]
             for worker in (one for one in workers if len(one.segments) == depth):
@@ -187,7 +199,7 @@ class Scheduler:
                 self._progress.say(f"a worker job on {host} is leaving; it finishes the work in hand")
             case NoActors() if self._health.quarantined:
                 causes = "".join(f"\n  {where}: {cause}" for where, cause in self._health.quarantined.items())
-                kind = "GPU" if self._pool.gpus_per_actor else "node"
+                kind = "GPU" if self._pool.gpus_per_actor and not self._job.uses_cpu_nodes else "node"
                 raise RayjobsError(f"no {kind} is left that can run the model. {HOW_TO_RESUME}{causes}")
             case NoActors(for_s):
                 if for_s > _WAIT_FOR_NODES_S:
@@ -294,6 +306,7 @@ class Scheduler:
                 video.claimed.cuts.finish(span)
                 self._health.worked(where)
                 self._summary.add_segment(where, frames, seconds)
+                self._pace.add(where.gpu is not None, frames * self._job.stride, seconds.get("busy", 0))
                 self._metrics.processed(where, frames, seconds.get("wait", 0))
                 what = {"video": video.source.video_id, "start": span.start, "frames": frames}
                 elapsed_s = round(seconds["elapsed"], 3)

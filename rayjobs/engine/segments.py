@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from rayjobs.dataset.state.workspace import Span
@@ -14,6 +15,7 @@ KEYFRAME_GAP_FRAMES = 240
 _WORTH_A_SEEK_S = 2.0
 # A fast actor would spend much of such a segment on starting it, so it gets this long, up to a limit.
 _FAST_SEGMENT_S, _MAX_FAST_SEGMENT_FRAMES = 15.0, 2880
+_BESIDE_GPUS_S = 60.0
 
 
 class SegmentSizer:
@@ -32,6 +34,27 @@ class SegmentSizer:
             self._longest, min((actor_frames_per_s or 0) * _FAST_SEGMENT_S, _MAX_FAST_SEGMENT_FRAMES)
         )
         return round(min(longest, max(shortest, share / 2 if workers > 1 else share)))
+
+
+class CpuPace:
+    """How much a CPU actor gets in a run that has GPUs, which are many times as fast."""
+
+    def __init__(self) -> None:
+        self._frames, self._busy_s = Counter[bool](), defaultdict[bool, float](float)
+
+    def add(self, on_gpu: bool, frames: int, busy_s: float) -> None:
+        self._frames[on_gpu] += frames
+        self._busy_s[on_gpu] += busy_s
+
+    def rate(self, on_gpu: bool) -> float | None:
+        """Of one actor."""
+        return self._frames[on_gpu] / self._busy_s[on_gpu] if self._busy_s[on_gpu] else None
+
+    def length(self, frames_left: float, gpu_actors: int) -> int:
+        """Zero if the GPUs would finish everything else first, and then wait for it."""
+        cpu, gpu = self.rate(False), self.rate(True)
+        length = round(min(max(MIN_SEGMENT_FRAMES, (cpu or 0) * _BESIDE_GPUS_S), _MAX_SEGMENT_FRAMES["cpu"]))
+        return 0 if cpu and gpu and frames_left < gpu_actors * gpu * length / cpu else length
 
 
 class Cuts:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayError
@@ -17,29 +17,14 @@ from rayjobs.engine.job import MAX_DECODING_THREADS, VideoJob
 from rayjobs.engine.messages import Failure, Finalize, Processed, Segment, TaskResult, title
 from rayjobs.engine.retry import Assignment
 from rayjobs.engine.segments import KEYFRAME_GAP_FRAMES
-from rayjobs.hardware import allowed_cpus
+from rayjobs.engine.shares import Node, Share
+from rayjobs.hardware import Cpus, Machine, this_machine
 
 SMALL_TASKS_AT_ONCE = 2
 NODE_ANSWER_S = 120.0  # Ray can take a node for alive while its file system hangs
 _PLACING_S = 30.0
 _DEATHS_AT_START = 5  # in one _PLACING_S
 _FINALIZE_FRAME_S = 0.02  # it reports no progress, and may sync a file for each frame
-
-
-class Node(NamedTuple):
-    id: str
-    host: str
-    cores: int
-    gpus: int
-
-
-class Share(NamedTuple):
-    """A node's room for actors, and what each of them gets."""
-
-    actors: int
-    threads: int
-    cpus: float  # reserved from Ray
-    gpus: float
 
 
 class Phase(Enum):
@@ -86,14 +71,16 @@ _Handler = Callable[[Any], WorkerEvent | None]
 
 
 def ask_node(node_id: str) -> Any:
-    """The cores that a node really allows. Any answer also shows that the node is alive."""
+    """What a node really allows, as a Machine. Any answer also shows that the node is alive."""
     on_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    return ray.remote(allowed_cpus).options(num_cpus=0, max_retries=0, scheduling_strategy=on_node).remote()
+    return ray.remote(this_machine).options(num_cpus=0, max_retries=0, scheduling_strategy=on_node).remote()
 
 
 class Worker:
-    def __init__(self, name: str, node: Node, share: Share, job: VideoJob, hang_timeout_s: float) -> None:
-        self.name, self.node = name, node
+    def __init__(
+        self, name: str, node: Node, share: Share, job: VideoJob, hang_timeout_s: float, cpus: Cpus = ()
+    ) -> None:
+        self.name, self.node, self.cpus = name, node, cpus
         self.location = Location(node.host, None)
         self.phase = Phase.PLACING
         self.is_leaving = False
@@ -148,7 +135,9 @@ class Worker:
 
     def set_up(self) -> None:
         self._enter(Phase.SETTING_UP)
-        self._expect(self._actor.set_up.remote(self._share.threads, self.batch_size), self._on_set_up)
+        self._expect(
+            self._actor.set_up.remote(self._share.threads, self.batch_size, self.cpus), self._on_set_up
+        )
         self._await_heartbeat()
 
     def start(self, assignment: Assignment) -> None:
@@ -226,7 +215,9 @@ class Worker:
         if isinstance(reply, RayError):
             self._enter(Phase.CHECKING_NODE)
             reason = f"Ray could not start an actor: {str(reply).strip().splitlines()[-1]}"
-            self._expect(ask_node(self.node.id), lambda answer: NotPlaced(reason, isinstance(answer, int)))
+            self._expect(
+                ask_node(self.node.id), lambda answer: NotPlaced(reason, isinstance(answer, Machine))
+            )
         elif reply.process == self._process:  # the old process lingers, or was only cut off
             if not was_killed:
                 ray.kill(self._actor, no_restart=False)
@@ -261,9 +252,9 @@ class Worker:
         was_setting_up = self.phase is Phase.SETTING_UP
         self._enter(Phase.CHECKING_NODE)
 
-        def on_answer(answer: int | RayError) -> Died:
+        def on_answer(answer: Machine | RayError) -> Died:
             self._locate(was_killed)
-            return Died(self._take_running(), reason, isinstance(answer, int), was_setting_up)
+            return Died(self._take_running(), reason, isinstance(answer, Machine), was_setting_up)
 
         self._expect(ask_node(self.node.id), on_answer)
 

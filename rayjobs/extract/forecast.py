@@ -31,10 +31,12 @@ from rayjobs.engine.triage import NOT_FOUND
 from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.extract.job import choose_provider, load_for
 from rayjobs.extract.joining import describe
+from rayjobs.extract.precision import settle_precision
 from rayjobs.extract.probing import Footage, Prober
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import ModelError, SegmentRunner
 from rayjobs.hardware import allowed_cpus
+from rayjobs.pose.options import CPU_PROVIDERS
 from rayjobs.storage.retries import StorageError
 from rayjobs.video.reader import Video
 
@@ -59,6 +61,11 @@ class _Sample(NamedTuple):
 
 def forecast(request: Request, entries: Sequence[Entry], session: Session) -> tuple[str, int]:
     """The text and the exit status. Writes nothing in the dataset."""
+    with settle_precision(request, session) as (request, session):
+        return _forecast(request, entries, session)
+
+
+def _forecast(request: Request, entries: Sequence[Entry], session: Session) -> tuple[str, int]:
     format = settings.check(request.dataset, request.settings)["format"]
     request = replace(request, format=format)
     left = [
@@ -80,7 +87,10 @@ def forecast(request: Request, entries: Sequence[Entry], session: Session) -> tu
     ]
     if probed:
         with session():
-            provider = choose_provider(request.hardware.provider, bool(most_gpus_on_a_node()))
+            hardware, has_gpus = request.hardware, bool(most_gpus_on_a_node())
+            provider = (not has_gpus and hardware.cpu_provider) or choose_provider(
+                hardware.provider, has_gpus
+            )
             sample = _sample_on_ray(request, provider, probed)
         lines += _costs(request, provider, probed, scale, sample)
     for cause, videos in sorted(unreadable.items(), key=lambda group: -len(group[1])):
@@ -110,7 +120,9 @@ def _probe(prober: Prober, entry: Entry) -> _Probed | str:
 def _sample_on_ray(request: Request, provider: str, probed: list[_Probed]) -> _Sample:
     # Long videos hold most of the frames, so they should be most of the sample.
     draws = random.Random(0).choices(probed, [one.frames for one in probed], k=_SAMPLED_VIDEOS)
-    task = ray.remote(_time_sample).options(num_gpus=int(provider != "cpu"), max_retries=0, name="sample")
+    task = ray.remote(_time_sample).options(
+        num_gpus=int(provider not in CPU_PROVIDERS), max_retries=0, name="sample"
+    )
     try:
         sample: _Sample = ray.get(task.remote(request, provider, list(dict.fromkeys(draws))))
     except RayError as error:
@@ -125,12 +137,12 @@ def _sample_on_ray(request: Request, provider: str, probed: list[_Probed]) -> _S
 
 def _time_sample(request: Request, provider: str, videos: list[_Probed]) -> _Sample:
     gpus_here = max(1, ray.cluster_resources().get("GPU", 0) / len(ray.nodes()))  # type: ignore[no-untyped-call]
-    threads = 1 if provider == "cpu" else max(1, int(allowed_cpus() / gpus_here))
+    threads = 1 if provider in CPU_PROVIDERS else max(1, int(allowed_cpus() / gpus_here))
     sampling = request.sampling
     runner = SegmentRunner(
         load_for(request, provider, request.hardware.batch_size, threads), sampling, threads
     )
-    length = _SAMPLED_FRAMES["cpu" if provider == "cpu" else "gpu"] * sampling.frame_stride
+    length = _SAMPLED_FRAMES["cpu" if provider in CPU_PROVIDERS else "gpu"] * sampling.frame_stride
 
     def sample(video: _Probed) -> _Sample:
         try:
@@ -169,7 +181,7 @@ def _costs(
     videos = len(probed) * scale
     frames = scale * sum(math.ceil(one.frames / sampling.frame_stride) for one in probed)
     length_s = scale * sum(one.frames / float(one.footage.timeline.fps) for one in probed)
-    rate, unit = sample.frames / sample.seconds, "core" if provider == "cpu" else "GPU"
+    rate, unit = sample.frames / sample.seconds, "core" if provider in CPU_PROVIDERS else "GPU"
     files = videos + (frames if request.format is layout.Format.SIGNVERSE_PER_FRAME else videos)
     nearest = next(folder for folder in (request.dataset, *request.dataset.parents) if folder.exists())
     return [
@@ -177,7 +189,7 @@ def _costs(
         f"Sample  {counted(sample.frames, 'frame')} at {rate:,.1f} frames/s on one {unit}, "
         f"with {sample.people / sample.frames:.1f} people a frame",
         f"Time    {_three_figures(frames / rate / 3600)} {unit}-hours"
-        + (" (no GPU is here to predict GPU-hours on)" if provider == "cpu" else ""),
+        + (" (no GPU is here to predict GPU-hours on)" if provider in CPU_PROVIDERS else ""),
         f"Disk    {_size(frames * sample.stored_bytes / sample.frames)}, "
         f"with {_size(shutil.disk_usage(nearest).free)} free",
         f"Files   {files:,.0f}, in {counted(2 * videos, 'folder')}",

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +30,11 @@ from rayjobs.engine.messages import (
 )
 from rayjobs.engine.summary import Summary
 from rayjobs.errors import RayjobsError, VideoError
+from rayjobs.extract.precision import settle_precision
 from rayjobs.extract.request import Request
+from rayjobs.pose.options import CPU_PROVIDERS
 from rayjobs.storage.leases import Leases
+from rayjobs.storage.reading import status_of
 from rayjobs.storage.retries import StorageError
 
 if TYPE_CHECKING:  # Only actors import ONNX Runtime, OpenCV and PyAV.
@@ -40,6 +44,8 @@ Loader = Callable[[Request, str, int, int], "LoadedModel"]
 
 _ENGINE_BUILD_S = 3600.0  # TensorRT's
 _STARVED_SHARE = 0.15
+# A little above the peaks in benchmarks/cpu_actors.py.
+_ACTOR_BYTES, _THREAD_BYTES, _WEIGHT_COPIES = 700 * 2**20, 250 * 2**20, {"cpu": 2, "openvino": 4}
 
 
 def load_for(request: Request, provider: str, batch_size: int, threads: int) -> "LoadedModel":
@@ -53,14 +59,15 @@ def extract(
     request: Request, entries: Sequence[Entry], session: Session, loader: Loader = load_for, **hooks: Any
 ) -> Summary:
     """`loader` makes each actor's model, and `hooks` are `run_job`'s."""
-    return run_job(PoseJob(request, loader), request.run, entries, session, **hooks)
+    with settle_precision(request, session) as (request, session):
+        return run_job(PoseJob(request, loader), request.run, entries, session, **hooks)
 
 
 def choose_provider(asked: str, has_gpus: bool) -> str:
     """An actor that holds a GPU must use it, so "auto" is decided once, for the whole cluster."""
     if asked == "auto":
         return "cuda" if has_gpus else "cpu"
-    if asked != "cpu" and not has_gpus:
+    if asked not in CPU_PROVIDERS and not has_gpus:
         raise RayjobsError(
             f"--provider {asked} needs a GPU, and {os.uname().nodename} has been given none; "
             "ask Slurm for one (--gres=gpu:1), or pass --provider cpu"
@@ -113,22 +120,32 @@ class PoseJob(VideoJob):
             self.set_up_timeout_s = _ENGINE_BUILD_S
         self._request, self._loader = request, loader
         self._provider: str = request.hardware.provider
+        self.uses_cpu_nodes = request.hardware.cpu_provider is not None
         self._model: LoadedModel | None = None
 
     @property
     def wants_gpus(self) -> bool:
-        return self._provider != "cpu"
+        return self._provider not in CPU_PROVIDERS and not self.uses_cpu_nodes
 
     def gpus_per_actor(self, node_gpus: int) -> float:
-        self._provider = choose_provider(self._provider, bool(node_gpus))
-        return 0 if self._provider == "cpu" else 1 / self._request.hardware.workers_per_gpu
+        self._provider = choose_provider(self._provider, bool(node_gpus) or self.uses_cpu_nodes)
+        return 0 if self._provider in CPU_PROVIDERS else 1 / self._request.hardware.workers_per_gpu
+
+    def cpu_actor_bytes(self, threads: int) -> int:
+        copies = _WEIGHT_COPIES[self._request.hardware.cpu_provider or self._provider]
+        return _ACTOR_BYTES + threads * _THREAD_BYTES + copies * self._weight_bytes
+
+    @cached_property
+    def _weight_bytes(self) -> int:
+        return sum(status.st_size for status in map(status_of, self._request.model.files.values()) if status)
 
     def set_up(self, location: Location, threads: int, batch_size: int) -> None:
         from rayjobs.extract.probing import Prober
         from rayjobs.extract.segment import SegmentRunner
 
         self._prober = Prober(self._request.sampling)
-        model = self._loader(self._request, self._provider, batch_size, threads)
+        provider = (location.gpu is None and self._request.hardware.cpu_provider) or self._provider
+        model = self._loader(self._request, provider, batch_size, threads)
         self._location, self._runner = location, SegmentRunner(model, self._request.sampling, threads)
         self._model = model
 
@@ -182,5 +199,5 @@ class PoseJob(VideoJob):
         stages = (f"{stage} {duration(seconds[stage])}" for stage in ("decode", "detect", "pose", "write"))
         waited = seconds["wait"] / max(seconds["busy"], 1e-9)
         yield f"Time over all actors: {', '.join(stages)}; the networks waited {waited:.0%} for the decoder"
-        if self._provider != "cpu" and waited > _STARVED_SHARE:
+        if self._provider not in CPU_PROVIDERS and waited > _STARVED_SHARE:
             yield "Decoding held the GPUs back. Ask Slurm for more CPUs a GPU, or try --decoder nvdec."

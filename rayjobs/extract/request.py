@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from rayjobs.dataset.layout import Format
 from rayjobs.engine.job import RunOptions
-from rayjobs.pose.options import BATCH_SIZE, SOURCE_RATE, Decoder, Provider, Sampling
+from rayjobs.errors import UsageError
+from rayjobs.pose.options import (
+    BATCH_SIZE,
+    CPU_PROVIDERS,
+    SOURCE_RATE,
+    CpuProvider,
+    Decoder,
+    Precision,
+    Provider,
+    Sampling,
+    provider_for,
+)
 
 if TYPE_CHECKING:  # `extract --help` shows these defaults, and must not wait for the models' libraries
     from rayjobs.models.catalogue import Model
@@ -20,6 +31,17 @@ class Hardware:
     batch_size: int = BATCH_SIZE
     workers_per_gpu: int = 1
     decoder: Decoder = "host"
+    cpu_provider: CpuProvider | None = None  # for nodes without a GPU, beside those with one
+
+    def for_precision(self, precision: Precision) -> "Hardware":
+        """Raises if it can't give that precision everywhere."""
+        if self.cpu_provider and self.provider in CPU_PROVIDERS:
+            raise UsageError(f"--cpu-provider is for runs with GPUs; --provider {self.provider} has none")
+        if self.cpu_provider and precision != "fp32":
+            raise UsageError(
+                f"--cpu-provider needs the precision fp32, which CPUs and GPUs share, not {precision}"
+            )
+        return replace(self, provider=provider_for(self.provider, precision))
 
 
 @dataclass(frozen=True)
@@ -30,6 +52,12 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     hardware: Hardware = field(default_factory=Hardware)
     run: RunOptions = field(default_factory=RunOptions)
+    lowers_precision: bool = False  # until `settle_precision` has seen the hardware
+
+    def with_precision(self, precision: Precision) -> "Request":
+        sampling = replace(self.sampling, options=replace(self.sampling.options, precision=precision))
+        hardware = self.hardware.for_precision(precision)
+        return replace(self, sampling=sampling, hardware=hardware, lowers_precision=False)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from rayjobs.engine.job import MAX_DECODING_THREADS
 from rayjobs.errors import VideoError
 from rayjobs.people import People
 from rayjobs.pose.loading import LoadedModel
-from rayjobs.pose.options import Sampling
+from rayjobs.pose.options import FAST, Sampling
 from rayjobs.pose.pipeline import Interval, intervals
 from rayjobs.storage.retries import StorageError
 from rayjobs.video.reader import Keyframe, Video
@@ -149,7 +149,13 @@ class SegmentRunner:
 
     def _share(self, segment: _Segment, video: Video, rest: range) -> int:
         """While the networks are short of frames, an idle thread takes the later half. Gives our stop."""
-        shortest = max(_SHORTEST_PIECE_FRAMES, _SHORTEST_PIECE_DETECTIONS * self._sampling.alignment)
+        options = self._sampling.options
+        gap = (
+            min(options.detect_every, FAST.detect_every)
+            if options.adaptive_detection
+            else options.detect_every
+        )
+        shortest = max(_SHORTEST_PIECE_FRAMES, _SHORTEST_PIECE_DETECTIONS * gap * self._sampling.frame_stride)
         with self._has_work:
             if self._pieces_to_decode >= self._threads or len(self._queue) > self._model.runtime.batch_size:
                 return rest.stop

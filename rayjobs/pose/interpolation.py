@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rayjobs.people import Floats
+from rayjobs.people import CONFIDENT, LEFT_SHOULDER, RIGHT_SHOULDER, Floats, People
 from rayjobs.pose.family import Detections
 
 MIN_OVERLAP = 0.7
@@ -15,6 +15,8 @@ FRAGMENT_SHARE = 0.9
 """A doubtful box with this much of its area inside a sure one is a piece of that person."""
 MAX_EMPTY_GAP = 4
 """In frames. Two empty ends say little: someone whom the detector barely sees comes and goes."""
+MAX_DRIFT = 0.08
+"""Of a neck from its straight way through a gap, as a share of the box's diagonal."""
 
 
 class Ends(NamedTuple):
@@ -43,6 +45,25 @@ def pair_up(first: Detections, last: Detections, gap: int) -> Ends | None:
     partners = overlaps.argmax(axis=1)
     agree = len(set(partners)) == len(partners) and overlaps.max(axis=1).min() > MIN_OVERLAP
     return Ends(first, last[partners]) if agree else None
+
+
+def poses_follow(first: People, between: People, last: People, share: float) -> bool:
+    """Whether the people of a frame `share` of the way through a gap are where its ends would put them."""
+    if not (ends := pair_up(_with_neck(first), _with_neck(last), 0)):
+        return False
+    expected, found = ends.interpolate(share)[:, None], _with_neck(between)
+    reach = MAX_DRIFT * np.linalg.norm(expected[..., 2:4] - expected[..., :2], axis=-1)
+    is_near = np.linalg.norm(expected[..., 5:7] - found[:, 5:7], axis=-1) <= reach
+    # A crop that has lost its person still gives points, but with low scores.
+    is_there = is_near & (found[:, 7] >= expected[..., 7] / 2)
+    return bool((is_there.any(axis=1) | (expected[:, 0, 7] <= CONFIDENT)).all())
+
+
+def _with_neck(people: People) -> Detections:
+    """Each box and its score, then the mean place and score of the nose and shoulders, which gestures spare."""
+    points = [0, LEFT_SHOULDER, RIGHT_SHOULDER]
+    neck = people.keypoints[:, points].mean(axis=1), people.scores[:, points].mean(axis=1)
+    return np.column_stack([people.boxes, people.box_scores, *neck])
 
 
 def _without_fragments(boxes: Detections) -> Detections:

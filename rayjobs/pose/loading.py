@@ -1,12 +1,14 @@
 """Loading a model onto a device, and warming it up on pictures in which it finds people."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import cv2
 import numpy as np
 
 from rayjobs.models.catalogue import Model
+from rayjobs.pose.changes import thumbnails
 from rayjobs.pose.dwpose import DWPose
 from rayjobs.pose.family import Family
 from rayjobs.pose.frames import FrameReader
@@ -27,14 +29,18 @@ class LoadedModel:
 def load_model(
     model: Model, options: PoseOptions, provider: str, batch_size: int, threads: int, decoder: str = "host"
 ) -> LoadedModel:
-    with starting(provider, batch_size, threads) as runtime:
+    with starting(provider, batch_size, threads, options.precision) as runtime:
         family = _load_family(model, runtime, options)
         reader = FrameReader(runtime, family.working_size, options, decoder)
-        if runtime.on_gpu:  # Each network is checked on its first batches, best before there is real work.
+        if (
+            runtime.provider != "cpu"
+        ):  # Each network is checked on its first batches, before there is real work.
             every_frame = Pipeline(family, runtime.device, batch_size, detect_every=1)
-            for image in map(drawn_people, range(CHECKED_BATCHES)):
+            for image in map(drawn_people, range(CHECKED_BATCHES if runtime.on_gpu else 1)):
                 list(every_frame.stream([(1, reader.prepare(image, size_of(image)))]))
-    return LoadedModel(runtime, reader, Pipeline(family, runtime.device, batch_size, options.detect_every))
+    shrink = partial(thumbnails, runtime.device, runtime.operations) if options.adaptive_detection else None
+    pipeline = Pipeline(family, runtime.device, batch_size, options.detect_every, shrink)
+    return LoadedModel(runtime, reader, pipeline)
 
 
 def _load_family(model: Model, runtime: Runtime, options: PoseOptions) -> Family:

@@ -1,8 +1,8 @@
 """The settings that change a model's results."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from rayjobs.errors import UsageError
 
@@ -10,10 +10,13 @@ BATCH_SIZE = 8
 SOURCE_RATE = "source"
 SOURCE_RATE_KEY = "source_rate"
 """In the settings of a result that holds the source's own frames."""
-Provider = Literal["auto", "cuda", "tensorrt", "cpu"]
-Precision = Literal["fp32", "fp16", "fp16-all"]
+Provider = Literal["auto", "cuda", "tensorrt", "cpu", "openvino"]
+CpuProvider = Literal["cpu", "openvino"]
+Precision = Literal["fp32", "fp16", "fp16-all", "bf16"]
 Decoder = Literal["host", "nvdec"]
 PROVIDERS, PRECISIONS = get_args(Provider), get_args(Precision)
+CPU_PROVIDERS = get_args(CpuProvider)
+Name = TypeVar("Name", bound=str)
 
 
 @dataclass(frozen=True)
@@ -21,18 +24,27 @@ class PoseOptions:
     detect_resolution: int = 512
     """The short side of the working image, from which the detector's input and the crops are taken."""
     precision: Precision = "fp32"
-    """`fp16` halves the detector alone, since fingers suffer in half precision; `fp16-all` every network."""
+    """`fp16` halves the detector alone, since fingers suffer in half precision; `fp16-all` every network.
+
+    `bf16` is for every network, under OpenVINO.
+    """
     detect_every: int = 1
     """Detect on every N-th frame, and interpolate between two detections that agree."""
     tight_detector: bool = False
     """Give the detector the smallest rectangle that holds the frame, not a padded square."""
     decoder_scaling: bool = False
     """Let the decoder's colour conversion make the working image."""
+    adaptive_detection: bool = False
+    """Detect at cuts, and trust a gap longer than FAST's only while the picture and the poses bear it out."""
 
     def __post_init__(self) -> None:
         require_between("detect_resolution", self.detect_resolution, 64, 4096)
         require_between("detect_every", self.detect_every, 1, 256)
         require_one_of("precision", self.precision, PRECISIONS)
+
+    @property
+    def halves_detector(self) -> bool:
+        return self.precision in ("fp16", "fp16-all")
 
 
 @dataclass(frozen=True)
@@ -67,3 +79,13 @@ def require_one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
 
 
 FAST = PoseOptions(detect_every=8, tight_detector=True, decoder_scaling=True)
+FASTEST = replace(FAST, detect_every=32, adaptive_detection=True)
+"""The command also lowers the precision, which depends on the hardware."""
+PRESETS = {"": PoseOptions(), "--fast": FAST, "--fastest": FASTEST}
+
+
+def provider_for(asked: Name, precision: str) -> Name | Literal["openvino"]:
+    """Only OpenVINO has bf16."""
+    if precision == "bf16" and asked not in ("auto", "openvino"):
+        raise UsageError(f"the precision bf16 needs --provider openvino, not {asked}")
+    return "openvino" if precision == "bf16" else asked

@@ -1,24 +1,29 @@
 """Frames in, people out: the control flow that every model and every device shares."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from rayjobs.device import Array, Device
-from rayjobs.people import People
+from rayjobs.people import Floats, People
+from rayjobs.pose.changes import changes_outside, cuts
 from rayjobs.pose.family import Detections, Family
-from rayjobs.pose.interpolation import pair_up
+from rayjobs.pose.interpolation import Ends, pair_up, poses_follow
 from rayjobs.pose.ops.operations import Size, size_of
+from rayjobs.pose.options import FAST
 from rayjobs.pose.runtime.network import NotFinite
 
 _ENOUGH_BYTES = 96 * 2**20
 """A window whose pictures take this much is not made longer just to fill the detector's batch."""
 _MAX_FRAMES_PER_PICTURE = 4
 """A still scene must not hold back its results, or the caller sees no progress."""
+_SHORT_GAP = FAST.detect_every
+"""Its ends alone decide such a gap. In a longer one, adaptive detection tries the poses this far apart."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +41,16 @@ class Picture:
     prepared: Prepared
     detections: Detections = field(init=False)
     people: People = field(init=False)
+    thumbnail: Floats = field(init=False)
+    estimated_with: Detections | None = None
 
     @property
     def image(self) -> Array:
         return self.prepared.image
+
+
+Gap = list[Picture]
+"""Two detected pictures, and those between."""
 
 
 class Interval(NamedTuple):
@@ -74,9 +85,20 @@ def intervals(source: Iterable[tuple[int, Prepared]], detect_every: int) -> Iter
 
 
 class Pipeline:
-    """Works on a window at a time: intervals of any videos, those of one stream in their order."""
+    """Works on a window at a time: intervals of any videos, those of one stream in their order.
 
-    def __init__(self, family: Family, device: Device, batch_size: int, detect_every: int) -> None:
+    With `shrink`, which makes thumbnails, detection is adaptive.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        device: Device,
+        batch_size: int,
+        detect_every: int,
+        shrink: Callable[[Sequence[Array]], Floats] | None = None,
+    ) -> None:
+        self._shrink = shrink
         self.seconds = {"detect": 0.0, "pose": 0.0}
         self._family = family
         self._device = device
@@ -119,37 +141,82 @@ class Pipeline:
             self._estimate(pictures, self._find(pictures))
             return
         self._detect([interval.new[-1] for interval in window])
-        interpolated = self._fill_gaps([[one.previous, *one.new] for one in window if one.previous])
-        self._estimate(pictures, [picture.detections for picture in pictures])
-        outgrown = [
-            picture
-            for picture in interpolated
-            if self._family.outgrew(picture.detections, picture.people, size_of(picture.image))
-        ]
+        gaps = [[one.previous, *one.new] for one in window if one.previous]
+        if self._shrink:
+            with self._timing("detect"):
+                for picture, small in zip(
+                    pictures, self._shrink([one.image for one in pictures]), strict=True
+                ):
+                    picture.thumbnail = small
+            gaps = self._split_at_cuts(gaps)
+        interpolated = self._fill_gaps(gaps)
+        self._update_poses(pictures)
+        outgrown = list(filter(self._outgrew, interpolated))
         self._detect(outgrown)
-        self._estimate(outgrown, [picture.detections for picture in outgrown])
+        self._update_poses(outgrown)
 
-    def _fill_gaps(self, gaps: list[list[Picture]]) -> list[Picture]:
+    def _split_at_cuts(self, gaps: list[Gap]) -> list[Gap]:
+        shots, sides = [], []
+        for gap in gaps:
+            found = cuts(np.array([picture.thumbnail for picture in gap]))
+            inner = sorted({side for cut in found for side in (cut - 1, cut)} - {0, len(gap) - 1})
+            sides += [gap[place] for place in inner]
+            shots += [gap[first : last + 1] for first, last in pairwise([0, *inner, len(gap) - 1])]
+        self._detect(sides)
+        return shots
+
+    def _fill_gaps(self, gaps: list[Gap]) -> list[Picture]:
         """Interpolate between detected ends that agree; elsewhere detect the middle and look at both halves.
 
         Returns the pictures that were interpolated.
         """
         interpolated = []
         while gaps := [gap for gap in gaps if len(gap) > 2]:
-            halves, middles = [], []
-            for gap in gaps:
-                steps, one_size = len(gap) - 1, len({picture.image.shape for picture in gap}) == 1
-                ends = pair_up(gap[0].detections, gap[-1].detections, steps) if one_size else None
-                if ends is None:
-                    middles.append(gap[steps // 2])
-                    halves += [gap[: steps // 2 + 1], gap[steps // 2 :]]
-                    continue
-                for step, picture in enumerate(gap[1:-1], start=1):
-                    picture.detections = ends.interpolate(step / steps)
-                    interpolated.append(picture)
-            self._detect(middles)
-            gaps = halves
+            filled = [gap for gap in gaps if self._interpolate(gap)]
+            on_trial = [gap for gap in filled if self._is_long(gap)]
+            self._update_poses([one for gap in on_trial for one in (*gap[::_SHORT_GAP], gap[-1])])
+            filled = [gap for gap in filled if not self._is_long(gap) or self._poses_hold(gap)]
+            interpolated += [picture for gap in filled for picture in gap[1:-1]]
+            split = [(gap, (len(gap) - 1) // 2) for gap in gaps if gap not in filled]
+            self._detect([gap[middle] for gap, middle in split])
+            gaps = [half for gap, middle in split for half in (gap[: middle + 1], gap[middle:])]
         return interpolated
+
+    def _interpolate(self, gap: Gap) -> bool:
+        if ends := self._agreeing_ends(gap):
+            for step, picture in enumerate(gap[1:-1], start=1):
+                picture.detections = ends.interpolate(step / (len(gap) - 1))
+        return ends is not None
+
+    def _agreeing_ends(self, gap: Gap) -> Ends | None:
+        first, last = gap[0].detections, gap[-1].detections
+        if len({picture.image.shape for picture in gap}) > 1:
+            return None
+        if not self._is_long(gap):
+            return pair_up(first, last, len(gap) - 1)
+        shown = np.array([picture.thumbnail for picture in gap])
+        is_calm = not changes_outside(shown, np.concatenate([first, last]), size_of(gap[0].image))
+        return pair_up(first, last, 0) if is_calm else None  # Nobody comes into a calm, empty picture.
+
+    def _is_long(self, gap: Gap) -> bool:
+        return self._shrink is not None and len(gap) - 1 > _SHORT_GAP
+
+    def _poses_hold(self, gap: Gap) -> bool:
+        first, last, steps = gap[0].people, gap[-1].people, len(gap) - 1
+        return all(
+            not self._outgrew(gap[step]) and poses_follow(first, gap[step].people, last, step / steps)
+            for step in range(_SHORT_GAP, steps, _SHORT_GAP)
+        )
+
+    def _outgrew(self, picture: Picture) -> bool:
+        return self._family.outgrew(picture.detections, picture.people, size_of(picture.image))
+
+    def _update_poses(self, pictures: Sequence[Picture]) -> None:
+        """Of those whose boxes are new."""
+        due = [one for one in dict.fromkeys(pictures) if one.estimated_with is not one.detections]
+        self._estimate(due, [picture.detections for picture in due])
+        for picture in due:
+            picture.estimated_with = picture.detections
 
     def _find(self, pictures: Sequence[Picture]) -> Sequence[Detections]:
         with self._timing("detect"):

@@ -67,7 +67,7 @@ class Yolox:
     def __init__(self, runtime: Runtime, path: Path, sha256: str, options: PoseOptions) -> None:
         self._runtime = runtime
         self._path = path
-        self._half = options.precision != "fp32"
+        self._half = options.halves_detector
         # Bisection asks for a frame or two at a time, and a GPU pays for the padding of every batch.
         self._rows = runtime.rows if options.detect_every == 1 else max(runtime.rows // 2, 1)
         self._networks: dict[Size, Network] = {}

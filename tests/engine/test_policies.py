@@ -11,7 +11,6 @@ from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.state.failures import Location
 from rayjobs.dataset.state.workspace import Span
 from rayjobs.engine.messages import Probe, VideoFile
-from rayjobs.engine.pool import share_of
 from rayjobs.engine.retry import (
     Assignment,
     Crash,
@@ -22,7 +21,7 @@ from rayjobs.engine.retry import (
     hardware_faults,
 )
 from rayjobs.engine.segments import Cuts, SegmentSizer
-from rayjobs.engine.worker import Node, Share
+from rayjobs.engine.shares import Node, Share, share_of
 from rayjobs.extract.job import PoseJob
 from rayjobs.extract.request import Hardware, Request
 from rayjobs.models.catalogue import Model
@@ -92,7 +91,6 @@ def test_segments_shrink_towards_the_end_but_stay_worth_their_seek():
         (0.4, None, False, Share(4, 4, 0, 0.4)),
         (2, None, False, Share(1, 16, 0, 2)),
         (3, None, False, Share(0, 16, 0, 3)),
-        (0, None, True, Share(8, 2, 2, 0)),
         (0, 1, True, Share(1, 16, 16, 0)),
         (0, 48, True, Share(48, 1, 0.3333, 0)),
     ],

@@ -25,7 +25,13 @@ _SOUND_HANDS = {"hands": "on their owners"}
 _DETECT_RESOLUTION = 512
 _FEW_FRAMES = 1000
 _MAX_TEXT = 4000  # characters: a zip's comment holds 64 KiB, and JSON spends up to 12 bytes on one
-PLAIN_SETTINGS = {"precision": "fp32", "detect_every": 1, "tight_detector": False, "decoder_scaling": False}
+PLAIN_SETTINGS = {
+    "precision": "fp32",
+    "detect_every": 1,
+    "tight_detector": False,
+    "decoder_scaling": False,
+    "adaptive_detection": False,
+}
 
 
 def _first_note(meta: Meta, note: Note) -> dict[str, Any]:

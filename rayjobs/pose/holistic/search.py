@@ -23,7 +23,7 @@ class Search:
     def __init__(
         self, runtime: Runtime, path: Path, bodies: BodyNetwork, faces: FaceNetwork, options: PoseOptions
     ) -> None:
-        half = options.precision != "fp32"
+        half = options.halves_detector
         self._bodies, self._faces = bodies, faces
         self._whole = Detector(runtime, path, TRAINED_SIDE_PX, close=False, half=half)
         self._closer = [

@@ -10,6 +10,8 @@ from rayjobs.people import CONFIDENT, Floats
 
 # Weights in fp16 move a small trained detector's scores by 0.008 on average, and a few of them by 0.05.
 MEAN_SCORE_TOLERANCE, SCORE_TOLERANCE = 0.02, 0.1
+# bf16 has 8 bits of precision, which move a few peaks far. These admit that, and no broken network.
+_ROUGH_SLACK, _ROUGH_SHARE_MOVED = 5, 0.2
 NOT_FINITE = "gave NaN or infinity"
 
 
@@ -31,16 +33,18 @@ class Findings(NamedTuple):
             np.isfinite(self.scores).all() and np.isfinite(self.positions[self.scores > CONFIDENT]).all()
         )
 
-    def difference(self, expected: "Findings") -> str | None:
+    def difference(self, expected: "Findings", is_rough: bool = False) -> str | None:
         """In words, over all that either is confident of."""
         if not self.is_finite:
             return NOT_FINITE
         seen = np.maximum(self.scores, expected.scores) > CONFIDENT
         gaps = np.abs(self.scores - expected.scores)[seen]
-        if gaps.size and (gaps.mean() > MEAN_SCORE_TOLERANCE or gaps.max() > SCORE_TOLERANCE):
+        slack, share_moved = (_ROUGH_SLACK, _ROUGH_SHARE_MOVED) if is_rough else (1, 0)
+        if gaps.size and (gaps.mean() > slack * MEAN_SCORE_TOLERANCE or gaps.max() > slack * SCORE_TOLERANCE):
             return "gave other scores than the plain path"
         moved_px = np.abs(self.positions[seen] - expected.positions[seen]).max(axis=-1)
-        if (moved_px > np.broadcast_to(expected.tolerance_px, seen.shape)[seen]).any():
+        is_moved = moved_px > slack * np.broadcast_to(expected.tolerance_px, seen.shape)[seen]
+        if is_moved.sum() > share_moved * is_moved.size:
             return "gave other positions than the plain path"
         return None
 

@@ -1,7 +1,9 @@
 """One ONNX network at one input shape: loaded, checked and warmed once, then run in batches."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TypeVar
@@ -14,10 +16,13 @@ from rayjobs.people import Floats
 from rayjobs.pose.ops.operations import Size
 from rayjobs.pose.runtime.acceleration import CheckedBinding
 from rayjobs.pose.runtime.findings import NOT_FINITE, Decode
+from rayjobs.pose.runtime.openvino_sessions import OpenVinoBinding, OpenVinoSession
 from rayjobs.pose.runtime.runtime import Runtime
 from rayjobs.pose.runtime.sessions import CPU, Binding, Buffers, Session, Shape, cuda_provider, open_session
 
 Result = TypeVar("Result")
+
+_ONE_REFERENCE = threading.Lock()  # Each is another copy of the weights.
 
 
 class NotFinite(Exception):
@@ -31,7 +36,7 @@ class Network:
     """A network from one (N, 3, height, width) float32 input to float32 outputs that begin with N.
 
     `size` counts only where the file leaves the size open, and so does `rows`, the GPU's padded batch.
-    `half` asks for fp16. On a GPU, `decode` serves to hold the faster ways to the plain one.
+    `half` asks for fp16. `decode` serves to hold the faster ways to the plain one.
     """
 
     def __init__(
@@ -46,7 +51,7 @@ class Network:
     ) -> None:
         self.path = path
         self._runtime = runtime
-        self._bindings: SimpleQueue[Binding | CheckedBinding] = SimpleQueue()
+        self._bindings: SimpleQueue[Binding | CheckedBinding | OpenVinoBinding] = SimpleQueue()
         self._checked: CheckedBinding | None = None
         with self._explaining_errors():
             runtime.pool.submit(
@@ -81,6 +86,8 @@ class Network:
 
     def step_down(self) -> None:
         """After NotFinite. Raises if there is no plainer way left."""
+        if self._runtime.provider == "openvino":
+            raise self._openvino_error(NOT_FINITE)
         if self._checked is None:
             raise RayjobsError(f"{self.path}: it {NOT_FINITE} in fp32 on the CPU, so the network is at fault")
         self._runtime.pool.submit(self._checked.step_down, NOT_FINITE).result()
@@ -110,7 +117,24 @@ class Network:
             buffers = Buffers.on(device, shape, [values.shape for values in answers])
             if isinstance(device, Gpu):
                 self._checked = CheckedBinding(runtime, device, self.path, session, buffers, half, decode)
-            self._bindings.put(self._checked or Binding(device, session, buffers))
+            if isinstance(session, OpenVinoSession):
+                self._bindings.put(OpenVinoBinding(session, buffers, partial(self._check_openvino, decode)))
+            else:
+                self._bindings.put(self._checked or Binding(device, session, buffers))
+
+    def _check_openvino(self, decode: Decode, buffers: Buffers) -> None:
+        """At warm-up, against ONNX Runtime. Nothing steps down, or a dataset would mix precisions."""
+        if self._runtime.is_loading:
+            with _ONE_REFERENCE:
+                plain = open_session(self.path, [CPU])
+                expected = decode(plain.run(None, {plain.get_inputs()[0].name: buffers.input}))
+                del plain
+            if difference := decode(buffers.outputs).difference(expected, is_rough=self._runtime.bf16):
+                raise self._openvino_error(difference)
+
+    def _openvino_error(self, problem: str) -> RayjobsError:
+        precision, remedy = ("bf16", "--precision fp32") if self._runtime.bf16 else ("fp32", "--provider cpu")
+        return RayjobsError(f"{self.path.name}: OpenVINO in {precision} {problem}; try {remedy}")
 
     def _open_plain(self) -> Session:
         runtime = self._runtime
@@ -118,7 +142,11 @@ class Network:
             return open_session(self.path, [cuda_provider(runtime.device.stream.ptr)])
         # On a CPU a change of shape costs nothing, so one copy of the weights serves them all.
         if self.path not in runtime.cpu_sessions:
-            runtime.cpu_sessions[self.path] = open_session(self.path, [CPU], runtime.threads_per_session)
+            runtime.cpu_sessions[self.path] = (
+                OpenVinoSession(self.path, runtime.workers, runtime.bf16)
+                if runtime.provider == "openvino"
+                else open_session(self.path, [CPU], runtime.threads_per_session)
+            )
         return runtime.cpu_sessions[self.path]
 
     def _input_shape(self, session: Session, wanted: Shape) -> Shape:

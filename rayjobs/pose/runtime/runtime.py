@@ -15,6 +15,7 @@ from rayjobs.pose.ops.cuda_frames import CudaFrames
 from rayjobs.pose.ops.kernel_check import ThroughHost, differing_operations
 from rayjobs.pose.ops.opencv import OpenCvOperations
 from rayjobs.pose.ops.operations import Operations
+from rayjobs.pose.options import CPU_PROVIDERS, provider_for
 from rayjobs.pose.runtime.gpu_install import install_problems
 from rayjobs.pose.runtime.sessions import load_gpu_libraries
 
@@ -28,11 +29,13 @@ class Runtime:
     network, and an item's arithmetic cannot depend on what else is in its batch.
     """
 
-    def __init__(self, provider: str, device: Device, batch_size: int, threads: int) -> None:
-        self.provider = provider
+    def __init__(
+        self, provider: str, device: Device, batch_size: int, threads: int, bf16: bool = False
+    ) -> None:
+        self.provider, self.bf16 = provider, bf16
         self.device = device
         self.batch_size = batch_size
-        self.on_gpu = provider != "cpu"
+        self.on_gpu = provider not in CPU_PROVIDERS
         self.rows = batch_size if self.on_gpu else 1
         self.workers = 1 if self.on_gpu else min(batch_size, threads)
         self.threads_per_session = 1 if self.on_gpu else threads - self.workers + 1
@@ -68,12 +71,15 @@ class Runtime:
 
 
 @contextmanager
-def starting(provider: str, batch_size: int, threads: int) -> Iterator[Runtime]:
+def starting(provider: str, batch_size: int, threads: int, precision: str = "fp32") -> Iterator[Runtime]:
     """Networks are loaded inside this. Meanwhile no other thread of ours uses the GPU."""
+    provider = provider_for(provider, precision)
     if provider == "auto":
         provider = "cuda" if visible_gpus() else "cpu"
-    if provider == "cpu":
-        yield Runtime(provider, Cpu(), batch_size, threads)
+    if provider in CPU_PROVIDERS:
+        runtime = Runtime(provider, Cpu(), batch_size, threads, bf16=precision == "bf16")
+        yield runtime
+        runtime.is_loading = False
         return
     gpu = None
     try:
