@@ -69,7 +69,7 @@ def extract(
         bool, Option("--fast", help="--detect-every 8, --tight-detector and --decoder-scaling.")
     ] = False,
     fastest: Annotated[
-        bool, Option("--fastest", help="--fast with adaptive detection every 32nd frame, in lower precision.")
+        bool, Option("--fastest", help="--fast with adaptive detection every 64th frame, in lower precision.")
     ] = False,
     detect_every: Annotated[int | None, count("Detect every Nth frame and interpolate the boxes.")] = None,
     tight_detector: Annotated[

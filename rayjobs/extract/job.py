@@ -44,8 +44,9 @@ Loader = Callable[[Request, str, int, int], "LoadedModel"]
 
 _ENGINE_BUILD_S = 3600.0  # TensorRT's
 _STARVED_SHARE = 0.15
-# A little above the peaks in benchmarks/cpu_actors.py.
-_ACTOR_BYTES, _THREAD_BYTES, _WEIGHT_COPIES = 700 * 2**20, 250 * 2**20, {"cpu": 2, "openvino": 4}
+# A little above the peaks that benchmarks/cpu_actors.py finds. OpenVINO's includes its check at warm-up.
+_ACTOR_MB, _THREAD_MB, _FRAME_MB, _QUEUED_MB = 500, 100, 3, 400
+_WEIGHT_COPIES = {"cpu": 2.5, "openvino": 5.0}
 
 
 def load_for(request: Request, provider: str, batch_size: int, threads: int) -> "LoadedModel":
@@ -133,7 +134,9 @@ class PoseJob(VideoJob):
 
     def cpu_actor_bytes(self, threads: int) -> int:
         copies = _WEIGHT_COPIES[self._request.hardware.cpu_provider or self._provider]
-        return _ACTOR_BYTES + threads * _THREAD_BYTES + copies * self._weight_bytes
+        gap = self._request.sampling.options.detect_every
+        frames_mb = min(_QUEUED_MB, 24 * gap * _FRAME_MB) + threads * gap * _FRAME_MB
+        return int((_ACTOR_MB + threads * _THREAD_MB + frames_mb) * 1e6 + copies * self._weight_bytes)
 
     @cached_property
     def _weight_bytes(self) -> int:

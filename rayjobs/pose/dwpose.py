@@ -12,7 +12,7 @@ from rayjobs.device import Array
 from rayjobs.models.catalogue import Model
 from rayjobs.people import CONFIDENT, POINT_COUNT, Floats, People
 from rayjobs.pose.family import Detections
-from rayjobs.pose.ops.operations import Levels, Size, crop_areas, crop_matrix
+from rayjobs.pose.ops.operations import MIN_BOX_SCORE, Levels, Size, crop_areas, crop_matrix
 from rayjobs.pose.options import PoseOptions
 from rayjobs.pose.runtime.findings import Findings
 from rayjobs.pose.runtime.network import Network
@@ -63,6 +63,7 @@ class DWPose:
 
     def estimate(self, images: Sequence[Array], detections: Sequence[Detections]) -> list[People]:
         first = self._peaks_of_uncounted(images, detections) if isinstance(detections, Boxes) else _NO_PEAKS
+        detections = [found[found[:, 4] > MIN_BOX_SCORE] for found in detections]
         boxes = np.concatenate(detections)
         areas = crop_areas(boxes, self._pose.size)
         owners = [image for image, found in zip(images, detections, strict=True) for _ in found]

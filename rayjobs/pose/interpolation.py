@@ -31,9 +31,12 @@ class Ends(NamedTuple):
         return between[np.argsort(-between[:, 4], kind="stable")]
 
 
-def pair_up(first: Detections, last: Detections, gap: int) -> Ends | None:
-    """None unless both, `gap` frames apart, surely show the same people in nearly the same places."""
-    first, last = _without_fragments(first), _without_fragments(last)
+def pair_up(first: Detections, last: Detections, gap: int, max_fragment: float = SURE_SCORE) -> Ends | None:
+    """None unless both, `gap` frames apart, surely show the same people in nearly the same places.
+
+    Fragments that score up to `max_fragment` are left out.
+    """
+    first, last = _without_fragments(first, max_fragment), _without_fragments(last, max_fragment)
     if len(first) != len(last):
         return None
     if not len(first):
@@ -60,17 +63,17 @@ def poses_follow(first: People, between: People, last: People, share: float) -> 
 
 
 def _with_neck(people: People) -> Detections:
-    """Each box and its score, then the mean place and score of the nose and shoulders, which gestures spare."""
+    """Each box and its score, then the place and score of nose and shoulders, which gestures spare."""
     points = [0, LEFT_SHOULDER, RIGHT_SHOULDER]
     neck = people.keypoints[:, points].mean(axis=1), people.scores[:, points].mean(axis=1)
     return np.column_stack([people.boxes, people.box_scores, *neck])
 
 
-def _without_fragments(boxes: Detections) -> Detections:
+def _without_fragments(boxes: Detections, max_score: float) -> Detections:
     """They flicker about the detector's threshold, and bisection would chase them through every frame."""
     sure = boxes[:, 4] >= SURE_SCORE
     inside = _shared_areas(boxes, boxes[sure]).max(axis=1, initial=0) >= FRAGMENT_SHARE * _areas(boxes)
-    whole: Detections = boxes[sure | ~inside]
+    whole: Detections = boxes[sure | ~inside | (boxes[:, 4] > max_score)]
     return whole
 
 

@@ -79,7 +79,7 @@ def require_one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
 
 
 FAST = PoseOptions(detect_every=8, tight_detector=True, decoder_scaling=True)
-FASTEST = replace(FAST, detect_every=32, adaptive_detection=True)
+FASTEST = replace(FAST, detect_every=64, adaptive_detection=True)
 """The command also lowers the precision, which depends on the hardware."""
 PRESETS = {"": PoseOptions(), "--fast": FAST, "--fastest": FASTEST}
 

@@ -14,6 +14,8 @@ from rayjobs.models.detector_shape import FixedShape, free_shape
 from rayjobs.people import Floats
 from rayjobs.pose.ops.operations import (
     MAX_PEOPLE,
+    MIN_BOX_SCORE,
+    MIN_HINT_SCORE,
     YOLOX_STRIDES,
     Levels,
     Rectangle,
@@ -72,6 +74,8 @@ class Yolox:
         self._rows = runtime.rows if options.detect_every == 1 else max(runtime.rows // 2, 1)
         self._networks: dict[Size, Network] = {}
         self._is_tight = False
+        gives_hints = options.adaptive_detection and options.detect_every > 1
+        self._min_score = MIN_HINT_SCORE if gives_hints else MIN_BOX_SCORE
         is_freed = False
         # The export takes one frame at a time. A CPU would gain nothing by more, and keeps the file as it is.
         if options.tight_detector or self._rows > 1:
@@ -146,7 +150,9 @@ class Yolox:
         start, out = 0, boxes[batch.start : batch.stop]
         for frame, alike in groupby(size_of(images[index]) for index in batch):
             rows = slice(start, start := start + len(list(alike)))
-            self._runtime.operations.find_boxes(outputs[0][rows], size, self._ratio(frame), out[rows])
+            self._runtime.operations.find_boxes(
+                outputs[0][rows], size, self._ratio(frame), out[rows], self._min_score
+            )
 
 
 def _findings(cells: Floats, size: Size) -> Findings:

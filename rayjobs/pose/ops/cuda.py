@@ -53,11 +53,13 @@ class CudaOperations:
         target = [*floats(*levels.scale, *levels.offset), out, *ints(width, height, *rows)]
         self._launch(kernel, width * height, image, *ints(*size_of(image)), *where, *target)
 
-    def find_boxes(self, cells: Array, size: Size, ratio: float, out: Array) -> None:
+    def find_boxes(
+        self, cells: Array, size: Size, ratio: float, out: Array, min_score: float = MIN_BOX_SCORE
+    ) -> None:
         images, count, _ = cells.shape
         candidates = self._device.zeros((images, count, _FLOATS_PER_CANDIDATE))
         tallies = self._device.zeros((images, _WORDS_PER_TALLY), np.int32)
-        layout = [*ints(*cells.shape, *size), *floats(ratio, MIN_BOX_SCORE)]
+        layout = [*ints(*cells.shape, *size), *floats(ratio, min_score)]
         self._launch("decode_boxes", images * count, cells, *layout, candidates, tallies)
         choice = [*ints(images, count), *floats(MAX_BOX_OVERLAP), out, *ints(MAX_PEOPLE)]
         self._launch("suppress_overlaps", images, candidates, tallies, *choice)

@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 from rayjobs.device import Array, Cpu, Device
 from rayjobs.people import Floats
 from rayjobs.pose.ops.opencv import OpenCvOperations
-from rayjobs.pose.ops.operations import MAX_PEOPLE, Image, Levels, Operations, Rectangle, Size, cell_count
+from rayjobs.pose.ops.operations import (
+    MAX_PEOPLE,
+    MIN_BOX_SCORE,
+    Image,
+    Levels,
+    Operations,
+    Rectangle,
+    Size,
+    cell_count,
+)
 
 _TOLERANCES = {"letterbox": 1, "crop": 1, "crop of people": 1, "box decoding": 0.01, "keypoint decoding": 0}
 
@@ -77,8 +86,10 @@ class ThroughHost:
         crop = self._opencv.crop_people
         self._run(lambda image, boxes, out: crop(image, boxes, index, first, levels, out), image, boxes, out)
 
-    def find_boxes(self, cells: Array, size: Size, ratio: float, out: Array) -> None:
-        self._run(lambda cells, out: self._opencv.find_boxes(cells, size, ratio, out), cells, out)
+    def find_boxes(
+        self, cells: Array, size: Size, ratio: float, out: Array, min_score: float = MIN_BOX_SCORE
+    ) -> None:
+        self._run(lambda cells, out: self._opencv.find_boxes(cells, size, ratio, out, min_score), cells, out)
 
     def find_peaks(self, simcc_x: Array, simcc_y: Array, out: Array) -> None:
         self._run(self._opencv.find_peaks, simcc_x, simcc_y, out)

@@ -54,11 +54,13 @@ class OpenCvOperations:
             if 0 <= row < len(out):
                 self.crop(image, crop_matrix(area, size), levels, out[row])
 
-    def find_boxes(self, cells: Floats, size: Size, ratio: float, out: Floats) -> None:
+    def find_boxes(
+        self, cells: Floats, size: Size, ratio: float, out: Floats, min_score: float = MIN_BOX_SCORE
+    ) -> None:
         for own, kept in zip(cells, out, strict=True):
             with np.errstate(invalid="ignore"):
                 scores = own[:, 4] * own[:, 5]
-            chosen = np.flatnonzero(scores > MIN_BOX_SCORE)
+            chosen = np.flatnonzero(scores > min_score)
             chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
             if not (np.isfinite(scores).all() and np.isfinite(own[chosen, :4]).all()):
                 kept[0, 4] = np.nan

@@ -17,6 +17,8 @@ Size: TypeAlias = tuple[int, int]
 
 YOLOX_STRIDES = (8, 16, 32)
 MIN_BOX_SCORE = 0.3
+MIN_HINT_SCORE = 0.2
+"""A box between the two is no person, but tells adaptive detection that a nearby frame may have one."""
 MAX_BOX_OVERLAP = 0.45
 MAX_PEOPLE = 256
 """In one frame. The GPU needs a fixed size for its answer."""
@@ -73,7 +75,9 @@ class Operations(Protocol):
         number `first`.
         """
 
-    def find_boxes(self, cells: Array, size: Size, ratio: float, out: Array) -> None:
+    def find_boxes(
+        self, cells: Array, size: Size, ratio: float, out: Array, min_score: float = MIN_BOX_SCORE
+    ) -> None:
         """YOLOX's (N, cells, 5 + classes) for inputs of `size` -> (N, MAX_PEOPLE, 5), which starts as zeros.
 
         A row is x0, y0, x1, y1, divided by `ratio`, and the score; the best come first. Where a score, or
