@@ -22,12 +22,13 @@ from benchmarks.contenders import (
     RTMLIB_TRACKER,
     Trial,
 )
-from benchmarks.edits import edited, held_out_clips
+from benchmarks.edits import edited, lively_clips
 from benchmarks.harness import print_table, say
 from benchmarks.networks import add_input_options, trained_pair
 from rayjobs.pose import agreement
 
-ALL_FRAMES = 2**30
+MOST_FRAMES = 720
+OPENCV_SAMPLES = Path("/usr/share/doc/opencv-doc/examples/data")  # from Debian's opencv-doc
 SHORTCUTS = {RAYJOBS_FAST: RAYJOBS_DEFAULT, RAYJOBS_FASTEST: RAYJOBS_DEFAULT, RTMLIB_TRACKER: RTMLIB}
 
 
@@ -56,22 +57,34 @@ def row(clip: str, contender: str, counts: Counter[str]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_input_options(parser)
-    parser.add_argument("videos", nargs="*", type=Path, help="by default, --clip and Pose2Sim's eight")
-    parser.add_argument("--held-out", action="store_true", help="other clips, on which no rule was chosen")
+    parser.add_argument(
+        "videos", nargs="*", type=Path, help="by default, those on which the rules were chosen"
+    )
+    parser.add_argument(
+        "--held-out",
+        type=Path,
+        nargs="?",
+        const=OPENCV_SAMPLES,
+        metavar="DIR",
+        help="OpenCV's sample videos, on which no rule was chosen",
+    )
     options = parser.parse_args()
 
     pair = trained_pair(options.standin)
     if options.held_out:
-        videos = [*(clips := held_out_clips()), *edited(clips)]
+        videos = [
+            *(clips := [options.held_out / name for name in ("Megamind.avi", "vtest.avi")]),
+            *edited(clips),
+        ]
     elif not (videos := options.videos):
         videos = [*filter(None, [options.clip]), *pose2sim_clips("SinglePerson", "MultiPerson")]
-        videos += edited(videos[::2])
+        videos += [*edited(videos[::2]), *lively_clips(), *edited(lively_clips())]
     rows = [["clip", "contender", "people", "found", "keypoints, of those found", "of all", "extra people"]]
     totals = {contender: Counter[str]() for contender in SHORTCUTS}
     with tempfile.TemporaryDirectory() as folder:
         for video in videos:
             say(f"comparing on {video.name}")
-            trial = Trial(pair, video.absolute(), ALL_FRAMES, options.provider, warm_up_frames=0)
+            trial = Trial(pair, video.absolute(), MOST_FRAMES, options.provider, warm_up_frames=0)
             results = {name: Path(folder, f"{name}.npz") for name in {*SHORTCUTS, *SHORTCUTS.values()}}
             for contender, path in results.items():
                 trial.rate(contender, path)

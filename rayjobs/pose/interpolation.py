@@ -31,12 +31,13 @@ class Ends(NamedTuple):
         return between[np.argsort(-between[:, 4], kind="stable")]
 
 
-def pair_up(first: Detections, last: Detections, gap: int, max_fragment: float = SURE_SCORE) -> Ends | None:
+def pair_up(first: Detections, last: Detections, gap: int, is_strict: bool = False) -> Ends | None:
     """None unless both, `gap` frames apart, surely show the same people in nearly the same places.
 
-    Fragments that score up to `max_fragment` are left out.
+    A doubtful fragment of someone is left out, unless `is_strict`.
     """
-    first, last = _without_fragments(first, max_fragment), _without_fragments(last, max_fragment)
+    if not is_strict:
+        first, last = _without_fragments(first), _without_fragments(last)
     if len(first) != len(last):
         return None
     if not len(first):
@@ -69,11 +70,11 @@ def _with_neck(people: People) -> Detections:
     return np.column_stack([people.boxes, people.box_scores, *neck])
 
 
-def _without_fragments(boxes: Detections, max_score: float) -> Detections:
+def _without_fragments(boxes: Detections) -> Detections:
     """They flicker about the detector's threshold, and bisection would chase them through every frame."""
     sure = boxes[:, 4] >= SURE_SCORE
     inside = _shared_areas(boxes, boxes[sure]).max(axis=1, initial=0) >= FRAGMENT_SHARE * _areas(boxes)
-    whole: Detections = boxes[sure | ~inside | (boxes[:, 4] > max_score)]
+    whole: Detections = boxes[sure | ~inside]
     return whole
 
 

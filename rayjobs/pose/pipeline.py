@@ -14,7 +14,7 @@ from rayjobs.people import Floats, People
 from rayjobs.pose.changes import changes_outside, cuts
 from rayjobs.pose.family import Detections, Family
 from rayjobs.pose.interpolation import Ends, pair_up, poses_follow
-from rayjobs.pose.ops.operations import MIN_BOX_SCORE, Size, size_of
+from rayjobs.pose.ops.operations import Size, size_of
 from rayjobs.pose.options import FAST
 from rayjobs.pose.runtime.network import NotFinite
 
@@ -192,14 +192,12 @@ class Pipeline:
         first, last = gap[0].detections, gap[-1].detections
         if len({picture.image.shape for picture in gap}) > 1:
             return None
-        if not self._shrink:
-            return pair_up(first, last, len(gap) - 1)
         if not self._is_long(gap):
-            return pair_up(first, last, len(gap) - 1, MIN_BOX_SCORE)
+            return pair_up(first, last, len(gap) - 1, is_strict=self._shrink is not None)
         shown = np.array([picture.thumbnail for picture in gap])
         is_calm = not changes_outside(shown, np.concatenate([first, last]), size_of(gap[0].image))
         # As if the gap were none, since nobody comes into a calm, empty picture.
-        return pair_up(first, last, 0, MIN_BOX_SCORE) if is_calm else None
+        return pair_up(first, last, 0, is_strict=True) if is_calm else None
 
     def _is_long(self, gap: Gap) -> bool:
         return self._shrink is not None and len(gap) - 1 > _SHORT_GAP

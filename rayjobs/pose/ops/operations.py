@@ -17,7 +17,7 @@ Size: TypeAlias = tuple[int, int]
 
 YOLOX_STRIDES = (8, 16, 32)
 MIN_BOX_SCORE = 0.3
-MIN_HINT_SCORE = 0.2
+MIN_HINT_SCORE = 0.22
 """A box between the two is no person, but tells adaptive detection that a nearby frame may have one."""
 MAX_BOX_OVERLAP = 0.45
 MAX_PEOPLE = 256
