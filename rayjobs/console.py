@@ -1,5 +1,6 @@
 """Messages for the user: counts, times and users' names, as they are printed."""
 
+import math
 import sys
 
 
@@ -18,6 +19,10 @@ def duration(seconds: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
+
+
+def three_figures(value: float) -> str:
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}"
 
 
 def printable(text: str) -> str:

@@ -11,6 +11,7 @@ from rayjobs.cli.defaults import apply_defaults
 COMMANDS = {
     "demo": ("setup", "Fetch sample clips, extract their poses and draw them."),
     "extract": ("extract", "Turn the videos of a manifest into whole-body poses."),
+    "tune": ("tune", "Try settings on your videos, and recommend flags."),
     "map": ("mapping", "Run your own class on the videos of a manifest."),
     "status": ("status", "Show a dataset's progress and failures."),
     "verify": ("corpus", "Check every result in a dataset."),

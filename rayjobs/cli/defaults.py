@@ -10,6 +10,18 @@ from rayjobs.settings import SettingsFile, load_settings
 
 # The main job's options also answer to short names, such as RAYJOBS_MODEL.
 _SHORT_NAMED = ("extract",)
+# `tune` must try the videos and the model that `extract` will take.
+_TUNED_AS_EXTRACTED = (
+    "video-dir",
+    "recursive",
+    "columns",
+    "image-folders",
+    "model",
+    "fps",
+    "frame-stride",
+    "detect-resolution",
+    "local",
+)
 
 
 def apply_defaults(name: str, command: Any, command_names: Iterable[str]) -> dict[str, Any]:
@@ -38,6 +50,11 @@ def _defaults_for(command: Any, path: tuple[str, ...], table: Any, settings: Set
     }
     for key, option in options.items():
         option.envvar, option.show_envvar = _variables(path, key, option), False
+    if path == ("tune",) and isinstance(extract := settings.tables.get("extract"), dict):
+        for key, value in extract.items():
+            if (flag := key.replace("_", "-")) in _TUNED_AS_EXTRACTED:
+                option = options[flag]
+                defaults[str(option.name)] = _checked(command, option, value, ("extract", key), settings)
     for key, value in table.items():
         if key in subcommands:
             continue
@@ -53,6 +70,8 @@ def _key(option: TyperOption) -> str:
 
 def _variables(path: tuple[str, ...], key: str, option: TyperOption) -> list[str]:
     names = [("rayjobs", *path, key), *([("rayjobs", key)] if path == _SHORT_NAMED else [])]
+    if path == ("tune",) and key in _TUNED_AS_EXTRACTED:
+        names += [("rayjobs", "extract", key), ("rayjobs", key)]
     own = [option.envvar] if isinstance(option.envvar, str) else list(option.envvar or ())
     return ["_".join(words).upper().replace("-", "_") for words in names] + own
 

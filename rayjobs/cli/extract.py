@@ -39,6 +39,22 @@ def _checked_rate(text: str) -> str:
     raise BadParameter(f"--fps must be between 0.001 and {_MAX_FPS}, or {SOURCE_RATE}, not {text}")
 
 
+def rate_of(fps: str) -> float | None:
+    return None if fps == SOURCE_RATE else float(fps)
+
+
+# `tune` has these too
+DEFAULT_MODEL = "dwpose"
+ModelName = Annotated[
+    str, Option(metavar="NAME|DIR", help="dwpose, holistic, or a folder with two networks.")
+]
+Fps = Annotated[
+    str, Option(metavar="RATE|source", callback=_checked_rate, help="The rate at which frames are taken.")
+]
+FrameStride = Annotated[int, count("Keep frames 1, 1+N, ... under their own numbers.")]
+DetectResolution = Annotated[int, count("The shorter side of the working image.")]
+
+
 @command()
 def extract(
     context: Context,
@@ -48,19 +64,11 @@ def extract(
     columns: options.Columns = None,
     image_folders: options.ImageFolders = False,
     out: Annotated[Path, Option(metavar="DIR", help="The dataset's folder.")] = Path("dataset"),
-    model: Annotated[
-        str, Option(metavar="NAME|DIR", help="dwpose, holistic, or a folder with two networks.")
-    ] = "dwpose",
+    model: ModelName = DEFAULT_MODEL,
     format: Annotated[Format | None, Option(help="[default: the dataset's own, or native]")] = None,
-    fps: Annotated[
-        str, Option(metavar="RATE|source", callback=_checked_rate, help="The rate at which frames are taken.")
-    ] = str(Sampling.fps),
-    frame_stride: Annotated[
-        int, count("Keep frames 1, 1+N, ... under their own numbers.")
-    ] = Sampling.frame_stride,
-    detect_resolution: Annotated[
-        int, count("The shorter side of the working image.")
-    ] = PoseOptions.detect_resolution,
+    fps: Fps = str(Sampling.fps),
+    frame_stride: FrameStride = Sampling.frame_stride,
+    detect_resolution: DetectResolution = PoseOptions.detect_resolution,
     precision: Annotated[
         Precision | None,
         Option(help="fp16 is for a GPU's detector, and bf16 for OpenVINO. [default: fp32]"),
@@ -132,7 +140,7 @@ def extract(
     }
     preset = FASTEST if fastest else FAST if fast else PoseOptions()
     chosen = replace(preset, **{k: v for k, v in given.items() if v is not None})
-    sampling = Sampling(None if fps == SOURCE_RATE else float(fps), frame_stride, chosen)
+    sampling = Sampling(rate_of(fps), frame_stride, chosen)
     hardware = Hardware(provider, batch_size, workers_per_gpu, decoder, cpu_provider)
     hardware.for_precision(chosen.precision)  # refused here, before a job is submitted
     limits = max_video_tries, max_gpu_tries, hang_timeout

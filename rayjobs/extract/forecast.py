@@ -3,53 +3,40 @@
 import math
 import random
 import shutil
-import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import ray
-from ray.exceptions import RayError
 
-from rayjobs.console import counted, duration, printable_lines
+from rayjobs.console import counted, duration, printable_lines, three_figures
 from rayjobs.dataset import layout, settings
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.results import write_result
-from rayjobs.dataset.state.failures import failure_lines
 from rayjobs.engine.driver import Session
 from rayjobs.engine.messages import VideoFile
 from rayjobs.engine.pool import most_gpus_on_a_node
-from rayjobs.engine.triage import NOT_FOUND
 from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.extract.job import choose_provider, load_for
 from rayjobs.extract.joining import describe
 from rayjobs.extract.precision import settle_precision
-from rayjobs.extract.probing import Footage, Prober
+from rayjobs.extract.probing import Footage
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import ModelError, SegmentRunner
+from rayjobs.extract.survey import Readable, Survey
+from rayjobs.extract.trials import results_of
 from rayjobs.hardware import allowed_cpus
 from rayjobs.pose.options import CPU_PROVIDERS
-from rayjobs.storage.retries import StorageError
-from rayjobs.video.reader import Video
 
-_MOST_PROBED = 2000
 _SAMPLED_VIDEOS = 5
 _SAMPLED_FRAMES = {"cpu": 240, "gpu": 1440}
 _SAMPLE_S = 4.0  # a video; the frames under way are then let go
-
-
-class _Probed(NamedTuple):
-    source: VideoFile
-    footage: Footage
-    frames: int  # before the stride
 
 
 class _Sample(NamedTuple):
@@ -71,19 +58,12 @@ def _forecast(request: Request, entries: Sequence[Entry], session: Session) -> t
     left = [
         one for one in entries if request.run.force or not layout.is_complete(request.dataset, one.video_id)
     ]
-    chosen = random.Random(0).sample(left, min(len(left), _MOST_PROBED))
-    with ThreadPoolExecutor(2 * allowed_cpus()) as threads:
-        outcomes = list(threads.map(partial(_probe, Prober(request.sampling, is_rough=True)), chosen))
-    probed = [one for one in outcomes if isinstance(one, _Probed)]
-    unreadable = defaultdict(list)
-    for entry, outcome in zip(chosen, outcomes, strict=True):
-        if isinstance(outcome, str):
-            unreadable[outcome].append((entry.name if entry.path or entry.clip else entry.video_id, ()))
-    scale = len(left) / max(1, len(chosen))
+    survey = Survey(request.sampling, left)
+    probed, scale = survey.readable, survey.scale
     lines = [
         f"{counted(len(entries), 'video')}: {len(entries) - len(left):,} complete, "
-        f"{len(probed) * scale:,.0f} to extract, {(len(chosen) - len(probed)) * scale:,.0f} unreadable"
-        + (f" (judged from {len(chosen):,} of them)" if scale > 1 else "")
+        f"{len(probed) * scale:,.0f} to extract, {(survey.probed - len(probed)) * scale:,.0f} unreadable"
+        + (f" (judged from {survey.probed:,} of them)" if scale > 1 else "")
     ]
     if probed:
         with session():
@@ -92,50 +72,24 @@ def _forecast(request: Request, entries: Sequence[Entry], session: Session) -> t
                 hardware.provider, has_gpus
             )
             sample = _sample_on_ray(request, provider, probed)
-        lines += _costs(request, provider, probed, scale, sample)
-    for cause, videos in sorted(unreadable.items(), key=lambda group: -len(group[1])):
-        lines += failure_lines("unreadable", cause, sorted(videos))
-    return printable_lines("\n".join(lines)), int(bool(unreadable))
+        lines += _costs(request, provider, survey, sample)
+    unreadable = survey.failure_lines()
+    return printable_lines("\n".join(lines + unreadable)), int(bool(unreadable))
 
 
-def _probe(prober: Prober, entry: Entry) -> _Probed | str:
-    """Or why it can't be read."""
-    if entry.fault or entry.path is None:
-        return entry.fault or NOT_FOUND
-    try:
-        source = VideoFile.at(entry)
-        probed = prober.probe(source)
-        frames, timeline = probed.frames, probed.info.timeline
-        if not frames:
-            frames = sum(len(one) for _, one in Video(Path(entry.path), timeline).select(1, sys.maxsize))
-        return _Probed(source, probed.info, frames)
-    except FileNotFoundError:
-        return "no such file"
-    except (VideoError, StorageError) as error:
-        return error.cause
-    except OSError as error:
-        return str(error.strerror)
-
-
-def _sample_on_ray(request: Request, provider: str, probed: list[_Probed]) -> _Sample:
+def _sample_on_ray(request: Request, provider: str, probed: list[Readable]) -> _Sample:
     # Long videos hold most of the frames, so they should be most of the sample.
     draws = random.Random(0).choices(probed, [one.frames for one in probed], k=_SAMPLED_VIDEOS)
     task = ray.remote(_time_sample).options(
         num_gpus=int(provider not in CPU_PROVIDERS), max_retries=0, name="sample"
     )
-    try:
-        sample: _Sample = ray.get(task.remote(request, provider, list(dict.fromkeys(draws))))
-    except RayError as error:
-        cause = getattr(error, "cause", error)
-        raise (
-            cause if isinstance(cause, RayjobsError) else RayjobsError(f"the sample failed: {cause}")
-        ) from None
+    sample: _Sample = results_of([task.remote(request, provider, list(dict.fromkeys(draws)))])[0]
     if not sample.frames:
         raise RayjobsError("none of the sampled videos could be read")
     return sample
 
 
-def _time_sample(request: Request, provider: str, videos: list[_Probed]) -> _Sample:
+def _time_sample(request: Request, provider: str, videos: list[Readable]) -> _Sample:
     gpus_here = max(1, ray.cluster_resources().get("GPU", 0) / len(ray.nodes()))  # type: ignore[no-untyped-call]
     threads = 1 if provider in CPU_PROVIDERS else max(1, int(allowed_cpus() / gpus_here))
     sampling = request.sampling
@@ -144,7 +98,7 @@ def _time_sample(request: Request, provider: str, videos: list[_Probed]) -> _Sam
     )
     length = _SAMPLED_FRAMES["cpu" if provider in CPU_PROVIDERS else "gpu"] * sampling.frame_stride
 
-    def sample(video: _Probed) -> _Sample:
+    def sample(video: Readable) -> _Sample:
         try:
             numbers = range(1, 1 + length, sampling.frame_stride)
             frames, seconds = runner.estimate(
@@ -174,12 +128,9 @@ def _stored_bytes(request: Request, source: VideoFile, footage: Footage, frames:
         return sum(path.stat().st_size for path in Path(folder).rglob("*.npz"))
 
 
-def _costs(
-    request: Request, provider: str, probed: list[_Probed], scale: float, sample: _Sample
-) -> list[str]:
-    sampling = request.sampling
+def _costs(request: Request, provider: str, survey: Survey, sample: _Sample) -> list[str]:
+    probed, scale, frames = survey.readable, survey.scale, survey.frames
     videos = len(probed) * scale
-    frames = scale * sum(math.ceil(one.frames / sampling.frame_stride) for one in probed)
     length_s = scale * sum(one.frames / float(one.footage.timeline.fps) for one in probed)
     rate, unit = sample.frames / sample.seconds, "core" if provider in CPU_PROVIDERS else "GPU"
     files = videos + (frames if request.format is layout.Format.SIGNVERSE_PER_FRAME else videos)
@@ -188,16 +139,12 @@ def _costs(
         f"Frames  {frames:,.0f}, from {duration(length_s)} of video",
         f"Sample  {counted(sample.frames, 'frame')} at {rate:,.1f} frames/s on one {unit}, "
         f"with {sample.people / sample.frames:.1f} people a frame",
-        f"Time    {_three_figures(frames / rate / 3600)} {unit}-hours"
+        f"Time    {three_figures(frames / rate / 3600)} {unit}-hours"
         + (" (no GPU is here to predict GPU-hours on)" if provider in CPU_PROVIDERS else ""),
         f"Disk    {_size(frames * sample.stored_bytes / sample.frames)}, "
         f"with {_size(shutil.disk_usage(nearest).free)} free",
         f"Files   {files:,.0f}, in {counted(2 * videos, 'folder')}",
     ]
-
-
-def _three_figures(value: float) -> str:
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}"
 
 
 def _size(count: float) -> str:
