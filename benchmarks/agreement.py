@@ -15,6 +15,7 @@ import numpy as np
 
 from benchmarks.clips import pose2sim_clips
 from benchmarks.contenders import (
+    ON_OPENVINO,
     RAYJOBS_DEFAULT,
     RAYJOBS_FAST,
     RAYJOBS_FASTEST,
@@ -22,14 +23,18 @@ from benchmarks.contenders import (
     RTMLIB_TRACKER,
     Trial,
 )
-from benchmarks.edits import edited, lively_clips
+from benchmarks.edits import MOST_FRAMES, edited, lively_clips
 from benchmarks.harness import print_table, say
 from benchmarks.networks import add_input_options, trained_pair
 from rayjobs.pose import agreement
 
-MOST_FRAMES = 720
 OPENCV_SAMPLES = Path("/usr/share/doc/opencv-doc/examples/data")  # from Debian's opencv-doc
-SHORTCUTS = {RAYJOBS_FAST: RAYJOBS_DEFAULT, RAYJOBS_FASTEST: RAYJOBS_DEFAULT, RTMLIB_TRACKER: RTMLIB}
+SHORTCUTS = {
+    RAYJOBS_FAST: RAYJOBS_DEFAULT,
+    RAYJOBS_FASTEST: RAYJOBS_DEFAULT,
+    RAYJOBS_FASTEST + ON_OPENVINO: RAYJOBS_DEFAULT,
+    RTMLIB_TRACKER: RTMLIB,
+}
 
 
 def frames_of(path: Path) -> Iterator[tuple[np.ndarray, ...]]:

@@ -18,6 +18,7 @@ WIDTH, HEIGHT = 960, 540
 SHOTS = (41, 7, 66, 19, 3, 52, 12, 80)
 VISITS = {70: 10, 132: 22, 200: 50}  # the first frame of each, and its length
 SLIDE_FRAMES = 4
+MOST_FRAMES = 288
 
 
 def lively_clips() -> list[Path]:
@@ -49,7 +50,7 @@ def encode(path: Path, images: Iterable[np.ndarray]) -> None:
 
 
 def _looped(clip: Path, width: int) -> Iterator[np.ndarray]:
-    forth = [padded(image, (width, HEIGHT)) for _, image in read_frames(clip, FPS)]
+    forth = [padded(image, (width, HEIGHT)) for _, image in read_frames(clip, FPS, stop=MOST_FRAMES + 1)]
     return cycle(forth + forth[::-1])
 
 
@@ -60,7 +61,9 @@ def _shots(clips: Sequence[Path]) -> Iterator[np.ndarray]:
 
 def _visits(host: Path, guest: Path) -> Iterator[np.ndarray]:
     half = WIDTH // 2
-    for number, left, right in zip(range(288), _looped(host, half), _looped(guest, half), strict=False):
+    for number, left, right in zip(
+        range(MOST_FRAMES), _looped(host, half), _looped(guest, half), strict=False
+    ):
         image = np.hstack([left, np.full_like(left, 110)])
         inside = max(min(number - first, first + length - number) for first, length in VISITS.items())
         if (shown := min(half, inside * half // SLIDE_FRAMES)) > 0:

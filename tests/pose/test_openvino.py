@@ -12,7 +12,7 @@ import pytest
 
 from rayjobs import Estimator, hardware, read_frames
 from rayjobs.errors import RayjobsError, UsageError
-from rayjobs.pose import agreement
+from rayjobs.pose import agreement, loading
 from rayjobs.pose.runtime import openvino_sessions
 from tests.support.commands import require
 from tests.support.markers import assert_finds_markers, assert_same_people, walking_frames, write_marker_model
@@ -101,6 +101,9 @@ def test_the_warm_up_catches_wrong_answers(marker_model, monkeypatch, precision,
 
         create(self, session, buffers, spoil_and_check)
 
+    # This model knows people by their markers, which the usual picture lacks.
+    monkeypatch.setattr(loading, "drawn_people", lambda number: walking_frames(1, count=2)[0])
+    Estimator(marker_model, provider="openvino", precision=precision)
     monkeypatch.setattr(openvino_sessions.OpenVinoBinding, "__init__", create_faulty)
     with pytest.raises(RayjobsError, match=f"{network}.onnx: OpenVINO in {precision} gave"):
         Estimator(marker_model, provider="openvino", precision=precision)
