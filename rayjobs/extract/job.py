@@ -76,6 +76,12 @@ def choose_provider(asked: str, has_gpus: bool) -> str:
     return asked
 
 
+def actor_bytes(cpu_provider: str, weight_bytes: int, gap: int, threads: int) -> int:
+    frames_mb = min(_QUEUED_MB, 24 * gap * _FRAME_MB) + threads * gap * _FRAME_MB
+    own_mb = _ACTOR_MB + threads * _THREAD_MB + frames_mb
+    return int(own_mb * 1e6 + _WEIGHT_COPIES[cpu_provider] * weight_bytes)
+
+
 class PoseOutput(Output):
     segment_suffix = ".npz"
 
@@ -133,10 +139,8 @@ class PoseJob(VideoJob):
         return 0 if self._provider in CPU_PROVIDERS else 1 / self._request.hardware.workers_per_gpu
 
     def cpu_actor_bytes(self, threads: int) -> int:
-        copies = _WEIGHT_COPIES[self._request.hardware.cpu_provider or self._provider]
-        gap = self._request.sampling.options.detect_every
-        frames_mb = min(_QUEUED_MB, 24 * gap * _FRAME_MB) + threads * gap * _FRAME_MB
-        return int((_ACTOR_MB + threads * _THREAD_MB + frames_mb) * 1e6 + copies * self._weight_bytes)
+        provider = self._request.hardware.cpu_provider or self._provider
+        return actor_bytes(provider, self._weight_bytes, self._request.sampling.options.detect_every, threads)
 
     @cached_property
     def _weight_bytes(self) -> int:

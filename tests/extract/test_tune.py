@@ -109,7 +109,7 @@ def test_one_gpu_is_tried_with_batches_and_actors_and_a_failure_costs_one_row(
     ("options", "status", "message"),
     [
         (("--provider", "cdua"), 2, "--provider must be one of"),
-        (("--minutes", "nan"), 2, "not a finite number"),
+        (("--minutes", "inf"), 2, "not a finite number"),
         (("--agreement", 101), 2, "--agreement"),
         ((), 1, "none of its videos can be read"),
     ],

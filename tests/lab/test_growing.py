@@ -12,6 +12,7 @@ import pytest
 from rayjobs.dataset.state.status import read_state
 from tests.support import map_classes
 from tests.support.clusters import Corpus, assert_nothing_is_left, poses
+from tests.support.simulated_gpu import ON_A_SIMULATED_GPU
 from tests.support.slurm_lab import CLUSTER_SCRIPT
 
 HEAD = ("--gres=gpu:0", "--cpus-per-task=1", "--nodelist=n1")
@@ -73,6 +74,28 @@ def test_an_extraction_grows_is_preempted_and_loses_its_head(slurm_lab, tmp_path
     calm = poses(tmp_path / "calm", "calm") | {"meta": None}  # That names the video.
     for video_id in corpus.done():
         np.testing.assert_equal(poses(corpus.dataset, video_id) | {"meta": None}, calm)
+    assert_nothing_is_left(lab)
+
+
+def test_cpu_nodes_start_the_work_and_a_gpu_joins_them(slurm_lab, tmp_path, marker_model):
+    lab, corpus = slurm_lab, Corpus(tmp_path, marker_model, frame_count=6)
+    corpus.list_endless_videos()
+    lab.start_cluster(*HEAD)
+    command = corpus.extract("--provider=auto", "--cpu-provider=openvino", "--detach")
+    variables = {"PYTHONPATH": ON_A_SIMULATED_GPU["PYTHONPATH"], "RAYJOBS_CACHE": tmp_path / "cache"}
+    lab.output("rayjobs", *command, cwd=tmp_path, env=variables)
+    wait_for_work_on(lab, corpus, ["n1"])
+    grow(lab, "--sbatch=--nodelist=n2")
+    wait_for_work_on(lab, corpus, ["n1", "n2"])
+    lab.output("rayjobs", "cluster", "down")
+    lab.wait_until(lambda: not lab.queued_jobs(), "an empty queue")
+
+    state, done = read_state(corpus.dataset), corpus.done()
+    made = {(one.host, one.gpu): one.video_id for one in state.segments if one.video_id in done}
+    assert made.keys() == {("n1", None), ("n2", "0")} and not state.failures
+    on_cpu, on_gpu = (poses(corpus.dataset, video_id)["keypoints"] for video_id in made.values())
+    assert len(on_cpu) == 12
+    np.testing.assert_allclose(on_cpu, on_gpu, atol=1)
     assert_nothing_is_left(lab)
 
 
