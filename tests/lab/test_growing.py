@@ -12,6 +12,7 @@ import pytest
 from rayjobs.dataset.state.status import read_state
 from tests.support import map_classes
 from tests.support.clusters import Corpus, assert_nothing_is_left, poses
+from tests.support.corpora import events
 from tests.support.simulated_gpu import ON_A_SIMULATED_GPU
 from tests.support.slurm_lab import CLUSTER_SCRIPT
 
@@ -82,17 +83,16 @@ def test_cpu_nodes_start_the_work_and_a_gpu_joins_them(slurm_lab, tmp_path, mark
     corpus.list_endless_videos()
     lab.start_cluster(*HEAD)
     command = corpus.extract("--provider=auto", "--cpu-provider=openvino", "--detach")
-    variables = {"PYTHONPATH": ON_A_SIMULATED_GPU["PYTHONPATH"], "RAYJOBS_CACHE": tmp_path / "cache"}
-    lab.output("rayjobs", *command, cwd=tmp_path, env=variables)
+    lab.output("rayjobs", *command, cwd=tmp_path, env={"RAYJOBS_CACHE": tmp_path / "cache"})
     wait_for_work_on(lab, corpus, ["n1"])
-    grow(lab, "--sbatch=--nodelist=n2")
+    grow(lab, "--sbatch=--nodelist=n2", env={"PYTHONPATH": ON_A_SIMULATED_GPU["PYTHONPATH"]})
     wait_for_work_on(lab, corpus, ["n1", "n2"])
     lab.output("rayjobs", "cluster", "down")
     lab.wait_until(lambda: not lab.queued_jobs(), "an empty queue")
 
-    state, done = read_state(corpus.dataset), corpus.done()
-    made = {(one.host, one.gpu): one.video_id for one in state.segments if one.video_id in done}
-    assert made.keys() == {("n1", None), ("n2", "0")} and not state.failures
+    done, segments = corpus.done(), events(corpus.dataset, "segment")
+    made = {(one["host"], one["gpu"]): one["video"] for one in segments if one["video"] in done}
+    assert made.keys() == {("n1", None), ("n2", "0")} and not read_state(corpus.dataset).failures
     on_cpu, on_gpu = (poses(corpus.dataset, video_id)["keypoints"] for video_id in made.values())
     assert len(on_cpu) == 12
     np.testing.assert_allclose(on_cpu, on_gpu, atol=1)
