@@ -11,10 +11,7 @@ from benchmarks.harness import ROOT, digits, saved_report
 
 PANELS = {
     "real_size": "Networks of the real size",
-    "cold_start": "Networks of the real size, with start-up counted",
-    "host_ceiling_720p": "Host ceiling, 720p",
-    "host_ceiling_1080p": "Host ceiling, 1080p",
-    "many_clips": "Clips of 2 s, with start-up counted",
+    "holistic": "The holistic model",
 }
 WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 720, 200, 460, 22
 OURS, THEIRS, INK = "#1f6feb", "#aab2bd", "#24292f"

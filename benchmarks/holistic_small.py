@@ -27,7 +27,6 @@ MODES = {
     "--detect-resolution 1920": PoseOptions(detect_resolution=1920),
     "--fast": FAST,
     "--fast --no-tight-detector": replace(FAST, tight_detector=False),
-    "--fast --no-tight-detector --no-decoder-scaling": PoseOptions(detect_every=FAST.detect_every),
 }
 
 
