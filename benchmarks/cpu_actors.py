@@ -1,6 +1,6 @@
 """How `--fastest` scales over a node's cores: actors beside threads, their memory, and larger nodes on paper.
 
-Each actor is one process on its own copy of a 720p signing clip, with networks of DWPose's size.
+Each actor is one process on its own copy of a signing clip, with networks of DWPose's size.
 """
 
 import resource
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=16, help="the clip's length")
     options = parser.parse_args()
 
-    pair, clip = real_size_pair(options.standin), signing_clip(1280, 720, options.seconds, options.clip)
+    pair, clip = real_size_pair(options.standin), signing_clip(540, 720, options.seconds, options.clip)
     trial = partial(Trial, pair, clip, options.seconds * FPS, options.provider)
     splits = [(cores() // threads, threads) for threads in range(1, cores() + 1) if cores() % threads == 0]
     layouts = {f"{actors} x {threads}": (actors, threads) for actors, threads in ((1, 1), *splits)}
