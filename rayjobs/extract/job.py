@@ -44,7 +44,7 @@ Loader = Callable[[Request, str, int, int], "LoadedModel"]
 
 _ENGINE_BUILD_S = 3600.0  # TensorRT's
 _STARVED_SHARE = 0.15
-# A little above the peaks that benchmarks/cpu_actors.py finds. OpenVINO's includes its check at warm-up.
+# The peaks of benchmarks/cpu_actors.py, with room for larger frames. OpenVINO's include its check at warm-up.
 _ACTOR_MB, _THREAD_MB, _FRAME_MB, _QUEUED_MB = 500, 100, 3, 400
 _WEIGHT_COPIES = {"cpu": 2.5, "openvino": 5.0}
 
