@@ -60,7 +60,7 @@ def diagonal(points: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clips", nargs="*", type=Path, help="of one person; default: Pose2Sim's four views")
-    parser.add_argument("--stride", type=int, default=4, help="take every N-th frame")
+    parser.add_argument("--stride", type=int, default=5, help="take every N-th frame")
     options = parser.parse_args()
     estimators = {mode: Estimator("holistic", **asdict(chosen)) for mode, chosen in MODES.items()}
     totals = {(scene, mode): Counter[str]() for scene in SCENES for mode in MODES}
