@@ -3,7 +3,7 @@
 import os
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -75,7 +75,8 @@ class Probe:
 @dataclass(frozen=True)
 class Segment:
     source: VideoFile
-    info: Any  # from the probe
+    info: Any = field(compare=False)
+    """From the probe. A failure names its tasks by copies, which must be equal whatever this holds."""
     workspace: Workspace
     frames: range
     finalize: "Finalize | None" = None
@@ -89,7 +90,7 @@ class Segment:
 @dataclass(frozen=True)
 class Finalize:
     source: VideoFile
-    info: Any
+    info: Any = field(compare=False)
     workspace: Workspace
     spans: tuple[Span, ...]
     claim: Claim
