@@ -51,7 +51,8 @@ class Timeline:
     def times_of(self, numbers: NDArray[np.int32]) -> NDArray[np.float64]:
         if self.times_s is not None:
             return self.times_s[numbers - 1]
-        return (numbers + (self.skipped - 1.0)) * self.rate.denominator / self.rate.numerator
+        frames, seconds = self.rate.as_integer_ratio()
+        return (numbers.astype(np.float64) + (self.skipped - 1.0)) * float(seconds) / float(frames)
 
     def cut_points(self, keyframes_s: Iterable[Fraction], alignment: int) -> list[int]:
         """Of the numbers 1, 1 + alignment and so on, the first after each keyframe."""

@@ -10,6 +10,8 @@ from rayjobs.people import CONFIDENT, LEFT_SHOULDER, RIGHT_SHOULDER, Floats
 from rayjobs.pose.options import require_between
 
 _Mask = NDArray[np.bool_]
+_Places = NDArray[np.complex64]
+"""(frames, points) of x + iy."""
 _TINY = 1e-6
 
 
@@ -27,69 +29,73 @@ class Cleaning:
         if self.normalize not in (None, "shoulders"):
             raise UsageError(f"normalize must be 'shoulders' or None, not {self.normalize!r}")
 
-    def apply(self, pose: Floats, scores: Floats | None = None) -> Floats:
-        """`pose` is contiguous, begins with the body if it is to be normalised, and is changed in place.
-
-        Its `scores` save a copy, where the caller has them apart.
-        """
+    def apply(self, xy: Floats, scores: Floats) -> Floats:
+        """A new (frames, points, 3). The points begin with the body if they are to be normalised."""
+        places = _as_complex(xy)
         if not (self.fill_gaps or self.smooth or self.normalize):
-            return pose
-        scores = np.ascontiguousarray(pose[..., 2] if scores is None else scores)
-        usable, placed = scores > CONFIDENT, scores > 0
-        xy = pose[..., :2].transpose(2, 0, 1)
+            return _pose(places, scores)
+        usable, absent = scores > CONFIDENT, scores <= 0
         if self.fill_gaps and not usable.all():
-            filled = _fill(xy, usable, self.fill_gaps)
-            pose[..., 2][filled], usable, placed = 0, usable | filled, placed | filled
+            places, filled = _filled(places, usable, self.fill_gaps)
+            scores, usable, absent = np.where(filled, 0, scores), usable | filled, absent & ~filled
         if self.smooth > 1:
-            pose[..., 0], pose[..., 1] = _smoothed(np.ascontiguousarray(xy), usable, self.smooth // 2)
+            places = _smoothed(places, usable, self.smooth // 2)
         if self.normalize:
-            (x, y), unit = _frame_of_reference(xy, usable, placed)
-            # By whole frames, since NumPy is several times slower along a short axis.
-            steps = np.empty((2, *pose.shape[1:]), np.float32)
-            steps[0], steps[1] = (x, y, 0), (1 / unit, 1 / unit, 1)
-            pose -= steps[0]
-            pose *= steps[1]
-        if not placed.all():
-            pose[~placed] = 0
+            origin, unit = _frame_of_reference(places, usable, absent)
+            places = places - origin
+            xy = places.view(np.float32)
+            xy *= 1 / unit
+        pose = _pose(places, scores)
+        if np.count_nonzero(absent):
+            pose[absent] = 0
         return pose
 
 
-def _fill(xy: Floats, seen: _Mask, longest: int) -> _Mask:
+def _as_complex(xy: Floats) -> _Places:
+    """A view, since NumPy is several times slower along an axis of two."""
+    return xy.view(np.complex64)[..., 0]
+
+
+def _pose(places: _Places, scores: Floats) -> Floats:
+    pose = np.empty((*scores.shape, 3), np.float32)
+    _as_complex(pose[..., :2])[...], pose[..., 2] = places, scores
+    return pose
+
+
+def _filled(places: _Places, seen: _Mask, longest: int) -> tuple[_Places, _Mask]:
     """Interpolate each point across short gaps that have a sighting on both sides."""
-    count = len(seen)
     points, frames = np.nonzero(seen.T)
     steps = np.diff(frames)
     gaps = np.flatnonzero((steps > 1) & (steps <= longest + 1) & (np.diff(points) == 0))
     lengths = steps[gaps] - 1
     point, before, step = (values[gaps].repeat(lengths) for values in (points, frames, steps))
     into = np.arange(len(point)) - (lengths.cumsum() - lengths).repeat(lengths) + 1
-    first, last = xy[:, before, point], xy[:, before + step, point]
-    xy[:, before + into, point] = first + (last - first) * (into / step)
-    filled = np.zeros((count, seen.shape[1]), bool)
+    first, last = places[before, point], places[before + step, point]
+    places, filled = places.copy(), np.zeros(seen.shape, bool)
+    places[before + into, point] = first + (last - first) * (into / step)
     filled[before + into, point] = True
-    return filled
+    return places, filled
 
 
-def _smoothed(xy: Floats, usable: _Mask, radius: int) -> Floats:
+def _smoothed(places: _Places, usable: _Mask, radius: int) -> _Places:
     """Neighbours count only in pairs, one on each side, so that an end or a gap pulls no point aside."""
-    total, count = xy.copy(), np.ones(usable.shape, np.float32)
+    total, count = places.copy(), np.ones(usable.shape, np.float32)
     for k in range(1, min(radius, (len(usable) - 1) // 2) + 1):
         pair = (usable[: -2 * k] & usable[k:-k] & usable[2 * k :]).astype(np.float32)
-        total[:, k:-k] += (xy[:, : -2 * k] + xy[:, 2 * k :]) * pair
+        total[k:-k] += (places[: -2 * k] + places[2 * k :]) * pair
         count[k:-k] += 2 * pair
-    total /= count
+    total *= 1 / count
     return total
 
 
-def _frame_of_reference(xy: Floats, usable: _Mask, placed: _Mask) -> tuple[Floats, float]:
+def _frame_of_reference(places: _Places, usable: _Mask, absent: _Mask) -> tuple[complex, float]:
     """The shoulders' mean midpoint and distance; without shoulders, the points' own centre and spread."""
     both = usable[:, LEFT_SHOULDER] & usable[:, RIGHT_SHOULDER]
-    left, right = xy[:, :, LEFT_SHOULDER], xy[:, :, RIGHT_SHOULDER]
-    weights, (across, down) = both / np.float32(np.count_nonzero(both) or 1), left - right
-    if (unit := float(np.hypot(across, down).dot(weights))) > _TINY:
-        return (left + right).dot(weights) / 2, unit
-    points = xy[:, usable if usable.any() else placed]
+    left, right = places[:, LEFT_SHOULDER][both], places[:, RIGHT_SHOULDER][both]
+    if (total := float(np.add.reduce(np.abs(left - right)))) > _TINY * len(left):
+        return complex(np.add.reduce(left + right)) / (2 * len(left)), total / len(left)
+    points = places[usable if usable.any() else ~absent]
     if not points.size:
-        return np.zeros(2, np.float32), 1.0
-    spread = float(np.hypot(*points.std(axis=1)))
-    return points.mean(axis=1), spread if spread > _TINY else 1.0
+        return 0, 1.0
+    spread = float(points.std())
+    return complex(points.mean()), spread if spread > _TINY else 1.0

@@ -137,12 +137,13 @@ class Shards:
         table = _read(shard, ("pose", "times", *_ABOUT), group)
         frames = slice(item.frames.start, item.frames.stop) if item.frames else slice(None)
         pose = table["pose"][row].values.flatten().flatten().to_numpy().reshape(-1, self._point_count, 3)
+        pose = self._cleaning.apply(pose[frames, :, :2], pose[frames, :, 2])
         about = {name: table[name][row].as_py() for name in _ABOUT}
         if item.clip:
             about |= {"text": item.text, "start": item.clip.start_s, "end": item.clip.end_s}
         return {
             "id": item.id,
-            "pose": np.ascontiguousarray(self._cleaning.apply(pose[frames].copy())[:, self._points]),
+            "pose": np.ascontiguousarray(pose[:, self._points]),
             "times": table["times"][row].values.to_numpy()[frames].copy(),
             **about,
             "text": item.text or about["text"],

@@ -19,7 +19,7 @@ from rayjobs.dataset.loading import read_part, read_times
 from rayjobs.dataset.poses import Poses
 from rayjobs.dataset.quality import measure
 from rayjobs.errors import UsageError
-from rayjobs.people import PARTS, POINT_COUNT
+from rayjobs.people import PARTS, POINT_COUNT, Floats
 from rayjobs.settings import suggestion
 
 Sample = dict[str, Any]
@@ -103,19 +103,13 @@ class Results:
     def sample(self, item: Item, poses: Poses | None = None) -> Sample:
         poses, person = poses or self.poses(item), self._preparation.person
         rows = choice.rows_of(poses, "largest" if person is None else person)
-        is_everywhere = len(rows) == len(poses) == len(poses.track_id)
-        taken = slice(None) if is_everywhere else rows
-        frames = slice(None) if is_everywhere else choice.frame_of_row(poses)[rows]
-        pose = (np.empty if is_everywhere else np.zeros)((len(poses), POINT_COUNT, 3), np.float32)
-        # x and y are copied as one number, which halves the time.
-        places = np.ascontiguousarray(poses.keypoints[taken]).view(np.uint64)
-        pose[..., :2].view(np.uint64)[frames], pose[frames, :, 2] = places, poses.scores[taken]
-        if not np.isfinite(pose).all():
+        xy, scores, meta = np.ascontiguousarray(poses.keypoints), poses.scores, poses.meta
+        if not len(rows) == len(poses) == len(scores):
+            frames = choice.frame_of_row(poses)[rows]
+            xy, scores = (_by_frame(values[rows], frames, len(poses)) for values in (xy, scores))
+        if not (np.isfinite(xy).all() and np.isfinite(scores).all()):
             raise BadResult(self.path / item.result, "it has values that are not finite")
-        pose, meta = (
-            self._preparation.cleaning.apply(pose, poses.scores if is_everywhere else None),
-            poses.meta,
-        )
+        pose = self._preparation.cleaning.apply(xy, scores)
         clip = item.clip or meta.clip
         return {
             "id": item.id,
@@ -129,3 +123,10 @@ class Results:
             "width": meta.width,
             "height": meta.height,
         }
+
+
+def _by_frame(values: Floats, frames: choice.Rows, count: int) -> Floats:
+    """Zeros where the person is absent."""
+    spread = np.zeros((count, *values.shape[1:]), np.float32)
+    spread[frames] = values
+    return spread

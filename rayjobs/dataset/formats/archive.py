@@ -133,16 +133,18 @@ class Archive:
         shape, dtype, count, row_bytes = _rows_in(header)
         if not row_bytes or size != len(header) + count * row_bytes:
             return _sliced(self.array(name), start, stop)
-        wanted = range(count)[start:stop]
-        at, size = at + len(header) + wanted.start * row_bytes, len(wanted) * row_bytes
+        skipped = len(header)
+        if is_part := shape and (start or (stop is not None and stop < count)):
+            wanted = range(count)[start:stop]
+            at, size = at + skipped + wanted.start * row_bytes, len(wanted) * row_bytes
+            shape, skipped = (len(wanted), *shape[1:]), 0
         if len(data := top[at : at + size]) < size:
             data = self._raw.read_at(offset + at, size, read_ahead=False)
-        crc32 = _fast_crc32() if size > _TOP_BYTES else zlib.crc32
-        if len(wanted) == count and crc32(data, crc32(header)) != checksum:
+        if not is_part and (_fast_crc32() if size > _TOP_BYTES else zlib.crc32)(data) != checksum:
             raise BadResult(self.path, f"'{name}' fails its checksum")
         if len(data) < size:
             raise BadResult(self.path, f"'{name}' is cut short")
-        return np.ndarray(shape and (len(wanted), *shape[1:]), dtype, data)
+        return np.ndarray(shape, dtype, data, skipped)
 
     def check_sums(self) -> None:
         """Read every array, and keep none."""

@@ -46,12 +46,13 @@ class PoseFrames:
             return "'frame_index' is not a list of int32"
         if offsets.shape != (len(index) + 1,) or offsets.dtype != np.int64:
             return f"'person_offsets' should be {len(index) + 1} values of int64, for {len(index)} frames"
-        if (len(index) and index[0] < 1) or np.count_nonzero(index[1:] <= index[:-1]):
+        if (len(index) and index.item(0) < 1) or np.count_nonzero(index[1:] <= index[:-1]):
             return "the frame numbers do not rise from 1"
-        if offsets[0] != 0 or np.count_nonzero(offsets[1:] < offsets[:-1]):
+        if offsets.item(0) != 0 or np.count_nonzero(offsets[1:] < offsets[:-1]):
             return "'person_offsets' does not rise from 0"
+        count = offsets.item(-1)
         for name, shape in PERSON_SHAPES.items():
-            array, wanted = getattr(self.people, name), (int(offsets[-1]), *shape)
+            array, wanted = getattr(self.people, name), (count, *shape)
             if array.shape != wanted or array.dtype != np.float32:
                 return f"'{name}' is {array.shape} {array.dtype}, not {wanted} float32"
         return None
