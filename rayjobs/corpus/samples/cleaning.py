@@ -43,8 +43,8 @@ class Cleaning:
         if self.normalize:
             origin, unit = _frame_of_reference(places, usable, absent)
             places = places - origin
-            xy = places.view(np.float32)
-            xy *= 1 / unit
+            coordinates = places.view(np.float32)  # A complex product would take more steps.
+            coordinates *= 1 / unit
         pose = _pose(places, scores)
         if np.count_nonzero(absent):
             pose[absent] = 0

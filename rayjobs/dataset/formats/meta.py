@@ -59,7 +59,7 @@ class Meta:
             raise BadResult(path, f"its description lacks {error}") from None
         except (AttributeError, TypeError, ValueError, OverflowError) as error:
             raise BadResult(path, f"its description cannot be read ({error})") from None
-        if not all(0 < number < 2**31 for number in numbers):
+        if not all(0 < number < 2**31 for number in numbers):  # NaN fails this too.
             raise BadResult(path, "its size, rate, length or stride is not a positive number")
         if meta.clip and not 0 <= meta.clip.start_s < meta.clip.end_s < 2**31:
             raise BadResult(path, "its clip does not start before it ends")
