@@ -41,7 +41,8 @@ def test_a_node_that_fails_to_join_is_named_and_an_idle_cluster_ends(slurm_lab, 
     job, log = slurm_lab.wait_for_job(job_id), slurm_lab.job_log(job_id)
 
     assert job["JobState"] == "COMPLETED", log
-    assert re.search(r"Node n2 failed to join.*\n.*end of its log:\n +old libc", log)
+    # srun reports the exit before or after it passes on the node's output.
+    assert re.search(r"Node n2 failed to join.*\n.*end of its log:\n( +srun: .*\n)* +old libc\n", log), log
     assert "1 of 2 nodes, 3 CPUs, 0 GPUs" in log and "Idle for 0.05 min" in log
     assert_nothing_is_left(slurm_lab)
 
