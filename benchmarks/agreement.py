@@ -2,6 +2,7 @@
 
 People are paired one to one within a frame, nearest first. One counts as found if half of its points
 lie within a quarter of its box's diagonal. A confident keypoint agrees if it lies within 5% of that diagonal.
+The sure people are those whose box scored 0.5 or more; rtmlib gives no such score.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from benchmarks.edits import MOST_FRAMES, edited, lively_clips
 from benchmarks.harness import print_table, say
 from benchmarks.networks import add_input_options, trained_pair
 from rayjobs.pose import agreement
+from rayjobs.pose.interpolation import SURE_SCORE
 
 OPENCV_SAMPLES = Path("/usr/share/doc/opencv-doc/examples/data")  # from Debian's opencv-doc
 SHORTCUTS = {
@@ -40,21 +42,24 @@ SHORTCUTS = {
 def frames_of(path: Path) -> Iterator[tuple[np.ndarray, ...]]:
     with np.load(path) as saved:
         arrays = [saved[name] for name in ("keypoints", "scores", "boxes")]
+        arrays.append(saved.get("box_scores", np.zeros(len(arrays[0]))))
         for first, last in pairwise(saved["person_offsets"]):
             yield tuple(array[first:last] for array in arrays)
 
 
 def compare(reference: Path, shortcut: Path, same_point: float = agreement.SAME_POINT) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for people, (others, *_) in zip(frames_of(reference), frames_of(shortcut), strict=True):
+    for (*people, box_scores), (others, *_) in zip(frames_of(reference), frames_of(shortcut), strict=True):
         counts.update(agreement.compare(*people, others, same_point))
+        sure = agreement.compare(*(array[box_scores >= SURE_SCORE] for array in people), others)
+        counts.update(sure=sure["people"], sure_found=sure["found"])
     counts["points_of_found"] = sum(counts[part] for part in agreement.PARTS)
     counts["close"] = sum(counts[f"{part} close"] for part in agreement.PARTS)
     return counts
 
 
 def row(clip: str, contender: str, counts: Counter[str]) -> list[str]:
-    shares = (("found", "people"), ("close", "points_of_found"), ("close", "points"))
+    shares = (("found", "people"), ("sure_found", "sure"), ("close", "points_of_found"), ("close", "points"))
     cells = (f"{counts[part] / counts[whole]:.1%}" if counts[whole] else "-" for part, whole in shares)
     return [clip, contender, str(counts["people"]), *cells, str(counts["extra"])]
 
@@ -84,7 +89,8 @@ def main() -> None:
     elif not (videos := options.videos):
         videos = [*filter(None, [options.clip]), *pose2sim_clips("SinglePerson", "MultiPerson")]
         videos += [*edited(videos[::2]), *lively_clips(), *edited(lively_clips())]
-    rows = [["clip", "contender", "people", "found", "keypoints, of those found", "of all", "extra people"]]
+    shares = "found", "of the sure", "keypoints, of those found", "of all"
+    rows = [["clip", "contender", "people", *shares, "extra people"]]
     totals = {contender: Counter[str]() for contender in SHORTCUTS}
     with tempfile.TemporaryDirectory() as folder:
         for video in videos:
