@@ -9,6 +9,10 @@ from signal import SIGHUP, SIGINT, SIGTERM, SIGUSR1
 ENDING = (SIGINT, SIGTERM, SIGHUP)
 
 
+class Terminated(Exception):
+    """An ending signal has come, as when Slurm ends or requeues the job."""
+
+
 def handle(handler: Callable[[int], object], *numbers: int) -> None:
     """Unlike an ignored or a blocked signal, a handler does not pass to child processes."""
     for number in numbers:

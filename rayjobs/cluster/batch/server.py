@@ -34,10 +34,6 @@ _STOP_TIME_S = 8
 _RESUMABLE_COMMANDS = (["rayjobs", "extract"], ["rayjobs", "map"], ["rayjobs", "queue", "run"])
 
 
-class _Terminated(Exception):
-    """Slurm is ending or requeueing the job."""
-
-
 def serve(command: list[str], idle_s: float, limits: ClusterLimits) -> int:
     """Run the cluster, and give the batch job's exit status. With a `command`, that is the command's."""
     return _Server(Allocation.current(), idle_s, limits).run(command)
@@ -76,7 +72,7 @@ class _Server:
                 may_requeue = True  # A cluster that can't even start would only fail again.
                 self._serve(address, watch, ends_when_done=bool(command))
             status = UNFINISHED if resumable_jobs(self._folder) else 0
-        except _Terminated:
+        except signals.Terminated:
             status = 128 + signal.SIGTERM
         except RayjobsError as error:
             say(f"rayjobs: {error}")
@@ -190,7 +186,7 @@ class _Server:
         assert self._head
         problem = self._head.problem(dead_node_ids)
         if self._ending_signals:
-            raise _Terminated
+            raise signals.Terminated
         if problem:
             what = "was lost" if self._head.node else "failed to start"
             raise RayjobsError(f"the head on {self._head.host} {what}: {problem}.{self._head.end_of_log()}")

@@ -29,10 +29,6 @@ class _Done(Exception):
     """The job has no more to do here. Its text says why."""
 
 
-class _Terminated(Exception):
-    """Slurm is ending or requeueing the job."""
-
-
 def join(cluster_id: str, join_timeout_s: float) -> int:
     """Serve the cluster, and give the batch job's exit status."""
     try:
@@ -40,7 +36,7 @@ def join(cluster_id: str, join_timeout_s: float) -> int:
             job.run()
     except _Done as done:
         say(str(done))
-    except _Terminated:
+    except signals.Terminated:
         return 128 + SIGTERM
     return 0
 
@@ -154,5 +150,5 @@ class _WorkerJob:
     def _tick(self) -> None:
         time.sleep(_TICK_S)
         if self._ending_signals:
-            raise _Terminated
+            raise signals.Terminated
         self._preemption.update()
