@@ -25,6 +25,7 @@ test-slow: $(READY)
 
 # A short set on the other Slurms whose prefixes are in SLURMS.
 test-slurm: $(READY)
+	@[ -n "$(SLURMS)" ] || echo "SKIPPED: no other Slurm is in SLURMS"
 	for prefix in $(SLURMS); do RAYJOBS_TEST_SLURM=$$prefix $(BIN)/python -m pytest -m every_slurm || exit; done
 
 test-installed: $(READY)
