@@ -48,14 +48,14 @@ class Storm:
         self, lab: SlurmLab, folder: Path, storage: Any, command: list[object], chance: random.Random
     ) -> None:
         self._lab, self._storage, self._command, self._chance = lab, storage, command, chance
-        self._dataset, self._log = storage.disk / "stormy", folder / "storm.log"
+        self.datasets, self._log = [storage.disk / "stormy-0"], folder / "storm.log"
         self._earlier_faults = 0
         self.cluster = lab.start_cluster("--nodes=3", "--gres=gpu:0", "--cpus-per-task=1", cwd=folder)
         self._user = self._submit()
 
     def _submit(self) -> Popen[str]:
         with self._log.open("a") as log:
-            places = self._storage.path / "videos", "--out", self._storage.path / "stormy"
+            places = self._storage.path / "videos", "--out", self._storage.path / self.datasets[-1].name
             return self._lab.popen(*self._command, *places, stdout=log, stderr=log)
 
     def faults_made(self) -> int:
@@ -69,7 +69,10 @@ class Storm:
         self._storage.order(*(Fault(times=each, chance=FAULT_CHANCE, **kind) for kind in kinds))
 
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
-        """Meanwhile, be the user who runs the same command again when the driver was killed."""
+        """Meanwhile, be the user who runs the same command again when the driver was killed.
+
+        An extraction that ends first, as it can on a busy machine, is repeated into a new dataset.
+        """
 
         def check() -> object:
             if self._user.poll() not in (None, 0, 128 + 9):
@@ -78,7 +81,11 @@ class Storm:
                 )
             if self._user.poll():
                 self._user = self._submit()
-            return condition() or self.is_over()
+            was_over = self.is_over()
+            if not (is_met := condition()) and was_over:
+                self.datasets.append(self._storage.disk / f"stormy-{len(self.datasets)}")
+                self._user = self._submit()
+            return is_met
 
         self._lab.wait_until(check, what, timeout_s=900)
 
@@ -86,7 +93,7 @@ class Storm:
         return self._user.poll() == 0
 
     def segments_done(self) -> int:
-        return len(events(self._dataset, "segment"))
+        return sum(len(events(dataset, "segment")) for dataset in self.datasets)
 
     def strike(self, kind: str) -> bool:
         """False if there is nothing of that kind at work just now."""
@@ -137,12 +144,12 @@ def _weather(
     made: Counter[str] = Counter()
     for number, kind in enumerate(kinds):
         storm.fail_calls_until(faults * (number + 1) // kills)
-        # Paced by the work, not the clock, so that the kills fall within the run on any machine.
+        # Paced by the work, not the clock, so that the kills spread over the run.
         due = max(storm.segments_done() + 1, round(0.6 * segments * number / kills))
         storm.wait_until(lambda: storm.segments_done() >= due and storm.strike(kind), f"kill {number + 1}")  # noqa: B023
-        if not storm.is_over():
-            made[kind] += 1
-            say(f"kill {number + 1} of {kills}: {kind}, after {storm.segments_done()} of {segments} segments")
+        made[kind] += 1
+        say(f"kill {number + 1} of {kills}: {kind}, after {storm.segments_done()} of {segments} segments")
+    storm.wait_until(lambda: storm.faults_made() >= faults, f"{faults} failed calls")
     storm.wait_until(storm.is_over, "the end of the extraction")
     lab.cancel(storm.cluster)
 
@@ -151,13 +158,13 @@ def _weather(
 
     with suppress(AssertionError):
         lab.wait_until(lambda: not survivors(), "the cluster's processes to end", timeout_s=60)
-    calm, stormy = results(folder / "calm"), results(storage.disk / "stormy")
-    problems = [f"only {made.total()} kills fell within the run"] if made.total() < kills else []
     made["file call"] = storm.faults_made()
-    problems += [f"only {made['file call']} calls failed"] if made["file call"] < faults else []
-    problems += [f"the calm run has only {len(calm)} results"] if len(calm) < videos else []
-    problems += [f"{key} is missing or differs" for key in sorted(calm) if stormy.get(key) != calm[key]]
-    problems += [f"stray file: {path}" for path in stray_files(storage.disk / "stormy")]
+    calm = results(folder / "calm")
+    problems = [f"the calm run has only {len(calm)} results"] if len(calm) < videos else []
+    for dataset in storm.datasets:
+        stormy = results(dataset)
+        problems += [f"{dataset / key} is missing or differs" for key in calm if stormy.get(key) != calm[key]]
+        problems += [f"stray file in {dataset.name}: {path}" for path in stray_files(dataset)]
     return made, problems + [f"stray process: {process}" for process in survivors()]
 
 
