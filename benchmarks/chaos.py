@@ -148,7 +148,7 @@ def _weather(
         due = max(storm.segments_done() + 1, round(0.6 * segments * number / kills))
         storm.wait_until(lambda: storm.segments_done() >= due and storm.strike(kind), f"kill {number + 1}")  # noqa: B023
         made[kind] += 1
-        say(f"kill {number + 1} of {kills}: {kind}, after {storm.segments_done()} of {segments} segments")
+        say(f"kill {number + 1} of {kills}: {kind}, after {storm.segments_done()} segments")
     storm.wait_until(lambda: storm.faults_made() >= faults, f"{faults} failed calls")
     storm.wait_until(storm.is_over, "the end of the extraction")
     lab.cancel(storm.cluster)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import rayjobs
+from rayjobs.storage.leases import Leases
 from tests.support.commands import wait_until
 from tests.support.corpora import events, make_clip, make_corpus, status_of
 from tests.support.slurm_lab import SYSTEM_PATH
@@ -105,15 +106,18 @@ def test_a_gpu_that_will_not_start_costs_no_video(slurm_lab, tmp_path, submit):
 
 
 def test_the_warning_signal_drains_and_the_requeued_task_resumes(slurm_lab, tmp_path, submit):
-    manifest = make_corpus(tmp_path / "raw_video", long=400)
-    job = submit(SCRIPT, manifest, "--segment-frames", 10)
-    slurm_lab.wait_until(lambda: events(tmp_path / "dataset", "segment"), "a first segment")
-    slurm_lab.output("scancel", "--batch", "--signal=USR1", job)
+    manifest = make_corpus(tmp_path / "raw_video", long=400, held=5)
+    with Leases(tmp_path / "dataset/.rayjobs") as other_job:
+        assert other_job.acquire("held")  # So the task can't end before a slow signal reaches it.
+        job = submit(SCRIPT, manifest, "--segment-frames", 10)
+        slurm_lab.wait_until(lambda: events(tmp_path / "dataset", "segment"), "a first segment")
+        slurm_lab.output("scancel", "--batch", "--signal=USR1", job)
+        slurm_lab.wait_until(lambda: slurm_lab.job(job)["Restarts"] == "1", "the requeue")
 
     ended = slurm_lab.wait_for_job(job)
 
     assert (ended["JobState"], ended["Restarts"]) == ("COMPLETED", "1"), slurm_lab.job_log(job)
-    assert sum(event["frames"] for event in events(tmp_path / "dataset", "segment")) == 400
+    assert sum(event["frames"] for event in events(tmp_path / "dataset", "segment")) == 400 + 5
     assert len(rayjobs.load(tmp_path / "dataset/long")) == 400
 
 
