@@ -76,6 +76,7 @@ class JobsApi:
         except (OSError, http.client.HTTPException) as error:
             raise Unreachable(f"the cluster's head at {self.address} does not answer: {error}") from None
         if response.status != http.HTTPStatus.OK:
-            cause = text.strip().rpartition("\n")[2]
+            # The last line of a traceback. After one from its agent, the head adds a line with a full stop.
+            cause = text.rstrip(". \n").rpartition("\n")[2]
             raise ApiError(f"the cluster's head at {self.address} answered {response.status}: {cause}")
         return json.loads(text)

@@ -19,6 +19,13 @@ from tests.support.slurm_lab import CLUSTER_SCRIPT, NODES
 
 HOSTILE = "a b; $(touch pwned) 'é\" ${HOME}"
 SUPPORT = Path(__file__).parents[1] / "support"
+SUBMIT_TWICE = """
+import pathlib, shlex, sys
+from rayjobs.cluster.jobs_api import JobsApi
+here = pathlib.Path.cwd()
+for _ in range(2):
+    JobsApi(sys.argv[1], here / "token").submit("twice", "twice", f"echo ran >>{shlex.quote(str(here))}/runs")
+"""
 
 
 def living_nodes(lab, cluster_id):
@@ -273,6 +280,17 @@ def test_a_second_cluster_shares_the_nodes_and_leaves_the_first_alone(
     assert slurm_lab.queued_jobs() == [cluster]
     assert set(living_nodes(slurm_lab, cluster)) == set(NODES)
     assert [len(slurm_lab.temporary_files(node)) for node in NODES] == [1, 1, 1]
+
+
+def test_a_job_that_the_login_node_and_the_cluster_both_submit_runs_once(slurm_lab, cluster, tmp_path):
+    address, token = dashboard_of(slurm_lab, cluster)
+    (tmp_path / "token").write_text(token)
+    slurm_lab.output("python", "-c", SUBMIT_TWICE, address.removeprefix("http://"), cwd=tmp_path)
+    slurm_lab.wait_until(
+        lambda: '"SUCCEEDED"' in get(slurm_lab, address, "/api/jobs/twice", token)[1], "the job's end"
+    )
+
+    assert (tmp_path / "runs").read_text() == "ran\n"
 
 
 def test_doctor_asks_the_nodes_which_folders_they_see(slurm_lab, cluster, tmp_path):

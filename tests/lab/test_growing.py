@@ -45,6 +45,8 @@ def test_an_extraction_grows_is_preempted_and_loses_its_head(slurm_lab, tmp_path
     with lab.firewall() if firewall else nullcontext():
         head = lab.start_cluster(*HEAD)
         follower = lab.popen("rayjobs", *corpus.extract(), cwd=tmp_path, **PIPES)
+        lab.wait_until(lambda: corpus.dataset.exists() or follower.poll() is not None, "the driver")
+        assert follower.poll() is None, follower.communicate()
         wait_for_work_on(lab, corpus, ["n1"])
         (steady,) = grow(lab, "--gpu-type=h100")
         (scavenger,) = grow(lab, "--gpus=2", "--partition=scavenge", "--sbatch=--nodelist=n2")
