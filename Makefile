@@ -5,7 +5,7 @@ SLURMS ?= $(wildcard /opt/slurm-*)
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-all test-lab test-slow test-slurm test-installed test-newest test-oldest lint
+.PHONY: demo test test-all test-lab test-slow test-nfs test-slurm test-installed test-newest test-oldest lint
 
 demo: $(READY)
 	$(BIN)/rayjobs demo
@@ -18,10 +18,14 @@ test-all: test
 	$(MAKE) --jobs=2 --output-sync test-lab test-slow
 
 test-lab: $(READY)
-	$(BIN)/python -m pytest tests/lab
+	$(BIN)/python -m pytest tests/lab -m 'not thorough'
 
 test-slow: $(READY)
 	$(BIN)/python -m pytest -m slow --ignore tests/lab
+
+# Every test on NFS, of which `test-lab` has a short set.
+test-nfs: $(READY)
+	for version in 3 4.2; do RAYJOBS_TEST_NFS=vers=$$version,actimeo=3600 $(BIN)/python -m pytest tests/lab/nfs || exit; done
 
 # A short set on the other Slurms whose prefixes are in SLURMS.
 test-slurm: $(READY)

@@ -1,6 +1,7 @@
 """Where arrays live: NumPy on the host, or CuPy on the first visible GPU."""
 
 import gc
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from rayjobs.errors import RayjobsError
+from rayjobs.settings import cache_folder
 
 Array: TypeAlias = Any
 """A C-contiguous NumPy or CuPy array. Only its device may read or write it."""
@@ -129,6 +131,11 @@ class Gpu:
     kind = "cuda"
 
     def __init__(self) -> None:
+        # CuPy fails as it is imported if it can't make ~/.cupy. The driver would compile anew each time.
+        # Each host has its own, since on NFS a file that another host replaces fails to read.
+        for variable, name in (("CUPY_CACHE_DIR", "cupy"), ("CUDA_CACHE_PATH", "cuda")):
+            if not os.environ.get(variable):
+                os.environ[variable] = str(cache_folder(f"{name}/{os.uname().nodename}"))
         try:
             import cupy
             import cupyx

@@ -111,7 +111,9 @@ def _nodes_that_miss(path: str, cluster: Cluster) -> list[str] | None:
     """None if they could not be asked."""
     on_each_node = [f"--jobid={cluster.id}", f"--nodes={cluster.job.node_count}", "--ntasks-per-node=1"]
     beside_ray = "--overlap", "--mem=0", "--gres=none"  # Slurm 20.11 lets no two steps share a GPU.
-    look = ["sh", "-c", 'test -e "$0" || echo "$SLURMD_NODENAME"', path]
+    # Listing the folders on the way gets past what NFS remembers of them.
+    script = 'ls -f "$@" >/dev/null 2>&1; test -e "$0" || echo "$SLURMD_NODENAME"'
+    look = ["sh", "-c", script, path, *map(str, Path(path).parents[1::-1])]
     with suppress(queries.SlurmError):
         return sorted(queries.ask("srun", *on_each_node, *beside_ray, "--chdir=/", *look).split())
     return None

@@ -3,9 +3,11 @@
 import math
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from rayjobs.errors import UsageError
+from rayjobs.storage.caches import refresh, refresh_from_root
 from rayjobs.storage.reading import names_in
 from rayjobs.storage.retries import naming, retry
 
@@ -26,10 +28,20 @@ def images_in(folder: str | Path) -> list[str]:
     return sorted((name for name in names_in(folder) if is_image_name(name) and name[0] != "."), key=order)
 
 
+def refresh_code(folder: Path) -> None:
+    """Python tells an edited file by its size and time. With cached ones, it would run the old code."""
+    refresh_from_root(folder)
+    with suppress(PermissionError):
+        for name in names_in(folder):
+            if name.endswith(".py"):
+                refresh(folder / name)
+
+
 def read_typed_text(path: Path, max_bytes: int) -> str:
     """A text file as editors and spreadsheets save it, with every line end as a newline."""
 
     def read() -> bytes | None:
+        refresh_from_root(path)
         with naming(path), path.open("rb") as file:
             return None if os.fstat(file.fileno()).st_size > max_bytes else file.read(max_bytes + 1)
 

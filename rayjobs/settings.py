@@ -2,33 +2,76 @@
 
 import difflib
 import os
+import tempfile
 import tomllib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
-from rayjobs.errors import UsageError
+from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.files import read_typed_text
+from rayjobs.storage.caches import refresh, refresh_from_root
+from rayjobs.storage.reading import names_in
+from rayjobs.storage.retries import StorageError, briefly
+from rayjobs.storage.writing import is_private, make_folder
 
+CACHE_VARIABLE = "RAYJOBS_CACHE"
+HOME_VARIABLE = "RAYJOBS_HOME"
 FILE_NAME = "rayjobs.toml"
 MAX_FILE_BYTES = 2**20
 
 
 def cache_dir() -> Path:
     """Models, engines and sample clips."""
-    return _folder("RAYJOBS_CACHE", platformdirs.user_cache_path("rayjobs"))
+    return _folder(CACHE_VARIABLE, platformdirs.user_cache_path("rayjobs"))
+
+
+def cache_folder(name: str, may_be_read_only: bool = False) -> Path:
+    """Make a folder of the cache, for what a node can build by itself.
+
+    Where the cache can't be written, as without a home folder, it is one in this node's temporary folder.
+    With `may_be_read_only`, a folder that already has files is taken as it is.
+    """
+    folder = cache_dir() / name
+    refresh_from_root(folder)
+    with suppress(OSError):
+        if may_be_read_only and names_in(folder):
+            return folder
+        make_folder(folder)
+        tempfile.TemporaryFile(dir=folder).close()
+        return folder
+    local = Path(tempfile.gettempdir(), f"rayjobs-cache-{os.getuid()}")
+    local.mkdir(mode=0o700, exist_ok=True)
+    if not is_private(local):  # Another user could put code there.
+        raise RayjobsError(
+            f"cannot write to {folder}, and {local} is not ours. {CACHE_VARIABLE} moves the cache."
+        )
+    make_folder(local / name)
+    return local / name
 
 
 def home_dir() -> Path:
     """Where running clusters publish their addresses. Login and compute nodes must share it."""
-    return _folder("RAYJOBS_HOME", Path.home() / ".rayjobs")
+    return _folder(HOME_VARIABLE, user_home() / ".rayjobs")
+
+
+def user_home() -> Path:
+    """It need not exist. In a container, the user may have neither HOME nor an entry in /etc/passwd."""
+    try:
+        return Path.home()
+    except RuntimeError:
+        return Path("/nonexistent")
 
 
 def _folder(variable: str, default: Path) -> Path:
-    return Path(os.environ.get(variable) or default).expanduser().absolute()
+    path = Path(os.environ.get(variable) or default)
+    if path.parts[:1] == ("~",):
+        return user_home().joinpath(*path.parts[1:])
+    return path.expanduser().absolute()
 
 
 @dataclass(frozen=True)
@@ -79,6 +122,8 @@ def load_settings() -> SettingsFile:
 def _is_trusted(path: Path) -> bool:
     # Settings can name commands, so a stranger's file in a parent such as /tmp must not count.
     try:
+        with briefly():
+            refresh(path)
         return path.stat().st_uid in (os.getuid(), 0) or path.parent == Path.cwd()
-    except OSError:
+    except (OSError, StorageError):
         return False

@@ -59,9 +59,4 @@ trap 'kill -TERM $task' TERM INT
 # A signal ends `wait` early.
 while wait $task; status=$?; kill -0 $task 2>/dev/null; do :; done
 trap '' USR1 TERM INT # The task's id may soon be another process's.
-
-# 75: drained before the time limit, with work left.
-# The last task's SLURM_JOB_ID names the whole array.
-own_id=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
-if ((status == 75 && ${SLURM_RESTART_COUNT:-0} < 20)); then scontrol requeue "${own_id:-$SLURM_JOB_ID}"; fi
 exit $status

@@ -44,7 +44,9 @@ def reference_data():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        is_in_lab = item.path.parent.name == "lab" or "slurm_lab" in item.fixturenames
+        is_in_lab = (
+            item.path.is_relative_to(Path(__file__).with_name("lab")) or "slurm_lab" in item.fixturenames
+        )
         on_ray = "shared_ray" in item.fixturenames and not item.get_closest_marker("quick")
         if is_in_lab or on_ray:
             item.add_marker("slow")

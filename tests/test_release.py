@@ -40,8 +40,8 @@ def test_cpu_poses_of_real_clips_are_the_same_bits(
 
 
 @contextmanager
-def killed_afterwards(released, folder, *arguments):
-    with start_rayjobs(*arguments, env=released, cwd=folder) as process:
+def killed_afterwards(released, folder, *arguments, gate=None):
+    with start_rayjobs(*arguments, env=released, gate=gate, cwd=folder) as process:
         try:
             yield
         finally:
@@ -65,8 +65,8 @@ def test_a_half_finished_dataset_is_finished(released, tmp_path, marker_model, e
         1,
     )
     assert rayjobs(*arguments, "--limit", 2, env=released, cwd=tmp_path).returncode == 1
-    with killed_afterwards(released, tmp_path, *arguments, "--segment-frames", 10):
-        wait_until(lambda: len(events(out, "segment")) >= 4, "some segments")
+    with killed_afterwards(released, tmp_path, *arguments, "--segment-frames", 10, gate=tmp_path / "gate"):
+        wait_until((tmp_path / "gate").exists, "some segments")
     assert [status_of(out)[key] for key in ("ok", "failed", "pending")] == [1, 1, 1]
 
     assert "--fps" in extract(manifest, out, "--fps", 30, status=2).stderr

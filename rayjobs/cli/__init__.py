@@ -29,7 +29,7 @@ COMMANDS = {
     "queue": ("queue", "Run a folder of configs."),
 }
 """Each one's module and summary."""
-ALL_COMMANDS = COMMANDS | {"array-task": ("extract", "")}
+ALL_COMMANDS = COMMANDS | {"array-task": ("extract", ""), "map-call": ("mapping", "")}
 
 _apps: dict[str, typer.Typer] = {}
 

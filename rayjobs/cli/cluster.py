@@ -37,7 +37,10 @@ IdleMinutes = Annotated[
 MaxRequeues = Annotated[
     int,
     Option(
-        min=0, metavar="N", envvar="RAYJOBS_MAX_REQUEUES", help="How often to requeue for unfinished work."
+        min=0,
+        metavar="N",
+        envvar="RAYJOBS_MAX_REQUEUES",
+        help="How often to requeue for unfinished work; preemptions don't count.",
     ),
 ]
 JoinTimeout = Annotated[
@@ -142,18 +145,25 @@ def shrink(
 @app.command("list")
 def list_clusters() -> None:
     """Show your clusters, queued ones too."""
+    clusters = registry.find_clusters()
     rows = [
         (c.id, c.state, c.job.node_list or c.job.node_count, c.job.time_left, _dashboard(c), _workers(c))
-        for c in registry.find_clusters()
+        for c in clusters
     ]
     titles = "ID", "STATE", "NODES", "TIME LEFT", "DASHBOARD", "WORKERS"
     print_table(titles, rows, if_empty="You have no cluster.")
+    for cluster in clusters:
+        for job in (cluster.job, *cluster.workers):
+            if job.is_held:
+                say(f"{job.describe_hold()}.")
 
 
 def _workers(cluster: registry.Cluster) -> str:
     running = sum(job.state == "RUNNING" for job in cluster.workers)
-    queued = sum(job.state == "PENDING" for job in cluster.workers)
-    return f"{running} running, {queued} queued" if cluster.workers else ""
+    queued = sum(job.state == "PENDING" and not job.is_held for job in cluster.workers)
+    held = sum(job.is_held for job in cluster.workers)
+    text = f"{running} running, {queued} queued" + (f", {held} held" if held else "")
+    return text if cluster.workers else ""
 
 
 def _dashboard(cluster: registry.Cluster) -> str:
@@ -227,7 +237,7 @@ def dashboard(
     listener = socket.create_server(("127.0.0.1", 0)) if relay else None
     address = f"127.0.0.1:{listener.getsockname()[1]}" if listener else chosen.address.dashboard
     print(f"Address:  http://{address}")
-    print(f"Token:    {chosen.folder.token_path.read_text()}")
+    print(f"Token:    {chosen.folder.token()}")
     if not listener and not answers(address):
         print(f"Relay:    rayjobs dashboard --cluster {chosen.id} --relay")
         print("This host can't reach that address. The relay goes through Slurm, and prints its own tunnel.")

@@ -15,6 +15,7 @@ from rayjobs.cluster.registry import Cluster, choose_cluster, find_clusters
 from rayjobs.console import say
 from rayjobs.errors import UsageError
 from rayjobs.settings import suggestion
+from rayjobs.storage.reading import open_to_read
 
 app = group("jobs", "List, follow and stop a cluster's jobs.")
 
@@ -45,7 +46,7 @@ def logs(
     if follow:
         raise Exit(client.follow(job))
     for path in (job.stderr, job.stdout):
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             shutil.copyfileobj(file, sys.stdout.buffer)
 
 
@@ -55,7 +56,7 @@ def stop(job_id: JobId, cluster: ClusterId = None) -> None:
     job, home = _find(job_id, cluster)
     if job.exit_status() is None:
         job.stop(home)
-    while job.exit_status() is None and job.path.exists():
+    while job.exit_status() is None and job.exists():
         time.sleep(0.1)
     say(f"Job {job.id}: {_state(job, home)}.")
 

@@ -57,3 +57,14 @@ def map_videos(
             print(summary)
             status = summary.exit_status
     raise Exit(status)
+
+
+@command("map-call")
+def map_call() -> None:
+    """Be the job that `map_videos` submits from a login node."""
+    from rayjobs.cluster.session import ray_session
+    from rayjobs.engine.driver import slurm_signals
+    from rayjobs.mapping.submitted import serve
+
+    with slurm_signals() as drain:
+        raise Exit(serve(ray_session, drain))

@@ -11,6 +11,7 @@ from typer import Argument, BadParameter, Exit, Option
 from rayjobs.cli import group
 from rayjobs.cli.options import finite
 from rayjobs.errors import UsageError
+from rayjobs.storage.caches import refresh_from_root
 
 app = group("queue", "Run a folder of configs.")
 
@@ -115,6 +116,7 @@ def status(
 
 
 def _existing(folder: Path) -> Path:
+    refresh_from_root(folder)
     if not folder.is_dir():
         raise UsageError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
     return folder.resolve()

@@ -11,9 +11,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rayjobs.cli import command
+from rayjobs.cluster.workers import Holds
 from rayjobs.console import counted, duration, printable_lines
-from rayjobs.dataset.state.failures import Location, failure_lines
+from rayjobs.dataset.state.failures import Location, Status, failure_lines
 from rayjobs.dataset.state.status import State, read_state
+from rayjobs.slurm.queries import QueuedJob
 
 _JSON_VERSION = 1
 _REFRESH_S = 2.0
@@ -27,11 +29,15 @@ def status(
 ) -> None:
     """Show a dataset's progress, failures, speed and ETA. Needs no cluster."""
 
+    holds = Holds()
+
     def read() -> str:
         state = read_state(dataset)
-        return (
-            json.dumps(_as_json(state), indent=None if watch else 1) if in_json else _as_text(dataset, state)
-        )
+        counts = state.counts()
+        held = holds.among(state.slurm_jobs) if counts[Status.PENDING] or counts[Status.RUNNING] else []
+        if in_json:
+            return json.dumps(_as_json(state, held), indent=None if watch else 1)
+        return _as_text(dataset, state, held)
 
     if not watch:
         print(read())
@@ -63,13 +69,14 @@ def _redraw(texts: Iterator[str]) -> None:
             live.update(Text(text), refresh=True)
 
 
-def _as_json(state: State) -> dict[str, Any]:
+def _as_json(state: State, held: list[QueuedJob]) -> dict[str, Any]:
     return {
         "version": _JSON_VERSION,
         "total": len(state.statuses),
         **{status.value: count for status, count in state.counts().items()},
         "running_jobs": state.running_jobs,
         "gpus_at_work": state.gpus_at_work,
+        "held_jobs": [{"id": job.id, "reason": job.reason} for job in held],
         "frames_per_s": state.frames_per_s,
         "eta_s": state.eta_s,
         "failures": [
@@ -85,7 +92,7 @@ def _as_json(state: State) -> dict[str, Any]:
     }
 
 
-def _as_text(dataset: Path, state: State) -> str:
+def _as_text(dataset: Path, state: State, held: list[QueuedJob]) -> str:
     lines = [f"{counted(len(state.statuses), 'video')} in {dataset}"]
     lines += [f"  {status:<8} {count:>9,}" for status, count in state.counts().items()]
     speed = f"{state.frames_per_s:,.1f} frames/s" if state.frames_per_s else "no frames yet"
@@ -95,6 +102,7 @@ def _as_text(dataset: Path, state: State) -> str:
         lines.append(f"{counted(state.running_jobs, 'job')} at work{gpus}: {speed}, ETA {eta}")
     else:
         lines.append("No job is at work." + (f" The last one made {speed}." if state.frames_per_s else ""))
+    lines += [f"{job.describe_hold()}." for job in held]
     for status, cause, video_ids in state.by_cause():
         videos = [(key, state.failures[key].tries) for key in video_ids]
         lines += failure_lines(status, cause, videos)

@@ -13,7 +13,8 @@ from rayjobs.cli.corpus import Cluster, Dataset, Local, workers
 from rayjobs.console import counted, printable, printable_lines, say
 from rayjobs.dataset.layout import Target
 from rayjobs.errors import UsageError
-from rayjobs.storage.reading import is_folder, real_path
+from rayjobs.storage.caches import refresh_from_root
+from rayjobs.storage.reading import exists, is_folder, real_path
 
 if TYPE_CHECKING:
     from rayjobs.corpus.export import Export
@@ -171,11 +172,12 @@ def render(
 
     if source and (black or style):
         raise UsageError(f"--source can't be combined with {'--black' if black else '--style'}")
-    if source and not source.exists():
+    if source and not exists(source):
         raise UsageError(f"{source}: no such file or folder")
     if size and not style:
         raise UsageError("--size needs a --style")
     look, who = drawing.Look(style, _size(size), lossless), None if person is None else choice.checked(person)
+    refresh_from_root(result)
     if is_folder(result) and not (data_file(result) or data_file(result / RESULT_FOLDER)) and style:
         require_dataset(result)
         dataset = real_path(result)

@@ -5,10 +5,11 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from rayjobs import signals
+from rayjobs.cluster.folder import cluster_folders
 from rayjobs.cluster.interactive import salloc_job_id, start_cluster_in
 from rayjobs.cluster.jobs import Job, JobRequest
 from rayjobs.cluster.jobs_api import ApiError, Unreachable
@@ -17,14 +18,15 @@ from rayjobs.cluster.registry import (
     HOW_TO_START,
     Cluster,
     choose_cluster,
-    cluster_folders,
     find_cluster,
+    require_start,
     wait_until_ready,
 )
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.process.environment import in_cluster_job
 from rayjobs.process.logs import LogFollower
+from rayjobs.settings import CACHE_VARIABLE
 from rayjobs.slurm import queries
 
 _ON_A_LOGIN_NODE = (
@@ -89,10 +91,12 @@ def submit(
     cluster: str | None = None,
     resume: bool = False,
     before_submit: Callable[[], object] | None = None,
+    files: Mapping[str, bytes] | None = None,
 ) -> Job:
     """Start `rayjobs *arguments` on the user's cluster, with this working folder and these variables.
 
-    `before_submit` runs here, once it is known that there is a cluster.
+    `before_submit` fetches the job's models here, once it is known that there is a cluster.
+    `files` go into the job's folder.
     """
     if pipe := next(filter(_OWN_PIPE.fullmatch, arguments), None):
         raise UsageError(f"{pipe}: a cluster can't read this shell's pipes; save the input in a shared file")
@@ -103,7 +107,15 @@ def submit(
     chosen = wait_until_ready(chosen)
     assert chosen.address
     job = Job.named(chosen.folder, name)
-    job.create(JobRequest.from_here(["rayjobs", *arguments], resume))
+    request = JobRequest.from_here(["rayjobs", *arguments], resume)
+    if chosen.folder.spare_home and not os.environ.get(CACHE_VARIABLE):
+        # Its nodes can't write to our cache in the home folder, and may not even see it.
+        request.variables[CACHE_VARIABLE] = str(chosen.folder.spare_home / "cache")
+        if before_submit:
+            from rayjobs.models.catalogue import copy_models
+
+            copy_models(chosen.folder.spare_home / "cache")
+    job.create(request, files)
     try:
         with suppress(Unreachable):  # The cluster starts any job that it finds in its folder.
             job.start(chosen.address)
@@ -132,10 +144,12 @@ def follow(job: Job) -> int:
 
 
 def _follow(job: Job, output: LogFollower) -> int:
-    resume, is_waiting, asked_at = job.request().resume, False, time.monotonic()
+    resume = job.request().resume
+    waiting_as = None
+    asked_at = time.monotonic()
     while (status := job.exit_status()) is None:
         output.show_new()
-        if not job.path.exists():
+        if not job.exists():
             output.show_new(to_the_end=True)
             ended = (
                 f"cluster {job.cluster.id} ended before job {job.id} did{queries.log_hint(job.cluster.id)}"
@@ -144,23 +158,28 @@ def _follow(job: Job, output: LogFollower) -> int:
         if time.monotonic() - asked_at > _SLURM_PERIOD_S:
             asked_at = time.monotonic()
             with suppress(queries.SlurmError):
-                is_waiting = _notice_requeue(job, output, is_waiting)
+                waiting_as = _notice_requeue(job, output, waiting_as)
         time.sleep(0.1)
     output.show_new(to_the_end=True)
     return status
 
 
-def _notice_requeue(job: Job, output: LogFollower, was_waiting: bool) -> bool:
-    """Whether the cluster is back in Slurm's queue. Looking also clears away a cluster that died unseen."""
+def _notice_requeue(job: Job, output: LogFollower, last_told: str | None) -> str | None:
+    """Gives "queued" or "held" if the cluster is back in Slurm's queue.
+
+    Looking also clears away a cluster that died unseen.
+    """
     cluster = find_cluster(job.cluster.id)
-    if cluster is None or cluster.job.state != "PENDING":
-        return False
+    if cluster is None or not cluster.job.is_waiting:
+        return None
+    waiting_as = "held" if cluster.job.is_held else "queued"
     if not job.request().resume:
         job.finish(1, f"cluster {cluster.id} was requeued before the job had ended")
-    elif not was_waiting:
+    elif waiting_as != last_told or not cluster.job.will_start:
         output.erase_progress()
-        say(f"Cluster {cluster.id} is {cluster.state} again. The job resumes when it starts.")
-    return True
+        require_start(cluster)
+        say(f"Cluster {cluster.id} is {cluster.state}. The job resumes when it starts.")
+    return waiting_as
 
 
 def run_attached(arguments: list[str], name: str, cluster_id: str | None) -> int:

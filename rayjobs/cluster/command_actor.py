@@ -8,10 +8,12 @@ from typing import Any
 
 import ray
 
+from rayjobs.files import refresh_code
 from rayjobs.hardware import VISIBLE_GPUS
 from rayjobs.process.environment import variables
 from rayjobs.process.ports import ReservedPort
 from rayjobs.process.supervised import Command, SupervisedProcess
+from rayjobs.storage.caches import refresh_from_root
 
 # These describe the node, so they come from the actor and not from the driver.
 _NODE_VARIABLES = "HOSTNAME SLURMD_NODENAME SLURM_NODEID SLURM_TOPOLOGY_ADDR"
@@ -47,6 +49,7 @@ class CommandActor:
 
     def start(self, command: Command) -> None:
         """Start `command`, with CUDA_VISIBLE_DEVICES naming just this actor's GPUs."""
+        self._catch_up(command)
         of_node = variables("*", but=_NODE_VARIABLES)
         env = {**command.env, **of_node, VISIBLE_GPUS: ",".join(self.place().gpus)}
         self._process = SupervisedProcess(replace(command, env=env))
@@ -59,6 +62,18 @@ class CommandActor:
 
     def stop(self, grace_s: float, first_signal: int = SIGTERM) -> None:
         self._started().stop(grace_s, first_signal)
+
+    def _catch_up(self, command: Command) -> None:
+        """The command's folder, log and files were made or edited on another host, perhaps just now."""
+        refresh_code(command.cwd)
+        if command.log:
+            refresh_from_root(command.log)
+        for word in command.argv[1:]:  # Those that are no paths are merely not found.
+            path = command.cwd / word
+            if path.suffix == ".py":
+                refresh_code(path.parent)
+            else:
+                refresh_from_root(path)
 
     def _started(self) -> SupervisedProcess:
         if self._process is None:

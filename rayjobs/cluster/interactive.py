@@ -3,9 +3,11 @@
 import os
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
-from rayjobs.cluster.registry import ClusterFolder
+from rayjobs.cluster.folder import ClusterFolder
+from rayjobs.cluster.registry import folder_of
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError
 from rayjobs.process.environment import node_environment
@@ -26,8 +28,8 @@ def salloc_job_id() -> str | None:
 
 def start_cluster_in(job_id: str) -> None:
     """Returns once it is ready. It outlives this process, and ends when it is idle."""
-    folder = ClusterFolder.of(queries.site_name(), job_id)
-    if _is_ready(folder):
+    find_folder = partial(folder_of, queries.site_name(), job_id, queries.working_folder(job_id))
+    if _is_ready(find_folder()):
         return
     host, grant = next(iter(grants(job_id).items()), (None, Grant()))
     if host is None:
@@ -44,8 +46,8 @@ def start_cluster_in(job_id: str) -> None:
             stderr=log,
             start_new_session=True,
         )
-    old_address = folder.address()
-    while folder.address() in (None, old_address):
+    old_address = find_folder().address()
+    while find_folder().address() in (None, old_address):
         if step.poll() is not None:
             raise RayjobsError(f"the cluster did not start. {log_path} ends:\n{last_lines(log_path, 20)}")
         time.sleep(0.2)
@@ -54,10 +56,10 @@ def start_cluster_in(job_id: str) -> None:
 def _is_ready(folder: ClusterFolder) -> bool:
     """Waits for a cluster that is starting or ending."""
     give_up_at = time.monotonic() + _END_LIMIT_S
-    while folder.path.exists() and not folder.is_silent():
+    while folder.exists() and not folder.is_silent():
         if folder.address():
             return True
-        if not folder.heartbeat_path.exists() and time.monotonic() > give_up_at:
+        if not folder.has_heartbeat() and time.monotonic() > give_up_at:
             break
         time.sleep(0.5)
     return False

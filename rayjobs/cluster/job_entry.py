@@ -11,12 +11,16 @@ from pathlib import Path
 
 from rayjobs import signals
 from rayjobs.cluster.jobs import Job, JobRequest, append
-from rayjobs.process.environment import ADDRESS_VARIABLE, with_submitters
-from rayjobs.process.supervised import module_command, shell_status
+from rayjobs.process.environment import ADDRESS_VARIABLE, FOLDER_VARIABLE, with_submitters
+from rayjobs.process.supervised import describe_status, module_command, shell_status
+from rayjobs.storage.caches import refresh_from_root
+from rayjobs.storage.retries import StorageError, briefly
 
 
 def run(job: Job) -> int:
+    refresh_from_root(job.path)
     request = job.request()
+    refresh_from_root(request.working_folder)
     # Ray signals the command too when it stops a job, and its last words must still be kept.
     signals.handle(lambda _: None, signal.SIGTERM)
     program, *arguments = request.command
@@ -32,6 +36,7 @@ def run(job: Job) -> int:
     except OSError as error:
         message = f"rayjobs: {error.filename}: {error.strerror} on {os.uname().nodename}\n"
         _keep(job.stderr, os.fsencode(message))
+        _mark_explained(job)
         return 2
     assert process.stdout and process.stderr
     logs = {process.stdout.fileno(): job.stdout, process.stderr.fileno(): job.stderr}
@@ -39,18 +44,37 @@ def run(job: Job) -> int:
     # A child that it left behind may hold the pipes open, so the command's own end is what counts.
     while process.poll() is None:
         _copy_output(logs, timeout_s=0.1)
-        if must_warn and job.cluster.draining_path.exists():
+        if must_warn and _is_draining(job):
             process.send_signal(signal.SIGUSR1)
             must_warn = False
     _copy_output(logs, timeout_s=0)
+    # These two are the cluster's own, and it says what they mean.
+    if process.returncode < 0 and -process.returncode not in (signal.SIGTERM, signal.SIGUSR1):
+        how = describe_status(process.returncode)
+        hint = "; it may have run out of memory" if process.returncode == -signal.SIGKILL else ""
+        _keep(job.stderr, f"rayjobs: the command was {how} on {os.uname().nodename}{hint}\n".encode())
+    _mark_explained(job)
     return shell_status(process.returncode)
+
+
+def _is_draining(job: Job) -> bool:
+    """An error of the storage must not end the command, which has its own way of waiting for that."""
+    with suppress(OSError, StorageError), briefly():
+        return job.cluster.is_draining()
+    return False
+
+
+def _mark_explained(job: Job) -> None:
+    with suppress(OSError):
+        job.mark_explained()
 
 
 def _environment(job: Job, request: JobRequest) -> Mapping[str, str]:
     address = job.cluster.address()
     assert address, "a cluster publishes itself before it takes jobs"
     # Ray's own RAY_ADDRESS is a guess, and can be a neighbouring cluster's.
-    ours = {"PWD": request.working_folder, ADDRESS_VARIABLE: address.ray, "RAY_ADDRESS": address.ray}
+    ours = {ADDRESS_VARIABLE: address.ray, "RAY_ADDRESS": address.ray}
+    ours |= {"PWD": request.working_folder, FOLDER_VARIABLE: str(job.path)}
     return with_submitters(dict(os.environ), request.variables) | ours
 
 

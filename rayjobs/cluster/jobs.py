@@ -10,14 +10,19 @@ import re
 import secrets
 import shlex
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from rayjobs.cluster.folder import Address, ClusterFolder
 from rayjobs.cluster.jobs_api import ApiError, JobsApi
-from rayjobs.cluster.registry import Address, Cluster, ClusterFolder, find_clusters
+from rayjobs.cluster.registry import Cluster, find_clusters
 from rayjobs.process.environment import portable_variables
+from rayjobs.storage.caches import announce, refresh
+from rayjobs.storage.reading import exists_now, names_in, open_to_read
 from rayjobs.storage.records import read_record, write_record
+from rayjobs.storage.writing import atomic_writer, remove
 
 STOPPED = 130
 UNFINISHED = os.EX_TEMPFAIL
@@ -75,14 +80,24 @@ class Job:
     def stderr(self) -> Path:
         return self.path / "stderr"
 
-    def create(self, request: JobRequest) -> None:
+    def exists(self) -> bool:
+        """False once its cluster has ended."""
+        return exists_now(self.path)
+
+    def create(self, request: JobRequest, files: Mapping[str, bytes] | None = None) -> None:
+        """The command finds the `files` in this folder."""
+        refresh(self.path)
         # Never `parents`: that would bring back the folder of a cluster that has just ended.
         self.path.parent.mkdir(exist_ok=True)
         self.path.mkdir(exist_ok=True)
-        # Made now and filled in place, because NFS remembers for up to a minute that a name is missing.
+        # Filled in place, so that a follower can just open them again.
         for path in (self.stdout, self.stderr, self.path / "exit_status"):
             path.touch()
+        for name, data in (files or {}).items():
+            with atomic_writer(self.path / name, mode=0o600) as file:
+                file.write(data)
         write_record(self.path / "request.json", asdict(request), mode=0o600)
+        announce(self.cluster.path, self.path.parent, self.path)
 
     def request(self) -> JobRequest:
         if not (record := read_record(self.path / "request.json", _REQUEST, None)):
@@ -91,6 +106,7 @@ class Job:
 
     def start(self, address: Address) -> None:
         # The user's words reach the job through its request. The shell sees them only in a comment.
+        # Ray does not carry the request, since its dashboard would show the user's variables.
         entry = shlex.join([address.python, "-P", "-m", "rayjobs.cluster.job_entry", str(self.path)])
         entrypoint = f"# {self.request().command_line()[:1000]}\nexec {entry}"
         name = self.id.rpartition("-")[0]
@@ -105,9 +121,20 @@ class Job:
     def exit_status(self) -> int | None:
         """None while it runs or waits to be resumed, and also once its cluster has ended."""
         try:
-            return int((self.path / "exit_status").read_text().partition("\n")[0])
+            with open_to_read(self.path / "exit_status") as file:
+                return int(file.readline())
         except (OSError, ValueError):
             return None
+
+    def mark_explained(self) -> None:
+        """Say that the job's own output tells how it ended, so Ray's log has nothing to add."""
+        (self.path / "explained").touch()
+
+    def take_explained_mark(self) -> bool:
+        """Taken, since the job may run again after a requeue."""
+        is_explained = exists_now(self.path / "explained")
+        remove(self.path / "explained")
+        return is_explained
 
     def tell(self, message: str) -> None:
         append(self.stderr, f"{message}\n".encode())
@@ -126,8 +153,10 @@ def append(path: Path, data: bytes) -> None:
 
 
 def jobs_of(cluster: ClusterFolder) -> list[Job]:
-    requests = cluster.path.glob("jobs/*/request.json")
-    return [Job(path.parent) for path in requests if read_record(path, _REQUEST, "that job is left out")]
+    folders = (cluster.path / "jobs" / name for name in names_in(cluster.path / "jobs"))
+    return [
+        Job(path) for path in folders if read_record(path / "request.json", _REQUEST, "that job is left out")
+    ]
 
 
 def resumable_jobs(cluster: ClusterFolder) -> list[Job]:

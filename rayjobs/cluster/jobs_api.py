@@ -13,6 +13,7 @@ from typing import Any
 
 from rayjobs.errors import RayjobsError
 from rayjobs.slurm.network import CONNECT_TIMEOUT_S
+from rayjobs.storage.reading import open_to_read
 
 _TIMEOUT_S = 60
 
@@ -61,12 +62,17 @@ class JobsApi:
         """Whether the job was still running."""
         return bool(self.call("POST", f"/api/jobs/{job_id}/stop")["stopped"])
 
+    def log(self, job_id: str) -> str:
+        """All that the job's first process has printed, and what Ray says of it."""
+        return str(self.call("GET", f"/api/jobs/{job_id}/logs")["logs"])
+
     def nodes(self) -> list[dict[str, Any]]:
         return list(self.call("GET", "/api/v0/nodes?limit=10000")["data"]["result"]["result"])
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         try:
-            headers = {"Authorization": f"Bearer {self.token_path.read_text()}"}
+            with open_to_read(self.token_path) as file:
+                headers = {"Authorization": f"Bearer {file.read().decode()}"}
             with closing(http.client.HTTPConnection(self.address, timeout=CONNECT_TIMEOUT_S)) as connection:
                 connection.connect()
                 connection.sock.settimeout(_TIMEOUT_S)

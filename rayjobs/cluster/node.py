@@ -22,6 +22,7 @@ from rayjobs import hardware
 from rayjobs.process.logs import last_lines
 from rayjobs.process.supervised import Command, SupervisedProcess, module_command
 from rayjobs.slurm.network import own_address
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.writing import write_text_atomically
 
 GPU_LABEL = "gpu-"
@@ -67,6 +68,10 @@ class StartedNode:
     dashboard: str | None
     folder: str
     token_path: str
+
+    @property
+    def logs(self) -> Path:
+        return Path(self.folder, _RAY_FOLDER, "session_latest/logs")
 
     def drain(self) -> None:
         """From the node's own host. It takes no more work, and ends once it has none."""
@@ -131,6 +136,7 @@ def _run(spec: NodeSpec, folder: Path) -> None:
     if spec.role == "embedded":
         write_new_token(folder / "token")
         os.environ["RAY_AUTH_TOKEN_PATH"] = str(folder / "token")
+    refresh_from_root(os.environ["RAY_AUTH_TOKEN_PATH"])  # Each start of a cluster has a new one.
     try:
         node = start_node(spec.role, **_parameters(spec, folder))
     except Exception as error:

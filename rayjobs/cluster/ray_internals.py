@@ -18,6 +18,8 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray.job_config import JobConfig
 
+from rayjobs.settings import user_home
+
 _CONFIG: dict[str, Any] = {
     # Actors start their own workers. One spare Python for each CPU would only slow the start.
     "enable_worker_prestart": False,
@@ -51,7 +53,7 @@ class _SilentNode(Node):
         # This file in its home stops the dashboard's probes. Jobs and actors keep the user's real home.
         home = str(self.temp_dir)
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        user_base = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
+        user_base = os.environ.get("PYTHONUSERBASE", str(user_home() / ".local"))
         with patch.dict(os.environ, HOME=home, TMPDIR=home, PYTHONUSERBASE=user_base):
             super().start_api_server(include_dashboard=True, **options)
 

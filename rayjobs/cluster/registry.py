@@ -1,100 +1,24 @@
-"""The folders in which running clusters publish themselves, and finding them from the login node."""
+"""Finding the user's clusters from the login node, by Slurm's queue and the folders that they publish."""
 
 import os
-import shutil
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
+from rayjobs.cluster.folder import WORKER_PREFIX, Address, ClusterFolder, cluster_folders
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.settings import home_dir
 from rayjobs.slurm import queries
-from rayjobs.storage.leases import living_holders
-from rayjobs.storage.records import read_record, write_record
 
 MARK = "rayjobs-cluster"
 """A cluster's job name and comment. Either one tells a cluster that has not published itself yet."""
 CLUSTER_VARIABLE = "RAYJOBS_CLUSTER"
 HOW_TO_START = "start one with `sbatch slurm/ray_cluster.slurm` or `rayjobs cluster up`"
 
-_WORKER_PREFIX = "rayjobs-worker-"
-_ADDRESS = {"head": str, "ray": str, "dashboard": str, "python": str, "restarts": int}
 _START_LIMIT_S, _END_LIMIT_S = 900, 45
-
-
-@dataclass(frozen=True)
-class Address:
-    head: str
-    ray: str  # IP:PORT, for drivers
-    dashboard: str  # IP:PORT, also of the Jobs API
-    python: str
-    restarts: int  # A requeued job has a new address, and a lost head can't withdraw the old one.
-
-
-@dataclass(frozen=True)
-class ClusterFolder:
-    """Only its owner can enter it. It holds the address, the token, the nodes' logs and the jobs."""
-
-    path: Path
-
-    @staticmethod
-    def of(site: str, job_id: str) -> "ClusterFolder":
-        return ClusterFolder(home_dir() / "clusters" / f"{site}-{job_id}")
-
-    @property
-    def id(self) -> str:
-        return self.path.name.rpartition("-")[2]
-
-    @property
-    def token_path(self) -> Path:
-        return self.path / "token"
-
-    @property
-    def draining_path(self) -> Path:
-        return self.path / "draining"
-
-    @property
-    def heartbeat_path(self) -> Path:
-        return self.path / "heartbeat"
-
-    @property
-    def worker_name(self) -> str:
-        """The name of each job of `cluster grow`."""
-        return f"{_WORKER_PREFIX}{self.id}"
-
-    def dismissal_path(self, worker_id: str) -> Path:
-        """Tells a worker job to drain and end."""
-        return self.path / f"dismissed-{worker_id}"
-
-    def is_silent(self) -> bool:
-        """Whether its batch script has stopped beating. Slurm takes minutes to give up a node."""
-        return self.heartbeat_path.exists() and not living_holders(self.heartbeat_path, old_too=True)
-
-    def create(self) -> None:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.withdraw()
-
-    def publish(self, address: Address) -> None:
-        write_record(self.path / "address.json", asdict(address))
-
-    def address(self) -> Address | None:
-        try:
-            record = read_record(self.path / "address.json", _ADDRESS, "the cluster counts as not ready")
-        except (OSError, UsageError):
-            return None
-        return Address(*(record[name] for name in _ADDRESS)) if record else None
-
-    def withdraw(self) -> None:
-        """Remove all that belongs to one start of the cluster. Its jobs outlast a requeue."""
-        for path in (self.path / "address.json", self.token_path, self.draining_path):
-            path.unlink(missing_ok=True)
-        shutil.rmtree(self.heartbeat_path, ignore_errors=True)
-
-    def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -115,13 +39,11 @@ class Cluster:
             return "ready"
         if self.is_silent:
             return "not answering"
+        if self.job.is_held:
+            return f"held ({self.job.reason})"
         if self.job.state == "PENDING":
             return "queued" if self.job.reason == "None" else f"queued ({self.job.reason})"
         return {"RUNNING": "starting", "COMPLETING": "ending"}.get(self.job.state, self.job.state.lower())
-
-
-def cluster_folders() -> list[ClusterFolder]:
-    return [ClusterFolder(path) for path in (home_dir() / "clusters").glob("*")]
 
 
 def find_clusters() -> list[Cluster]:
@@ -130,24 +52,35 @@ def find_clusters() -> list[Cluster]:
         return []
     site = queries.site_name()
     # Listed before the queue is, so that a cluster which starts in between is not taken for ended.
-    folders = cluster_folders()
+    folders = [*cluster_folders(), *cluster_folders(Path.cwd())]
     jobs = {job.id: job for job in queries.own_jobs()}
     for folder in folders:
         with suppress(OSError):
-            is_ours = folder == ClusterFolder.of(site, folder.id) and folder.path.stat().st_uid == os.getuid()
+            is_ours = folder.path.name == f"{site}-{folder.id}" and folder.path.stat().st_uid == os.getuid()
             if is_ours and folder.id not in jobs:
                 folder.remove()
     clusters = []
+    published = {folder.path.name: folder for folder in folders}
     for job in sorted(jobs.values(), key=lambda job: (len(job.id), job.id)):
-        folder = ClusterFolder.of(site, job.id)
-        if folder in folders or MARK in (job.name, job.comment):
-            clusters.append(_cluster(folder, job, jobs.values()))
+        if f"{site}-{job.id}" in published:
+            clusters.append(_cluster(published[f"{site}-{job.id}"], job, jobs.values()))
+        elif MARK in (job.name, job.comment):
+            clusters.append(_cluster(folder_of(site, job.id, job.working_folder), job, jobs.values()))
+        elif job.id == os.environ.get("SLURM_JOB_ID"):  # A salloc shell's has no mark.
+            folder = folder_of(site, job.id, job.working_folder)
+            clusters += [_cluster(folder, job, jobs.values())] if folder.exists() else []
     # A cluster that was cancelled in the queue, or lost, could not cancel its workers.
     for name in {job.name for job in jobs.values() if job.state == "PENDING"}:
-        cluster_id = name.removeprefix(_WORKER_PREFIX)
+        cluster_id = name.removeprefix(WORKER_PREFIX)
         if cluster_id != name and cluster_id.isdecimal() and cluster_id not in jobs:
             queries.cancel_named(name)
     return clusters
+
+
+def folder_of(site: str, job_id: str, working_folder: Path) -> ClusterFolder:
+    """In the working folder if a cluster without a home has published itself there, else in RAYJOBS_HOME."""
+    usual = ClusterFolder.of(site, job_id)
+    return next((one for one in cluster_folders(working_folder) if one.path.name == usual.path.name), usual)
 
 
 def _cluster(folder: ClusterFolder, job: queries.QueuedJob, jobs: Iterable[queries.QueuedJob]) -> Cluster:
@@ -189,9 +122,19 @@ def choose_cluster(wanted: str | None, if_none: str = f"you have no cluster: {HO
     raise UsageError("\n".join([f"{problem}; choose one with --cluster ID:", *lines]))
 
 
+def require_start(cluster: Cluster) -> None:
+    """Raise rather than wait for ever, if Slurm has held the cluster."""
+    if not cluster.job.will_start:
+        raise RayjobsError(
+            f"{cluster.job.describe_hold()}. Or end it with `rayjobs cluster down {cluster.id}`, "
+            "start another cluster, and run the same command there."
+        )
+
+
 def wait_until_ready(cluster: Cluster) -> Cluster:
     said, since, pace = "", time.monotonic(), queries.Pace()
     while cluster.address is None:
+        require_start(cluster)
         if cluster.state != said:
             said, since = cluster.state, time.monotonic()
             say(f"Cluster {cluster.id} is {said}; waiting for it.")
@@ -200,7 +143,7 @@ def wait_until_ready(cluster: Cluster) -> Cluster:
                 f"cluster {cluster.id} runs, but has published nothing in {home_dir()}. "
                 "RAYJOBS_HOME must name the same shared folder here as in the job."
             )
-        while not pace.is_due((cluster.folder.path.exists(), cluster.folder.address())):
+        while not pace.is_due((cluster.folder.exists(), cluster.folder.address())):
             time.sleep(0.5)
         try:
             latest = find_cluster(cluster.id)
@@ -219,6 +162,6 @@ def end_cluster(cluster: Cluster) -> None:
     # A job stays in the queue for as long as a lost node of it can't confirm its end.
     give_up_at, pace = time.monotonic() + _END_LIMIT_S, queries.Pace()
     while time.monotonic() < give_up_at:
-        if pace.is_due(cluster.folder.path.exists()) and not find_cluster(cluster.id):
+        if pace.is_due(cluster.folder.exists()) and not find_cluster(cluster.id):
             return
         time.sleep(0.25)

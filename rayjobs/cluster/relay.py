@@ -14,7 +14,7 @@ from contextlib import suppress
 from itertools import count
 from typing import IO
 
-from rayjobs.cluster.registry import Address
+from rayjobs.cluster.folder import Address
 from rayjobs.errors import RayjobsError
 from rayjobs.process.environment import variables
 from rayjobs.slurm.allocation import step_command

@@ -18,7 +18,7 @@ from rayjobs.dataset.loading import describe, read_checked
 from rayjobs.dataset.poses import Poses, frames_of
 from rayjobs.dataset.results import write_result
 from rayjobs.errors import UsageError
-from rayjobs.storage.reading import exists
+from rayjobs.storage.reading import exists_now
 from rayjobs.storage.retries import retried
 
 if TYPE_CHECKING:
@@ -66,7 +66,11 @@ class Export:
         """Export these, and yield the id and the problem of each one that cannot be."""
         with closing(self._log.begin()) as log:
             for video_id, (stamp, problem) in each_video(
-                self._one, video_ids, on_ray=on_ray, verb="rendered" if self.look else "exported"
+                self._one,
+                video_ids,
+                on_ray=on_ray,
+                folders=[self.dataset, self.out],
+                verb="rendered" if self.look else "exported",
             ):
                 if problem:
                     yield video_id, problem
@@ -114,5 +118,5 @@ class Export:
 
     def _exists(self, video_id: str) -> bool:
         if self.target in (Target.POSE, Target.OPENPOSE, VIDEOS):
-            return exists(self._path(video_id))
+            return exists_now(self._path(video_id))
         return layout.is_complete(self.out, video_id)

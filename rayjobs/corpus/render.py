@@ -13,6 +13,7 @@ from rayjobs.dataset.manifest.folders import Folder
 from rayjobs.dataset.poses import Poses
 from rayjobs.errors import UsageError, VideoError
 from rayjobs.pose.options import SOURCE_RATE_KEY
+from rayjobs.storage.caches import refresh
 from rayjobs.storage.reading import status_of
 from rayjobs.video.conditioning import draw
 from rayjobs.video.draw import draw_skeletons
@@ -57,6 +58,7 @@ def render(
 ) -> None:
     """Draw over `source`, or on black. With a stride, the rate drops so that the length stays true."""
     meta = poses.meta
+    refresh(out)
     originals = (path for path in (source, meta.source) if path and os.access(path, os.F_OK))
     if out.exists() and any(map(out.samefile, originals)):
         raise UsageError(f"{out}: that is the source video; choose another --out")

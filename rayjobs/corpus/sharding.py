@@ -22,7 +22,7 @@ from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.loading import describe, read_checked
 from rayjobs.dataset.quality import measure
 from rayjobs.errors import UsageError
-from rayjobs.storage.reading import exists, names_in
+from rayjobs.storage.reading import exists, exists_now, names_in
 from rayjobs.storage.retries import retried
 from rayjobs.storage.writing import discard_temporaries, make_folder, remove, write_text_atomically
 
@@ -61,7 +61,7 @@ class ShardExport:
         due = {_digest(options, item, changed(item.result)): item for item in items}
         kept = []
         for line in self.log.done():
-            if exists(self._folder / line["shard"]) and all(stamp in due for stamp in line["samples"]):
+            if exists_now(self._folder / line["shard"]) and all(stamp in due for stamp in line["samples"]):
                 kept.append(line["shard"])
                 for stamp in line["samples"]:
                     del due[stamp]
@@ -88,7 +88,11 @@ class ShardExport:
                 remove(self._folder / name)
             if not exists(card := self.out / _CARD) or _CARD_MARK in card.read_text(errors="replace"):
                 write_text_atomically(card, self._card())
-            for shard, problems in each_video(self._write, due, on_ray=on_ray, verb="wrote", noun="shards"):
+            folders = [self.dataset, self._folder]
+            written = each_video(
+                self._write, due, on_ray=on_ray, folders=folders, verb="wrote", noun="shards"
+            )
+            for shard, problems in written:
                 yield from problems.items()
                 pairs = zip(shard.items, shard.stamps, strict=True)
                 if stamps := [stamp for item, stamp in pairs if item.id not in problems]:

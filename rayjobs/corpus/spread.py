@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from rayjobs.dataset import layout
 from rayjobs.dataset.manifest.folders import is_there
 from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, modified_ns
 
 Piece = TypeVar("Piece")
@@ -24,6 +25,7 @@ _PROGRESS_EVERY_S = 5.0
 
 
 def require_dataset(dataset: Path) -> None:
+    refresh_from_root(dataset)
     if not is_folder(dataset):
         raise UsageError(f"{dataset}: {'not a' if exists(dataset) else 'no such'} dataset folder")
     layout.refuse_mapped(dataset)
@@ -62,10 +64,19 @@ def is_large(dataset: Path, video_ids: Sequence[str], weight: int = 1) -> bool:
 
 
 def each_video(
-    work: Callable[[Piece], Result], pieces: Sequence[Piece], *, on_ray: bool, verb: str, noun: str = "videos"
+    work: Callable[[Piece], Result],
+    pieces: Sequence[Piece],
+    *,
+    on_ray: bool,
+    folders: Sequence[Path],
+    verb: str,
+    noun: str = "videos",
 ) -> Iterator[tuple[Piece, Result]]:
-    """Each piece, such as an id, with its result, in any order. `on_ray` needs the caller's Ray session."""
-    batches = _in_tasks(work, pieces) if on_ray else (_batch(work, [name]) for name in pieces)
+    """Each piece, such as an id, with its result, in any order.
+
+    `on_ray` needs the caller's Ray session. `folders` are those that the work uses.
+    """
+    batches = _in_tasks(work, pieces, folders) if on_ray else (_batch(work, [name]) for name in pieces)
     done, told_at = 0, time.monotonic()
     for batch in batches:
         yield from batch
@@ -76,7 +87,7 @@ def each_video(
 
 
 def _in_tasks(
-    work: Callable[[Piece], Result], pieces: Sequence[Piece]
+    work: Callable[[Piece], Result], pieces: Sequence[Piece], folders: Sequence[Path]
 ) -> Iterator[list[tuple[Piece, Result]]]:
     """Empty batches too, so that progress is shown while other jobs hold every CPU."""
     import ray
@@ -84,7 +95,8 @@ def _in_tasks(
     cpus = max(1, int(ray.cluster_resources().get("CPU", 1)))
     size = max(1, min(_MAX_BATCH, len(pieces) // (cpus * _BATCHES_PER_CPU)))
     task: Any = ray.remote(_batch)
-    waiting = [task.remote(work, pieces[first : first + size]) for first in range(0, len(pieces), size)]
+    batches = (pieces[first : first + size] for first in range(0, len(pieces), size))
+    waiting = [task.remote(work, batch, folders) for batch in batches]
     while waiting:
         ready, waiting = ray.wait(waiting, timeout=_PROGRESS_EVERY_S)
         try:
@@ -95,5 +107,9 @@ def _in_tasks(
             raise RayjobsError(f"a Ray task failed: {error}") from None
 
 
-def _batch(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[tuple[Piece, Result]]:
+def _batch(
+    work: Callable[[Piece], Result], pieces: Sequence[Piece], folders: Sequence[Path] = ()
+) -> list[tuple[Piece, Result]]:
+    for folder in folders:
+        refresh_from_root(folder)
     return [(piece, work(piece)) for piece in pieces]

@@ -14,6 +14,7 @@ from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import data_path, read_result
 from rayjobs.dataset.poses import frames_of
 from rayjobs.dataset.quality import QUALITY_KEY, Quality, measure
+from rayjobs.storage.caches import refresh
 from rayjobs.storage.records import read_record
 from rayjobs.storage.retries import StorageError, briefly
 from rayjobs.storage.writing import make_folder, write_text_atomically
@@ -36,7 +37,7 @@ class Summaries:
         summaries = Summaries(dataset.absolute())
         cache = summaries._read_cache()
         look_up = partial(summaries._look_up, cache)
-        for video_id, quality in each_video(look_up, video_ids, on_ray=False, verb="looked at"):
+        for video_id, quality in each_video(look_up, video_ids, on_ray=False, folders=[], verb="looked at"):
             if quality:
                 summaries.qualities[video_id] = quality
             else:
@@ -49,7 +50,11 @@ class Summaries:
             return
         try:
             for video_id, result in each_video(
-                partial(_measure, self.dataset), self.missing, on_ray=on_ray, verb="read"
+                partial(_measure, self.dataset),
+                self.missing,
+                on_ray=on_ray,
+                folders=[self.dataset],
+                verb="read",
             ):
                 if isinstance(result, Quality):
                     self.qualities[video_id] = result
@@ -61,6 +66,7 @@ class Summaries:
     def _look_up(self, cache: dict[str, Any], video_id: str) -> Quality | None:
         try:
             path = data_path(self.dataset, video_id)
+            refresh(path)
             status = path.stat()
             stamp = [status.st_size, status.st_mtime_ns]
             cached_stamp, fields = cache.get(video_id, (None, None))

@@ -38,7 +38,8 @@ def list_results(dataset: Path) -> tuple[list[str], list[str]]:
 def verify(dataset: Path, video_ids: Sequence[str], *, on_ray: bool) -> Iterator[Finding]:
     by_settings: dict[str, list[tuple[str, int | None]]] = defaultdict(list)
     examine = partial(_examine, dataset.absolute())
-    for video_id, (stamp, found) in each_video(examine, video_ids, on_ray=on_ray, verb="checked"):
+    checked = each_video(examine, video_ids, on_ray=on_ray, folders=[dataset.absolute()], verb="checked")
+    for video_id, (stamp, found) in checked:
         if isinstance(found, Finding):
             yield found
         else:

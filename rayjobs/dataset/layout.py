@@ -6,7 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 
 from rayjobs.errors import UsageError
-from rayjobs.storage.reading import exists, is_folder, names_in, real_path
+from rayjobs.storage.caches import refresh_from_root
+from rayjobs.storage.reading import exists, exists_now, is_folder, names_in, open_to_read, real_path
 from rayjobs.storage.retries import naming, retried
 from rayjobs.storage.writing import TEMPORARY_SUFFIX, discard_temporaries, remove_if_empty
 
@@ -51,6 +52,7 @@ def state_folder(dataset: Path) -> Path:
 
 def shard_files(path: Path) -> list[Path]:
     """Those of a Parquet export, given its folder or one of them."""
+    refresh_from_root(path)
     if path.suffix == ".parquet" and not is_folder(path):
         return [path]
     if is_folder(state_folder(path)):
@@ -106,7 +108,9 @@ def is_complete(dataset: Path, video_id: str) -> bool:
     """Asked of every video of a corpus, so it does without pathlib, and a closed folder raises nothing."""
     folder = _result_folder(dataset, video_id)
     try:
-        return exists(f"{folder}/{MARKER}") and any(exists(f"{folder}/{name}") for name in _DATA_FILES)
+        if not exists_now(f"{folder}/{MARKER}"):
+            return False
+        return any(exists(f"{folder}/{name}", recheck=False) for name in _DATA_FILES)
     except PermissionError:
         return False
 
@@ -147,7 +151,7 @@ def read_marker(dataset: Path, video_id: str) -> dict[str, str] | None:
 @retried
 def marker_in(folder: Path, name: str = MARKER) -> dict[str, str] | None:
     try:
-        with naming(folder / name), (folder / name).open("rb") as file:
+        with naming(folder / name), open_to_read(folder / name) as file:
             text = file.read(_MAX_MARKER_BYTES).decode(errors="surrogateescape")
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -171,6 +175,7 @@ def format_of(marker: Mapping[str, str]) -> Format:
 
 
 def check_output_folder(out: Path) -> None:
+    refresh_from_root(out)
     if exists(out) and not is_folder(out):
         raise UsageError(f"--out {out}: not a folder")
     refuse_as_output(out)

@@ -12,6 +12,7 @@ from rayjobs.dataset.state.failures import Location
 from rayjobs.engine.job import VideoJob
 from rayjobs.engine.messages import Cause, Failure, Finalize, Probe, Report, Segment, Task, TaskResult, title
 from rayjobs.hardware import Cpus, keep_to
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.retries import briefly
 
 HEARTBEAT_S = 0.5
@@ -44,6 +45,7 @@ class VideoActor:
         if cpus:
             keep_to(cpus)
         try:
+            refresh_from_root(self._job.output.folder)
             self._failure = self._job.set_up(self._location, threads, batch_size)
         except Exception as error:
             self._failure = Failure.of(error, None)
@@ -64,6 +66,7 @@ class VideoActor:
         return self._reply(result)
 
     def _run(self, task: Task) -> TaskResult:
+        task.source.catch_up()
         match task:
             case Probe():
                 return self._job.probe(task.source)

@@ -113,6 +113,14 @@ class VideoJob(ABC):
     def gpus_per_actor(self, node_gpus: int) -> float:
         """Asked once, on the driver, before any actor gets its copy. The largest node has `node_gpus`."""
 
+    def why_no_gpus(self) -> str | None:
+        """For a run that began on CPUs, when GPUs join: what keeps it from using them, if anything."""
+        return "its actors ask for none"
+
+    def add_gpus(self) -> float:
+        """Use GPUs beside the CPUs from now on. Gives `gpus_per_actor`. Earlier actors keep their copies."""
+        raise NotImplementedError
+
     def cpu_actor_bytes(self, threads: int) -> int | None:
         """The memory that an actor on CPUs needs, if that is known."""
         return None

@@ -3,6 +3,7 @@
 import os
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from rayjobs.console import printable_lines
 from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.state.workspace import Span, Workspace
 from rayjobs.errors import Fault, RayjobsError, UsageError, VideoError, classify
+from rayjobs.storage.caches import refresh, refresh_from_root
 from rayjobs.storage.leases import Claim
 from rayjobs.storage.mounts import explain
 from rayjobs.storage.retries import StorageError, is_transient, retried, retry
@@ -33,6 +35,7 @@ class VideoFile:
     @staticmethod
     @retried
     def at(entry: Entry) -> "VideoFile":
+        """As this host has cached it. That is enough to order the work, and the actors check it."""
         status = os.stat(str(entry.path))  # noqa: PTH116 (asked of every video)
         return VideoFile(entry, status.st_size, status.st_mtime_ns)
 
@@ -50,7 +53,15 @@ class VideoFile:
             f"@{self.entry.clip.span}" if self.entry.clip else ""
         )
 
+    def catch_up(self) -> None:
+        """On an actor: if this host's cache shows another file than the driver saw, ask the server."""
+        with suppress(OSError):
+            if VideoFile.at(self.entry) == self:
+                return
+        refresh_from_root(self.path)
+
     def is_readable(self) -> bool:
+        refresh(self.path)
         try:
             retry(lambda: os.close(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)))
         except OSError:
@@ -58,6 +69,7 @@ class VideoFile:
         return True
 
     def is_unchanged(self) -> bool:
+        refresh(self.path)
         try:
             return VideoFile.at(self.entry) == self
         except OSError:

@@ -35,13 +35,20 @@ class NodeLeaving(NamedTuple):
     host: str
 
 
+class GpusJoined(NamedTuple):
+    """A node with GPUs has joined a run that was on CPUs alone."""
+
+    host: str
+    why_unused: str | None
+
+
 class NoActors(NamedTuple):
     """None is left, and no node has room for another."""
 
     for_s: float
 
 
-PoolEvent = tuple[Worker, WorkerEvent] | NodeLost | NodeLeaving | NoActors | Report
+PoolEvent = tuple[Worker, WorkerEvent] | NodeLost | NodeLeaving | GpusJoined | NoActors | Report
 
 
 def most_gpus_on_a_node() -> int:
@@ -57,7 +64,9 @@ def living_machines() -> list[Machine]:
 
 class Pool:
     def __init__(self, job: VideoJob, options: RunOptions, videos: int) -> None:
-        self.gpus_per_actor = job.gpus_per_actor(most_gpus_on_a_node())
+        gpus = {node_id: int(node["Resources"].get("GPU", 0)) for node_id, node in living_nodes().items()}
+        self.gpus_per_actor = job.gpus_per_actor(max(gpus.values()))
+        self._known_nodes = set(gpus)
         self._gpu_workers = GpuWorkers()
         self.workers: list[Worker] = []
         self._job, self._options = job, options
@@ -98,6 +107,7 @@ class Pool:
         if now >= self._list_nodes_at:
             self._list_nodes_at = now + _LIST_NODES_EVERY_S
             yield from self._update_nodes()
+            yield from self._take_up_gpus()
             self._add_workers()
             if self.active or self._awaits_nodes or self._awaits_worker_jobs():
                 self._had_actors_at = now
@@ -142,6 +152,17 @@ class Pool:
             if not machine and time.monotonic() - self._asked_at[node_id] > NODE_ANSWER_S:
                 self._machines[node_id] = told  # so that a silent node holds up no other
             self._nodes[node_id] = Node.of(node_id, node["NodeManagerHostname"], cpus, gpus, machine or told)
+
+    def _take_up_gpus(self) -> Iterator[GpusJoined]:
+        for node in self._nodes.values():
+            if node.gpus and not self.gpus_per_actor and node.id not in self._known_nodes:
+                why_unused = self._job.why_no_gpus()
+                if not why_unused and len(self.active) >= self._most_actors:
+                    why_unused = f"it has all the actors that --workers {self._most_actors} allows"
+                if not why_unused:
+                    self.gpus_per_actor = self._job.add_gpus()
+                yield GpusJoined(node.host, why_unused)
+            self._known_nodes.add(node.id)
 
     def _on_machine(self, node_id: str, machine: Machine | RayError) -> None:
         if isinstance(machine, RayError):

@@ -20,7 +20,7 @@ from rayjobs.engine.messages import (
     Report,
     Segment,
 )
-from rayjobs.engine.pool import NoActors, NodeLeaving, NodeLost, Pool, PoolEvent
+from rayjobs.engine.pool import GpusJoined, NoActors, NodeLeaving, NodeLost, Pool, PoolEvent
 from rayjobs.engine.progress import Metrics, Progress
 from rayjobs.engine.retry import (
     Assignment,
@@ -100,8 +100,7 @@ class Scheduler:
             if worker.phase is Phase.READY and worker.location in self._health.quarantined:
                 self._requeue(worker, worker.restart(), [], "")
         ready = [one for one in self._pool.workers if one.phase is Phase.READY and not one.is_leaving]
-        free = [one for one in ready if not (one.is_isolated or self._backoffs[one.name].is_pausing)]
-        free.sort(key=lambda worker: len(worker.running))
+        free = sorted(filter(self._may_take_tasks, ready), key=lambda worker: len(worker.running))
         if not self.is_draining:
             for video in self._backlog.to_probe(len(ready)):
                 self._queue.add(Assignment(video, Probe(video.source)))
@@ -109,12 +108,16 @@ class Scheduler:
             if ready and self._has_gathered():
                 self._start_segments(free)
         if not ready:  # Actors that are leaving then publish what they have made.
-            free = [one for one in self._pool.workers if one.phase is Phase.READY and not one.is_isolated]
+            free = list(filter(self._may_take_tasks, self._pool.workers))
         for depth in range(SMALL_TASKS_AT_ONCE):
             for worker in free:
                 is_short = len(worker.running) - len(worker.segments) <= depth
                 if is_short and (task := self._queue.next_small_task()):
                     self._start(worker, task)
+
+    def _may_take_tasks(self, worker: Worker) -> bool:
+        is_pausing = self._backoffs[worker.name].is_pausing
+        return worker.phase is Phase.READY and not worker.is_isolated and not is_pausing
 
     def _start_isolated_retries(self, workers: list[Worker]) -> list[Worker]:
         """Gives the workers that neither run one nor are being emptied for one."""
@@ -197,6 +200,11 @@ class Scheduler:
                 self._progress.say(f"{host} was lost; its work goes to other nodes")
             case NodeLeaving(host):
                 self._progress.say(f"a worker job on {host} is leaving; it finishes the work in hand")
+            case GpusJoined(host, None):
+                self._sizer = SegmentSizer(on_gpu=True)
+                self._progress.say(f"{host} has joined with GPUs, which now work beside the CPUs")
+            case GpusJoined(host, why_unused):
+                self._progress.say_once(f"{host} has joined with GPUs that this run can't use: {why_unused}")
             case NoActors() if self._health.quarantined:
                 causes = "".join(f"\n  {where}: {cause}" for where, cause in self._health.quarantined.items())
                 kind = "GPU" if self._pool.gpus_per_actor and not self._job.uses_cpu_nodes else "node"

@@ -31,6 +31,7 @@ from rayjobs.engine.segments import Cuts
 from rayjobs.engine.summary import Summary
 from rayjobs.engine.triage import Results, SharedSources, Triage
 from rayjobs.errors import RayjobsError
+from rayjobs.storage.caches import announce, refresh_from_root
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.mounts import explain
 from rayjobs.storage.retries import StorageError, briefly, retry, timeout_s
@@ -56,6 +57,7 @@ def open_store(
 ) -> Iterator["Store"]:
     folder = job.output.folder
     try:
+        refresh_from_root(folder)
         retry(lambda: folder.mkdir(parents=True, exist_ok=True))
         with Leases(state_folder(folder)) as leases:
             store = Store(job, options, entries, leases, watcher)
@@ -64,6 +66,7 @@ def open_store(
             finally:
                 with suppress(OSError, StorageError), briefly():
                     store.journal.close()
+                announce(folder)
     except BrokenPipeError:
         raise
     except StorageError as error:
@@ -101,7 +104,11 @@ class Store:
             self._results.outdated, failures = self._plan.begin_forcing(self._everything)
             self._retried = failures | self._retried
         self.journal = Journal(self._folder, leases.holder)
-        where = {"host": socket.gethostname(), "pid": os.getpid()}
+        where = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "slurm_job": os.environ.get("SLURM_JOB_ID"),
+        }
         self.journal.append(
             "started", plan=self._plan.name, retries=options.force or options.retry_failed, **where
         )
@@ -132,9 +139,11 @@ class Store:
     def _record_triage(self, triage: Triage) -> None:
         """Nothing lasting: the next run looks for the missing ones again."""
         self.summary.clashes |= triage.clashes
+        # Another job may have finished them, and deleted their sources.
+        deleted = {entry.video_id for entry, _ in triage.missing if entry.path and not entry.fault}
+        done = self._results.done_among(deleted)
         for entry, cause in triage.missing:
-            # Another job may have finished it, and deleted the source.
-            if entry.path and not entry.fault and self._results.is_done(entry.video_id):
+            if entry.video_id in done:
                 self.summary.by_others += 1
                 continue
             self._missing[cause].append(entry.video_id)
@@ -143,6 +152,7 @@ class Store:
 
     def look_again(self, source: VideoFile) -> VideoFile | None:
         """The file as it is now, or None if it has since been finished or lost."""
+        refresh_from_root(source.path)
         triage = self._results.triage([source.entry])
         self.summary.by_others += triage.done
         self._record_triage(triage)
@@ -160,7 +170,7 @@ class Store:
             return False
         record = read_failure(self._folder, video_id, self._retried.get(video_id))
         video.has_record, video.attempts = record is not None, []
-        if record is None or record.fingerprint != source.fingerprint:
+        if record is None or record.fingerprint != source.fingerprint or not source.is_unchanged():
             return True
         if record.status is not Status.PENDING:
             self.summary.add_failure(

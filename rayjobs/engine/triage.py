@@ -10,6 +10,7 @@ from rayjobs.dataset.layout import video_ids
 from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.engine.job import Output
 from rayjobs.engine.messages import VideoFile
+from rayjobs.storage.caches import refresh
 from rayjobs.storage.reading import entries_in, modified_ns, real_path
 from rayjobs.storage.retries import retry
 
@@ -40,6 +41,11 @@ class Results:
         old_ns = self.outdated.get(video_id)
         return old_ns is None or modified_ns(self.output.marker(video_id)) != old_ns
 
+    def done_among(self, wanted: Set[str]) -> set[str]:
+        if len(wanted) > _BATCH:
+            wanted = wanted & set(video_ids(self.output.folder))
+        return set(filter(self.is_done, wanted))
+
     def stamps(self, wanted: Set[str]) -> dict[str, int]:
         present = wanted & set(video_ids(self.output.folder))
         stamps = {video_id: modified_ns(self.output.marker(video_id)) for video_id in present}
@@ -62,6 +68,7 @@ class Results:
         """Names both, if the id's result was made from another file or from other times."""
         video_id, path, span = entry.video_id, str(entry.path), entry.clip.span if entry.clip else ""
         try:
+            refresh(path)
             source = VideoFile.at(entry)
             origin = self.output.origin(video_id)
             if origin is None:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +33,8 @@ class Code:
         """What starts the script, but for the environment's Python."""
         if self.script is None:
             return [self.program]
-        runs_itself = self.is_python() or os.access(self.script, os.X_OK)
+        # Not os.access, to which a FUSE mount may say yes for any file.
+        runs_itself = self.is_python() or self.script.stat().st_mode & stat.S_IXUSR
         return [*([] if runs_itself else _interpreter(self.script)), str(self.place_of(self.script))]
 
     def import_folders(self) -> list[Path]:

@@ -11,6 +11,7 @@ from rayjobs.errors import UsageError
 from rayjobs.experiments.runs import Backend, Run, is_run_name
 from rayjobs.slurm.batch_jobs import FAILURES, SUCCESS, SlurmJob, jobs_named, past_jobs_named
 from rayjobs.slurm.queries import Pace, controller_answers
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.leases import living_holders
 
 _LOOK_INTERVAL_S = 0.5
@@ -29,6 +30,7 @@ class Parent:
 def find_parent(name: str, runs_dir: Path) -> Parent:
     """Raises for a name that is unknown or has failed."""
     run = Run(runs_dir / name)
+    refresh_from_root(run.folder)
     record = run.record() if is_run_name(name) else None
     if record and (record.backend != Backend.SLURM or record.job_id is None):
         # The driver writes the status before it leaves, so look in the other order.

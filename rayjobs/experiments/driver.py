@@ -19,6 +19,7 @@ from rayjobs.process.environment import user_environment
 from rayjobs.process.logs import LogFollower
 from rayjobs.process.ports import ReservedPort
 from rayjobs.process.supervised import GRACE_S, Command, shell_status
+from rayjobs.storage.caches import announce, refresh_from_root
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.writing import write_text_atomically
 
@@ -33,6 +34,7 @@ class _Node:
 
 def drive(run: Run) -> int:
     """Wait for the run's parents, run it, and record and return its exit status."""
+    refresh_from_root(run.folder)
     record = run.record()
     if record is None:
         raise UsageError(f"{run.folder}: not a run's folder")
@@ -46,6 +48,7 @@ def drive(run: Run) -> int:
             raise
         finally:
             write_text_atomically(run.status_file, f"{status}\n")
+            announce(run.state)
     return status
 
 

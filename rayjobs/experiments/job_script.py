@@ -1,6 +1,7 @@
 """The body of job.sh, the one script that every back end runs."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,9 +28,17 @@ class JobScript:
     torchrun: bool
 
     def body(self) -> list[str]:
-        launcher = [*self._srun(), *self._torchrun()]
+        has_node_step = self.torchrun and self.backend is Backend.SLURM
+        if has_node_step:
+            launcher = [*self._srun(), self._itself("node")]
+        elif self.torchrun or self._srun():
+            launcher = [*self._srun(), *self._torchrun(), self._itself("worker")]
+        else:
+            launcher = []
         return [
             *(self._as_worker() if launcher else []),
+            *(self._own_address() if self._srun() else []),
+            *(self._as_node() if has_node_step else []),
             *self._slurm_bookkeeping(),
             *setup_lines(self.profile, self.environment),
             f"cd {quote(self.code.place_of(self.code.here))} || exit",
@@ -80,19 +89,48 @@ class JobScript:
             "",
         ]
 
+    def _itself(self, role: str) -> str:
+        return f"bash {quote(self.run.script)} {role}"
+
+    def _own_address(self) -> list[str]:
+        python = quote(sys.executable)
+        import_path = quote(os.environ.get("PYTHONPATH", ""))
+        return [
+            "# As a cluster chooses it: a host's name need not resolve, or may lead to a slow network.",
+            "own_address() {",
+            f"  [[ -x {python} ]] || {{ hostname; return; }}  # Nodes need not have rayjobs.",
+            f'  PYTHONPATH={import_path} {python} -P -m rayjobs.slurm.network "$@"',
+            "}",
+            "",
+        ]
+
+    def _as_node(self) -> list[str]:
+        return [
+            "# srun comes back here on each node. torchrun would guess these two from the host's name.",
+            "if [[ $1 == node ]]; then",
+            '  PET_LOCAL_ADDR=$(own_address "$MASTER_ADDR:$MASTER_PORT") || exit',
+            '  [[ $PET_LOCAL_ADDR == "$MASTER_ADDR" ]] && is_host=1 || is_host=0',
+            "  export PET_LOCAL_ADDR PET_RDZV_CONF=is_host=$is_host",
+            f"  exec {' '.join(self._torchrun())} {self._itself('worker')}",
+            "fi",
+            "",
+        ]
+
     def _launch(self, launcher: list[str]) -> list[str]:
         lines = []
         if self.backend is Backend.SLURM:
             free_port = f"$({self.environment.python} -I -c {quote(_FREE_PORT)})"
             lines = [
                 'rm -f "$first_failure"',
-                "export MASTER_ADDR=$(hostname) NNODES=$SLURM_JOB_NUM_NODES",
+                "MASTER_ADDR=$(own_address) || exit",
+                "export MASTER_ADDR NNODES=$SLURM_JOB_NUM_NODES",
                 f"export MASTER_PORT=${{MASTER_PORT:-{free_port}}}",
             ]
         return [
             *lines,
-            f"{' '.join(launcher)} bash {quote(self.run.script)} worker && exit",
+            f"{' '.join(launcher)} && exit",
             "status=$?",
+            'ls "${first_failure%/*}" >/dev/null  # NFS would remember that the file was missing.',
             '[[ -s $first_failure ]] && status=$(<"$first_failure")',
             'exit "$status"',
         ]

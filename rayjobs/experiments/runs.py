@@ -1,6 +1,5 @@
 """A run's folder: its name, its files, and how the run ended."""
 
-import os
 import re
 import secrets
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rayjobs.errors import UsageError
+from rayjobs.storage.reading import exists_now, open_to_read
 from rayjobs.storage.records import read_record, write_record
 
 _SHAPE = {
@@ -120,7 +120,7 @@ def name_run(runs_dir: Path, name: str | None, script: str) -> Run:
             "that has no slash and does not start with a dot"
         )
     run = Run(runs_dir / name)
-    if os.path.lexists(run.folder):
+    if exists_now(run.folder, follow_links=False):
         raise _in_use(run)
     return run
 
@@ -132,7 +132,8 @@ def is_run_name(name: str) -> bool:
 
 def read_status(path: Path) -> int | None:
     try:
-        return int(path.read_text())
+        with open_to_read(path) as file:
+            return int(file.read())
     except (FileNotFoundError, ValueError):  # the shell writes it in place
         return None
 

@@ -10,13 +10,18 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from rayjobs.console import say
 from rayjobs.dataset.layout import is_complete
 from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.state.failures import Status
 from rayjobs.engine.driver import Session
-from rayjobs.errors import UsageError
+from rayjobs.engine.summary import Summary
+from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.extract.job import extract
 from rayjobs.extract.request import Request
+from rayjobs.slurm import requeueing
+from rayjobs.slurm.allocation import Allocation
+from rayjobs.slurm.queries import SlurmError
 from rayjobs.storage.reading import is_folder
 from rayjobs.storage.records import LineWriter
 from rayjobs.storage.writing import make_folder
@@ -31,6 +36,7 @@ _OPTIONS = {
 }
 _SWITCHES = {"FORCE_PROCESS": "--force", "DELETE_SOURCE_ON_SUCCESS": "--delete-source"}
 _RETIRED = ("ROOT_DIR", "PIPELINE02", "RETRY_DIR", "STATUS_JOURNAL_PATH")
+_MAX_IDLE_RESTARTS = 20
 _ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
 
@@ -82,7 +88,14 @@ class ArrayTask:
             finished_in = (dataset for dataset in work if is_complete(dataset, entry.video_id))
             work[target if request.run.force else next(finished_in, target)].append(entry)
         whole = read_manifest(manifest, folders, None) if entries and request.run.delete_source else ()
-        return max(self._extract(request, work, session, drain=drain, whole_manifest=whole), default=0)
+        try:
+            summaries = list(self._extract(request, work, session, drain=drain, whole_manifest=whole))
+        except RayjobsError as error:
+            _leave_slurm(error.exit_status, has_advanced=False)
+            raise
+        status = max((summary.exit_status for summary in summaries), default=0)
+        _leave_slurm(status, has_advanced=any(summary.frames for summary in summaries))
+        return status
 
     def _extract(
         self,
@@ -90,7 +103,7 @@ class ArrayTask:
         work: dict[Path, list[Entry]],
         session: Session,
         **hooks: Any,
-    ) -> Iterator[int]:
+    ) -> Iterator[Summary]:
         log = StatusLines(_under_root(self.variables, "STATS_NPZ", "stats.npz").parent / "video_status")
         for dataset, entries in work.items():
             if not entries:
@@ -105,10 +118,29 @@ class ArrayTask:
                     dataset, video_id
                 ):
                     log.append(video_id, Status.OK, "")
-            yield summary.exit_status
+            yield summary
 
     def _folder(self, name: str) -> Path | None:
         return Path(os.path.abspath(self.variables[name])) if self.variables.get(name) else None  # noqa: PTH100
+
+
+def _leave_slurm(status: int, has_advanced: bool) -> None:
+    """Requeue a task that was drained with work left, and keep Slurm from holding one that has none."""
+    if "SLURMD_NODENAME" not in os.environ:
+        return
+    task = Allocation.current()
+    if status == os.EX_TEMPFAIL:
+        try:
+            # Slurm's count of restarts includes preemptions, so it limits only a task that gets nothing done.
+            if not has_advanced and task.restarts >= _MAX_IDLE_RESTARTS:
+                raise SlurmError(
+                    f"it has been restarted {task.restarts} times, and got nothing done this time"
+                )
+            requeueing.requeue(task)
+            return
+        except SlurmError as error:
+            say(f"Not requeued: {error}. To finish, submit this task again.")
+    requeueing.end_for_good(task, must_complete=status == 0)
 
 
 class StatusLines:

@@ -33,6 +33,7 @@ from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.extract.precision import settle_precision
 from rayjobs.extract.request import Request
 from rayjobs.pose.options import CPU_PROVIDERS
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.reading import status_of
 from rayjobs.storage.retries import StorageError
@@ -65,7 +66,7 @@ def extract(
 
 
 def choose_provider(asked: str, has_gpus: bool) -> str:
-    """An actor that holds a GPU must use it, so "auto" is decided once, for the whole cluster."""
+    """An actor that holds a GPU must use it, so "auto" is decided for the whole cluster."""
     if asked == "auto":
         return "cuda" if has_gpus else "cpu"
     if asked not in CPU_PROVIDERS and not has_gpus:
@@ -127,7 +128,8 @@ class PoseJob(VideoJob):
             self.set_up_timeout_s = _ENGINE_BUILD_S
         self._request, self._loader = request, loader
         self._provider: str = request.hardware.provider
-        self.uses_cpu_nodes = request.hardware.cpu_provider is not None
+        self._cpu_provider = request.hardware.cpu_provider
+        self.uses_cpu_nodes = self._cpu_provider is not None
         self._model: LoadedModel | None = None
 
     @property
@@ -138,8 +140,20 @@ class PoseJob(VideoJob):
         self._provider = choose_provider(self._provider, bool(node_gpus) or self.uses_cpu_nodes)
         return 0 if self._provider in CPU_PROVIDERS else 1 / self._request.hardware.workers_per_gpu
 
+    def why_no_gpus(self) -> str | None:
+        if self._request.sampling.options.precision == "bf16":
+            return "the dataset's precision is bf16, which only CPUs give"
+        if self._request.hardware.provider != "auto":
+            return f"it was started with --provider {self._provider}"
+        return None
+
+    def add_gpus(self) -> float:
+        self._provider, self._cpu_provider = "cuda", "cpu"
+        self.uses_cpu_nodes = True
+        return 1 / self._request.hardware.workers_per_gpu
+
     def cpu_actor_bytes(self, threads: int) -> int:
-        provider = self._request.hardware.cpu_provider or self._provider
+        provider = self._cpu_provider or self._provider
         return actor_bytes(provider, self._weight_bytes, self._request.sampling.options.detect_every, threads)
 
     @cached_property
@@ -150,8 +164,10 @@ class PoseJob(VideoJob):
         from rayjobs.extract.probing import Prober
         from rayjobs.extract.segment import SegmentRunner
 
+        for path in self._request.model.files.values():
+            refresh_from_root(path)
         self._prober = Prober(self._request.sampling)
-        provider = (location.gpu is None and self._request.hardware.cpu_provider) or self._provider
+        provider = (location.gpu is None and self._cpu_provider) or self._provider
         model = self._loader(self._request, provider, batch_size, threads)
         self._location, self._runner = location, SegmentRunner(model, self._request.sampling, threads)
         self._model = model

@@ -13,10 +13,10 @@ from rayjobs.cluster.client import goes_to_cluster
 from rayjobs.cluster.session import ray_session
 from rayjobs.console import say
 from rayjobs.dataset.state.status import read_state
-from rayjobs.engine.driver import run_job
 from rayjobs.engine.job import RunOptions
 from rayjobs.errors import UsageError
 from rayjobs.mapping.job import IN_CLASS_VARIABLE, MapJob, whole_videos
+from rayjobs.mapping.submitted import MapCall, submit, unfinished
 from rayjobs.mapping.user_class import UserClass
 
 PathLike = str | os.PathLike[str]
@@ -54,7 +54,7 @@ def map_videos(
     """Build `target(**settings)` once in each actor, and call it with (video, folder) for each video.
 
     The arguments are the options of `rayjobs map`. A video that fails is in the result; whatever stops the
-    whole run raises RayjobsError.
+    whole run raises RayjobsError. On a Slurm login node it runs on your cluster, as the command does.
     """
     if os.environ.get(IN_CLASS_VARIABLE):
         raise UsageError('map_videos was called inside a map; put it under `if __name__ == "__main__":`')
@@ -64,28 +64,25 @@ def map_videos(
         if value is not None and not value > 0:
             raise UsageError(f"{name} must be above 0, not {value}")
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    if not (local or is_connected) and goes_to_cluster():
-        raise UsageError(
-            "this is a Slurm login node. Run the script with `rayjobs cluster up python SCRIPT`, "
-            "submit the class with `rayjobs map`, or pass local=True to compute here."
-        )
     options = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
-    job = MapJob(UserClass(target, dict(settings or {})), Path(out), options, gpus_per_actor, video_timeout)
+    user_class = UserClass(target, dict(settings or {}))
+    job = MapJob(user_class, Path(out), options, gpus_per_actor, video_timeout)
     entries = whole_videos(Path(manifest), [*map(Path, video_dirs)], recursive, columns, image_folders)[
         :limit
     ]
-    summary = run_job(
-        job, options, entries, nullcontext if is_connected else partial(ray_session, local=local)
-    )
-    say(str(summary))
+    call = MapCall(job, options, entries)
+    if not (local or is_connected) and goes_to_cluster():
+        not_done = submit(call, name=f"map-{user_class.name}")
+    else:
+        summary = call.run(nullcontext if is_connected else partial(ray_session, local=local))
+        say(str(summary))
+        not_done = unfinished(summary)
 
     ids, output = [entry.video_id for entry in entries], job.output
     failures = read_state(output.folder).failures
     causes = {video_id: failures[video_id].cause for video_id in ids if video_id in failures}
-    complete = (
-        video_id for video_id in ids if output.is_complete(video_id) and video_id not in summary.clashes
-    )
+    complete = (video_id for video_id in ids if output.is_complete(video_id) and video_id not in not_done)
     return MapResult(
         {video_id: output.marker(video_id) for video_id in complete},
-        causes | summary.clashes | summary.unreachable,
+        causes | not_done,
     )

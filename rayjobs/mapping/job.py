@@ -33,7 +33,8 @@ from rayjobs.mapping.output import MapOutput
 from rayjobs.mapping.runner import ClassRunner, Crashed
 from rayjobs.mapping.user_class import UserClass
 from rayjobs.process.environment import portable_variables, user_environment, with_submitters
-from rayjobs.storage.reading import exists, is_folder, real_path
+from rayjobs.storage.caches import refresh_from_root
+from rayjobs.storage.reading import exists_now, is_folder, real_path
 from rayjobs.storage.writing import discard, make_folder, publish, sync_all, temporary_name
 
 IN_CLASS_VARIABLE = "RAYJOBS_IN_MAP"
@@ -84,11 +85,15 @@ class MapJob(VideoJob):
             say("note: the actors see no GPU; --gpus-per-actor 1 gives each one")
         return self._gpus
 
+    def why_no_gpus(self) -> str:
+        return "--gpus-per-actor is 0"
+
     def set_up(self, location: Location, threads: int, batch_size: int) -> Failure | None:
         gpus = os.environ.get(VISIBLE_GPUS, "") if location.gpu else ""
         ours = {VISIBLE_GPUS: gpus, IN_CLASS_VARIABLE: "1", "PYTHONUNBUFFERED": "1"}
         environment = with_submitters(user_environment(), self._variables) | ours
         environment.setdefault("OMP_NUM_THREADS", str(threads))
+        refresh_from_root(self._folder)
         self._runner = ClassRunner(environment, self._folder, self._import_path)
         try:
             raised = self._runner.ask(self._pickled_class, self._class_name, None, None)
@@ -119,7 +124,7 @@ class MapJob(VideoJob):
             if failure := self._call(segment, out):
                 return failure
             sync_all(out)
-            if not exists(finished):  # or an earlier attempt got this far
+            if not exists_now(finished):  # or an earlier attempt got this far
                 publish(out, finished)
         finally:
             discard(out)

@@ -14,8 +14,9 @@ from rayjobs.engine.job import Output
 from rayjobs.engine.messages import Stale, VideoFile
 from rayjobs.errors import UsageError
 from rayjobs.mapping.user_class import UserClass
+from rayjobs.storage.caches import refresh
 from rayjobs.storage.leases import Leases
-from rayjobs.storage.reading import exists, is_folder
+from rayjobs.storage.reading import exists, exists_now, is_folder
 from rayjobs.storage.records import read_record, write_record
 from rayjobs.storage.writing import discard, publish, rename, temporary_name
 
@@ -60,6 +61,7 @@ class MapOutput(Output):
             write_record(self._record_path, self._record, indent=1)
 
     def is_complete(self, video_id: str) -> bool:
+        refresh(self.marker(video_id))
         return is_folder(self.marker(video_id))
 
     def marker(self, video_id: str) -> Path:
@@ -73,10 +75,10 @@ class MapOutput(Output):
     def publish(self, finished: Path, source: VideoFile) -> None:
         """A crash between the two renames loses nothing: the next run finds `finished` and publishes it."""
         place, old = self.marker(source.video_id), temporary_name(finished)
-        if not exists(finished):  # An earlier try got that far, or another job did.
+        if not exists_now(finished):  # An earlier try got that far, or another job did.
             raise Stale(f"{finished} is gone")
         write_record(self._origin_path(source.video_id), asdict(Origin.of(source.path)))
-        if is_folder(place):
+        if self.is_complete(source.video_id):
             rename(place, old)
         publish(finished, place)
         discard(old)

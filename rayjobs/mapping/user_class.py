@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rayjobs.errors import UsageError
+from rayjobs.files import refresh_code
 from rayjobs.settings import suggestion
+from rayjobs.storage.caches import refresh_from_root
 
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
@@ -35,8 +37,10 @@ class UserClass:
         home, _, name = str(self.target).rpartition(":")
         if not (isinstance(self.target, str) and home and name):
             raise UsageError(f"{self.target}: name a class as FILE.py:CLASS or MODULE:CLASS")
-        if _is_file(home) and not Path(home).is_file():
-            raise UsageError(f"{home}: no such file")
+        if _is_file(home):
+            refresh_from_root(home)
+            if not Path(home).is_file():
+                raise UsageError(f"{home}: no such file")
 
     @property
     def name(self) -> str:
@@ -70,6 +74,8 @@ def _is_file(home: str) -> bool:
 
 def _import(target: str) -> object:
     home, _, name = target.rpartition(":")
+    # A module of the user's own most likely lies under the working folder.
+    refresh_code(Path(home if _is_file(home) else home.replace(".", "/")).parent)
     found: object = _import_file(Path(home).absolute()) if _is_file(home) else importlib.import_module(home)
     for part in name.split("."):
         if not hasattr(found, part):

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError
+from rayjobs.storage.caches import refresh, refresh_from_root
 from rayjobs.storage.leases import LEASE_S, Leases
+from rayjobs.storage.reading import open_to_read
 from rayjobs.storage.writing import TEMPORARY_SUFFIX
 
 
 def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
+    with open_to_read(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -29,13 +31,15 @@ def holds(folder: Path, hashes: Mapping[str, str]) -> bool:
 def fill_once(folder: Path, is_full: Callable[[], bool], fill: Callable[[], None]) -> None:
     """Call `fill` unless the folder is full or another process is filling it. A full one may be read-only.
 
-    The claim only saves work: `fill` writes each file atomically, so two fillers do no harm.
+    On NFS, a second filler would replace files that other hosts are reading, and their reads would fail.
     """
+    refresh_from_root(folder)
     if is_full():
         return
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with _claimed(folder):
+            refresh(folder)
             if not is_full():
                 fill()
             # Killed fillers left these. Only now, so that one that merely lost its claim ends well too.

@@ -1,13 +1,16 @@
 """The models that `--model` can name, and where their files come from."""
 
 import os
+import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.models.cache import fill_once, holds, sha256_of
 from rayjobs.settings import cache_dir, suggestion
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.records import read_record, write_record
 from rayjobs.storage.writing import atomic_writer
 
@@ -119,6 +122,20 @@ def is_cached(name: str) -> bool:
     return CATALOGUE[name].is_in(folder_of(name))
 
 
+def copy_models(cache: Path) -> None:
+    """Give another cache the models that ours has."""
+    for name, source in CATALOGUE.items():
+        copy = cache / folder_of(name).relative_to(cache_dir())
+        if is_cached(name):
+            fill_once(copy, partial(source.is_in, copy), partial(_copy_files, folder_of(name), copy))
+
+
+def _copy_files(folder: Path, copy: Path) -> None:
+    for path in folder.glob("[!.]*"):
+        with path.open("rb") as original, atomic_writer(copy / path.name) as file:
+            shutil.copyfileobj(original, file)
+
+
 def resolve(name_or_folder: str | Path) -> Model:
     """A model of the catalogue, fetched if need be, or the pair of networks in a folder."""
     name = str(name_or_folder)
@@ -131,6 +148,7 @@ def resolve(name_or_folder: str | Path) -> Model:
 
 def _pair_in(typed: str) -> Model:
     folder = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (Path's raises on an unknown user)
+    refresh_from_root(folder)
     try:
         if folder.is_file():
             raise UsageError(f"{typed}: --model takes the folder that holds both networks, not a file")

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.settings import cache_dir
+from rayjobs.models.cache import fill_once
+from rayjobs.settings import cache_folder
+from rayjobs.storage.reading import exists
 from rayjobs.storage.records import read_record
 from rayjobs.storage.writing import atomic_writer, write_text_atomically
 
@@ -28,16 +30,18 @@ def free_shape(path: Path, sha256: str, usual_size: tuple[int, int]) -> tuple[Pa
 
     `usual_size` stands in where the original names no size. The result is cached too, whichever it is.
     """
-    folder = cache_dir() / f"free-detectors-v{REWRITE_VERSION}" / sha256
+    folder = cache_folder(f"free-detectors-v{REWRITE_VERSION}/{sha256}", may_be_read_only=True)
     freed, result_file = folder / path.name, folder / "verdict.json"
+
+    def is_made() -> bool:
+        result = _read_result(result_file)
+        return bool(result.get("problem") or (result and exists(freed)))
+
+    def make() -> None:
+        write_text_atomically(result_file, json.dumps(_rewrite(path, freed, usual_size)))
+
+    fill_once(folder, is_made, make)
     result = _read_result(result_file)
-    if not result.get("problem") and not (result and freed.exists()):
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            result = _rewrite(path, freed, usual_size)
-            write_text_atomically(result_file, json.dumps(result))
-        except OSError as error:
-            raise FixedShape(f"cannot write to {folder}: {error.strerror}") from error
     if result.get("problem"):
         raise FixedShape(result["problem"])
     return freed, (result["width"], result["height"])

@@ -39,7 +39,7 @@ def read_members(wheel: Wheel, names: Iterable[str]) -> dict[str, bytes]:
 
 
 def _download(wheel: Wheel, folder: Path) -> Path:
-    options = "--no-deps", "--dest", str(folder), *_WHICH_BUILD, *_BRIEFLY
+    options = "--no-deps", "--no-cache-dir", "--dest", str(folder), *_WHICH_BUILD, *_BRIEFLY
     done = subprocess.run(
         [*_pip(), "download", *options, wheel.requirement], capture_output=True, text=True, errors="replace"
     )

@@ -7,6 +7,8 @@ from rayjobs.hardware import VISIBLE_GPUS
 
 ADDRESS_VARIABLE = "RAYJOBS_RAY_ADDRESS"
 """Set in the jobs of a rayjobs cluster. RAY_ADDRESS won't do: it is often left over from other work."""
+FOLDER_VARIABLE = "RAYJOBS_JOB_FOLDER"
+"""Set there too: the job's own folder."""
 
 _RAY_SETTINGS = {
     "RAY_AUTH_MODE": "token",

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TextIO
 
+from rayjobs.storage.reading import open_to_read
+
 PROGRESS = b"progress: "
 """Starts a line that the next such line makes out of date."""
 
@@ -15,11 +17,23 @@ _TAIL_BYTES = 2**14
 
 def last_lines(path: Path, count: int) -> str:
     try:
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
             return "\n".join(file.read().decode(errors="replace").splitlines()[-count:])
     except OSError:
         return ""
+
+
+def _size_of(path: Path) -> int:
+    with open_to_read(path) as file:
+        return file.seek(0, os.SEEK_END)
+
+
+def _write(stream: TextIO, data: bytes) -> None:
+    if hasattr(stream, "buffer"):
+        stream.buffer.write(data)
+    else:  # A notebook's streams take only text.
+        stream.write(data.decode(errors="replace"))
 
 
 class LogFollower:
@@ -30,7 +44,7 @@ class LogFollower:
 
     def __init__(self, logs: Mapping[Path, TextIO], label: str = "", skip_old: bool = False) -> None:
         self._logs, self._label = logs, label.encode()
-        self._offsets = {path: path.stat().st_size if skip_old else 0 for path in logs}
+        self._offsets = {path: _size_of(path) if skip_old else 0 for path in logs}
         self._redraws = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._shows_progress = False
 
@@ -44,8 +58,8 @@ class LogFollower:
                 if line.startswith(PROGRESS) and self._redraws and stream is sys.stderr:
                     line = line.removeprefix(PROGRESS).rstrip()[: shutil.get_terminal_size().columns - 1]
                     self._shows_progress = True
-                stream.buffer.write(self._label + line)
-            stream.buffer.flush()
+                _write(stream, self._label + line)
+            stream.flush()
         if to_the_end:
             self.erase_progress()
 
@@ -65,7 +79,7 @@ class LogFollower:
     def _new_lines(self, path: Path, to_the_end: bool) -> list[bytes]:
         try:
             # Opened afresh each time, because that is what makes NFS show another host's writes.
-            with path.open("rb") as file:
+            with open_to_read(path) as file:
                 file.seek(self._offsets[path])
                 lines = file.read().splitlines(keepends=True)
         except OSError:

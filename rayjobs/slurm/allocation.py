@@ -1,8 +1,7 @@
-"""The Slurm job that a cluster runs in: its nodes, its steps, and requeueing it."""
+"""The Slurm job that we run in: its state, its nodes and its steps."""
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,22 +15,28 @@ class Allocation:
     id: str
     restarts: int
     site: str
+    array_task: str | None = None  # such as 40_3
 
     @staticmethod
     def current() -> "Allocation":
         if "SLURMD_NODENAME" not in os.environ:
             raise UsageError("a cluster runs inside a Slurm job: start one with `rayjobs cluster up`")
         restarts = int(os.environ.get("SLURM_RESTART_COUNT", 0))
-        return Allocation(os.environ["SLURM_JOB_ID"], restarts, os.environ["SLURM_CLUSTER_NAME"])
+        array_id = os.environ.get("SLURM_ARRAY_JOB_ID")
+        array_task = array_id and f"{array_id}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+        return Allocation(os.environ["SLURM_JOB_ID"], restarts, os.environ["SLURM_CLUSTER_NAME"], array_task)
+
+    @property
+    def own_id(self) -> str:
+        """For scontrol, to which the `id` of an array's last task means the whole array."""
+        return self.array_task or self.id
 
     def details(self) -> dict[str, str]:
-        return queries.job_details(self.id)
+        return queries.job_details(self.own_id)
 
     def is_running(self) -> bool:
         """False from the moment that Slurm decides to end or requeue it, which is before any signal."""
-        return self._is_running_by(self.details())
-
-    def _is_running_by(self, details: dict[str, str]) -> bool:
+        details = self.details()
         return details["JobState"] == "RUNNING" and int(details["Restarts"]) == self.restarts
 
     def was_requeued(self) -> bool:
@@ -40,57 +45,6 @@ class Allocation:
     def hosts(self) -> list[str]:
         """Slurm takes a node out of the job for good once it has given that node up."""
         return queries.host_names(self.details()["NodeList"])
-
-    def requeue(self, max_requeues: int) -> None:
-        """Raises SlurmError with the reason if it is not requeued."""
-        self._require_running()
-        if self.restarts >= max_requeues:
-            raise queries.SlurmError(
-                f"it has reached its limit of {max_requeues} requeues (RAYJOBS_MAX_REQUEUES)"
-            )
-        queries.ask("scontrol", "requeue", self.id)
-
-    def is_requeued_on_exit(self) -> bool:
-        """For a job in its grace time. Slurm 24.05 sees to it, and after our requeue would add its own."""
-        version = tuple(map(int, re.findall(r"\d+", queries.site_setting("SLURM_VERSION"))[:2]))
-        if version < (24, 5):
-            return False
-        details = self.details()
-        if details["Requeue"] != "1" or not self._is_running_by(details):
-            return False
-        try:
-            if queries.site_setting("PreemptType") == "preempt/qos":
-                mode = queries.ask("sacctmgr", "-nP", "show", "qos", details["QOS"], "format=PreemptMode")
-                mode = queries.site_setting("PreemptMode") if mode.strip() == "cluster" else mode
-            else:
-                shown = queries.ask("scontrol", "show", "partition", details["Partition"])
-                mode = "".join(re.findall(r"PreemptMode=(\S+)", shown))
-        except queries.SlurmError:
-            return False
-        return "REQUEUE" in mode.upper()
-
-    def requeue_for_gpus(self, count: int) -> None:
-        """Go back to the queue, asking for `count` GPUs on each node."""
-        self._requeue_with(f"Gres=gpu:{count}")
-        with suppress(queries.SlurmError):  # Where this is refused, the job waits two minutes.
-            queries.ask("scontrol", "update", f"job={self.id}", "StartTime=now+3")
-
-    def requeue_after(self, job_id: str) -> None:
-        """Go back to the queue, and stay there until that job has started or is cancelled."""
-        self._require_running()
-        self._requeue_with(f"Dependency=after:{job_id}")
-
-    def _require_running(self) -> None:
-        # Slurm would also requeue a job that its owner has just cancelled.
-        if not self.is_running():
-            raise queries.SlurmError("Slurm has ended the job")
-
-    def _requeue_with(self, change: str) -> None:
-        queries.ask("scontrol", "requeuehold", self.id)
-        try:
-            queries.ask("scontrol", "update", f"job={self.id}", change)
-        finally:
-            queries.ask("scontrol", "release", self.id)
 
 
 class Grant(NamedTuple):

@@ -11,6 +11,8 @@ from pathlib import Path
 from rayjobs.console import say
 from rayjobs.process.logs import LogFollower
 from rayjobs.slurm.queries import Pace, SlurmError, ask
+from rayjobs.storage.reading import exists
+from rayjobs.storage.records import note_once
 
 SUCCESS = "COMPLETED"
 FAILURES = {
@@ -54,7 +56,7 @@ def follow_job(job_id: str, name: str, log: Path, recorded_status: Callable[[], 
     pace, status = Pace(), None
     while status is None:
         time.sleep(_LOG_INTERVAL_S)
-        if pace.is_due((log.exists(), recorded_status())):
+        if pace.is_due((exists(log), recorded_status())):
             status = _exit_status(job_id, name, recorded_status)
         follower.show_new_or_discard(to_the_end=status is not None)
     return status
@@ -67,6 +69,10 @@ def _exit_status(job_id: str, name: str, recorded_status: Callable[[], int | Non
         if "Invalid job id" not in str(error):
             return None  # a controller that is restarting, which its jobs outlive
         return 1 if (recorded := recorded_status()) is None else recorded
+    if held := re.search(
+        r"^ +Priority=0 .*\n +JobState=(?:PENDING|REQUEUE_HOLD) Reason=(\S+)", shown, re.MULTILINE
+    ):
+        note_once(f"{name}: job {job_id} is held ({held[1]}), and waits until someone releases it")
     tasks = re.findall(r"^ +JobState=(\w+).*\n +Requeue=.* ExitCode=(\d+):(\d+)", shown, re.MULTILINE)
     if not tasks or any(state != SUCCESS and state not in FAILURES for state, _, _ in tasks):
         return None

@@ -3,13 +3,14 @@
 import os
 import re
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
 import psutil
 
-from rayjobs.errors import UsageError
+from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.slurm import queries
 
 INTERFACE_VARIABLE = "RAYJOBS_INTERFACE"
@@ -60,3 +61,10 @@ def answers(address: str) -> bool:
     except OSError:
         return False
     return True
+
+
+if __name__ == "__main__":  # for the scripts of `submit`
+    try:
+        print(own_address(*sys.argv[1:]))
+    except RayjobsError as error:
+        sys.exit(f"rayjobs: {error}")

@@ -28,7 +28,13 @@ _SIGNS_OF_A_SITE = (
     "/run/munge/munge.socket.2",
 )
 _GPU_FIELDS = ("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket")
-_QUEUE_FIELDS = ("JobID", "State", "NumNodes", "TimeLeft", "RestartCnt", "Reason", "NodeList", "BatchHost")
+_QUEUE_FIELDS = (
+    *("JobID", "State", "NumNodes", "TimeLeft", "RestartCnt", "Reason", "NodeList", "BatchHost"),
+    *("PriorityLong", *_GPU_FIELDS, "WorkDir", "Name", "Comment"),
+)
+# The reasons that Slurm gives for `scontrol hold`, `uhold` and `requeuehold`, and for `sbatch --hold`.
+_HELD_BY_A_PERSON = re.compile("JobHeld|job.requeued.in")
+_AT_REQUEUE_LIMIT = re.compile("JobHoldMaxRequeue|limit.exceeded")
 
 
 class SlurmError(RayjobsError):
@@ -48,6 +54,26 @@ class QueuedJob:
     wants_gpus: bool
     name: str
     comment: str
+    working_folder: Path
+    is_held: bool
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state == "PENDING" or self.is_held
+
+    @property
+    def will_start(self) -> bool:
+        """False if Slurm itself has held it. A person who holds a job will also release it, or cancel it."""
+        return not self.is_held or bool(_HELD_BY_A_PERSON.match(self.reason))
+
+    def describe_hold(self) -> str:
+        needs_admin = self.reason == "JobHeldAdmin" or _AT_REQUEUE_LIMIT.search(self.reason)
+        remedy = (
+            "only an administrator can release it"
+            if needs_admin
+            else f"`scontrol release {self.id}` frees it"
+        )
+        return f"Slurm job {self.id} is held ({self.reason}); {remedy}"
 
 
 def is_busy(said: object) -> bool:
@@ -127,18 +153,40 @@ def controller_answers() -> bool:
         return " UP" in str(error)  # It can fail because a backup controller is down.
 
 
-def own_jobs() -> list[QueuedJob]:
-    """The user's jobs that have not ended."""
-    fields = ",".join(f"{name}:\t" for name in (*_QUEUE_FIELDS, *_GPU_FIELDS, "Name")) + ",Comment:"
-    text = ask("squeue", "--noheader", "--all", f"--user={os.getuid()}", f"--Format={fields}")
-    jobs = []
-    for row in (line.split("\t", 13) for line in text.splitlines() if line.count("\t") >= 13):
-        job_id, state, node_count, time_left, restarts, reason, nodes, batch_host, *gpus, name, comment = row
-        where = nodes, batch_host, "gpu" in "".join(gpus)
-        jobs.append(
-            QueuedJob(job_id, state, node_count, time_left, int(restarts), reason, *where, name, comment)
-        )
-    return jobs
+def own_jobs(at_a_glance: bool = False) -> list[QueuedJob]:
+    """The user's jobs that have not ended. `at_a_glance` gives up on a slow controller after seconds."""
+    fields = ",".join(f"{name}:\t" for name in _QUEUE_FIELDS).removesuffix("\t")
+    command = ("squeue", "--noheader", "--all", "--array", f"--user={os.getuid()}", f"--Format={fields}")
+    text = _ask_once(*command, timeout_s=_PING_TIMEOUT_S) if at_a_glance else ask(*command)
+    rows = (line.split("\t", len(_QUEUE_FIELDS) - 1) for line in text.splitlines())
+    return [
+        _queued_job(dict(zip(_QUEUE_FIELDS, row, strict=True)))
+        for row in rows
+        if len(row) == len(_QUEUE_FIELDS)
+    ]
+
+
+def _queued_job(fields: dict[str, str]) -> QueuedJob:
+    return QueuedJob(
+        id=fields["JobID"],
+        state=fields["State"],
+        node_count=fields["NumNodes"],
+        time_left=fields["TimeLeft"],
+        restarts=int(fields["RestartCnt"]),
+        reason=fields["Reason"],
+        node_list=fields["NodeList"],
+        batch_host=fields["BatchHost"],
+        wants_gpus=any("gpu" in fields[name] for name in _GPU_FIELDS),
+        name=fields["Name"],
+        comment=fields["Comment"],
+        working_folder=Path(fields["WorkDir"]),
+        is_held=fields["State"] in ("PENDING", "REQUEUE_HOLD") and fields["PriorityLong"] == "0",
+    )
+
+
+def working_folder(job_id: str) -> Path:
+    """Where the job was submitted. For one that has ended, ours."""
+    return next((job.working_folder for job in own_jobs() if job.id == job_id), Path.cwd())
 
 
 def cancel_named(name: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rayjobs.errors import UsageError
 from rayjobs.settings import suggestion
+from rayjobs.storage.caches import refresh_from_root
 
 GPUS_NAME = "REQUIRED_GPUS"
 MODELS_SUFFIX = "MODEL_TO_PARAMS"
@@ -52,6 +53,7 @@ def remarks(suite: Path, tasks: Sequence[Task]) -> Iterator[str]:
 
 
 def _test_files(suite: Path) -> dict[str, Path]:
+    refresh_from_root(suite)
     try:
         files = {
             f.name: f for f in sorted(suite.iterdir()) if _TEST_FILE_NAME.fullmatch(f.name) and not f.is_dir()

@@ -10,6 +10,8 @@ from xml.etree.ElementTree import Element, SubElement
 from rayjobs.ssim.discovery import Task
 from rayjobs.ssim.logs import Logs
 from rayjobs.ssim.outcomes import Outcome, Tally, TaskStatus
+from rayjobs.storage.caches import refresh
+from rayjobs.storage.reading import open_to_read
 from rayjobs.storage.writing import atomic_writer
 
 LOG_TAIL_BYTES = 2**16
@@ -37,6 +39,7 @@ def write_junit(path: Path, outcomes: Mapping[Task, Outcome], logs: Logs) -> Non
 
 def _read_cases(report: Path) -> list[Element] | None:
     try:
+        refresh(report)
         # An interrupted pytest leaves a case without a name.
         return [case for case in ElementTree.parse(report).iter("testcase") if case.get("name")]
     except (OSError, ElementTree.ParseError):
@@ -75,7 +78,7 @@ def _count(element: Element, duration_s: float) -> None:
 
 def _tail(log: Path) -> str:
     try:
-        with log.open("rb") as file:
+        with open_to_read(log) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
             return file.read().decode(errors="replace")
     except OSError:

@@ -170,7 +170,6 @@ class Lane:
         ending = asyncio.ensure_future(attempt.actor.wait.options(max_task_retries=-1).remote())
         await _first_of(asyncio.shield(ending), self._halted.wait(), timeout_s=self._limits.timeout_s)
         if ending.done():
-            self._logs.refresh()
             tally = read_tally(self._logs.report(attempt.task))
             return judge(ending.result(), attempt.elapsed_s, tally, filtered=self._invocation.is_filtered)
         if reason := self._results.halt_reason:

@@ -1,17 +1,17 @@
 """The folder that holds each task's log and pytest's report on it."""
 
-import os
 import re
 import secrets
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from rayjobs.errors import UsageError
 from rayjobs.settings import home_dir
 from rayjobs.ssim.discovery import Task
+from rayjobs.storage.caches import refresh_from_root
+from rayjobs.storage.writing import remove
 
 MAX_NAME_LENGTH = 150
 
@@ -37,13 +37,8 @@ class Logs:
         """Make the folder, and remove what an earlier run left under these tasks' names."""
         _make_writable_folder(self.folder)
         for task in self._stems:
-            self.log(task).unlink(missing_ok=True)
-            self.report(task).unlink(missing_ok=True)
-
-    def refresh(self) -> None:
-        """NFS remembers that a name was absent, until its folder is opened again."""
-        with suppress(OSError):
-            os.close(os.open(self.folder, os.O_RDONLY))
+            remove(self.log(task))
+            remove(self.report(task))
 
 
 def check_writable_file(path: Path) -> None:
@@ -54,6 +49,7 @@ def check_writable_file(path: Path) -> None:
 
 
 def _make_writable_folder(folder: Path) -> None:
+    refresh_from_root(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

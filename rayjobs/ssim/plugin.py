@@ -5,6 +5,7 @@ It is opt-in, since some suites define the same options themselves. In conftest.
     pytest_plugins = ["rayjobs.ssim.plugin"]
 """
 
+import errno
 import os
 import shutil
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from urllib.parse import quote
 import pytest
 
 from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.settings import cache_folder
+from rayjobs.storage.caches import refresh_from_root
+from rayjobs.storage.reading import exists, is_folder
 from rayjobs.storage.writing import atomic_writer
 
 if TYPE_CHECKING:
@@ -70,7 +74,8 @@ class References:
         """`name` is a relative path, such as default/wan.mp4. A hub that gives no answer is an error."""
         if self.repository and (fetched := _from_hub(self.repository, name, self.may_download)):
             return fetched
-        return self.folder / name if (self.folder / name).exists() else None
+        refresh_from_root(self.folder / name)
+        return self.folder / name if exists(self.folder / name) else None
 
     def __str__(self) -> str:
         if not self.repository:
@@ -79,11 +84,11 @@ class References:
 
 
 def _from_hub(repository: str, name: str, may_download: bool) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors, try_to_load_from_cache
 
     repo_id, _, revision = repository.partition("@")
     # Even with local_files_only, the downloader may call the hub.
-    fetch = hf_hub_download if may_download else try_to_load_from_cache
+    fetch = _download if may_download else try_to_load_from_cache
     for kind in ("dataset", "model"):
         try:
             found = fetch(repo_id, name, repo_type=kind, revision=revision or None)
@@ -99,6 +104,20 @@ def _from_hub(repository: str, name: str, may_download: bool) -> Path | None:
     if may_download:
         raise RayjobsError(f"{repository} is neither a folder nor a repository that the hub shows you")
     return None
+
+
+def _download(repository: str, name: str, *, repo_type: str, revision: str | None) -> str:
+    """Into the hub's own cache, which other tools share, or into ours on a node that can't write there."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(repository, name, repo_type=repo_type, revision=revision)
+    except OSError as error:
+        if error.errno not in (errno.EROFS, errno.EACCES, errno.ENOENT, errno.ENOTDIR):
+            raise
+    return hf_hub_download(
+        repository, name, repo_type=repo_type, revision=revision, cache_dir=cache_folder("hub")
+    )
 
 
 @dataclass(frozen=True)
@@ -169,7 +188,7 @@ def ssim(request: pytest.FixtureRequest) -> Ssim:
     config, here = request.config, request.path.parent
     folder = here / config.getini("ssim_reference_dir")
     repository = config.getoption("--ssim-reference-repo") or config.getini("ssim_reference_repo") or None
-    if repository and (named := config.invocation_params.dir / Path(repository).expanduser()).is_dir():
+    if repository and is_folder(named := config.invocation_params.dir / Path(repository).expanduser()):
         folder, repository = named, None
     return Ssim(
         full_quality=config.getoption("--ssim-full-quality"),

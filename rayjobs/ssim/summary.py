@@ -13,6 +13,7 @@ from rayjobs.ssim.junit import write_junit
 from rayjobs.ssim.logs import Logs
 from rayjobs.ssim.outcomes import Outcome, Results, TaskStatus
 from rayjobs.ssim.packing import expected_durations, longest_first
+from rayjobs.storage.caches import refresh
 
 
 def print_plan(tasks: Sequence[Task], remembered_s: Mapping[str, float]) -> None:
@@ -25,7 +26,6 @@ def print_plan(tasks: Sequence[Task], remembered_s: Mapping[str, float]) -> None
 
 
 def report(results: Results, logs: Logs, junit_xml: Path | None) -> None:
-    logs.refresh()
     if results.ran_no_test():
         say("no test ran, so the lane fails")
     try:
@@ -69,6 +69,7 @@ def _print_columns(rows: Sequence[Sequence[str]]) -> None:
 
 def _print_log(log: Path) -> None:
     try:
+        refresh(log)
         file = log.open(encoding="utf-8", errors="replace")
     except OSError as error:
         print(f"{log}: {error.strerror}")

@@ -21,7 +21,7 @@ from typing import Self
 import psutil
 
 from rayjobs.errors import UsageError
-from rayjobs.storage.reading import modified_ns, names_in, read_link, status_of
+from rayjobs.storage.reading import modified_ns, names_in, open_to_read, read_link, status_of
 from rayjobs.storage.records import BadRecord, fits, note_once, parse_record, write_record
 from rayjobs.storage.retries import StorageError, briefly, naming, retried, retry
 from rayjobs.storage.writing import discard, make_folder, remove, rename
@@ -238,7 +238,7 @@ def _last_beat_ns(holder_file: Path) -> int | None:
     """None for a holder that has left, or that ran on this host and is gone."""
     try:
         # Opening, unlike stat, gets past NFS's attribute cache.
-        with naming(holder_file), holder_file.open("rb") as file:
+        with naming(holder_file), open_to_read(holder_file) as file:
             beat_ns, text = os.fstat(file.fileno()).st_mtime_ns, file.read()
         identity = parse_record(text, _HOLDER, holder_file)
     except (FileNotFoundError, IsADirectoryError):

@@ -1,6 +1,9 @@
 """Looking at files without taking a failed call for a missing or a damaged file.
 
 `Path.exists`, `glob`, `os.access` and `realpath` hide errors, and so do zipfile and FFmpeg.
+
+"Missing" is always the server's answer here, not that of this host's cache. "Present" may be the cache's, so
+call `caches.refresh` first where another host may have removed or replaced the file.
 """
 
 import errno
@@ -9,21 +12,23 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from rayjobs.storage.caches import AnyPath, recheck_if_missing, refresh
 from rayjobs.storage.retries import is_transient, naming, retried, retry
 
-AnyPath = str | Path
 _BLOCK_BYTES = 2**17
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 @retried
-def status_of(path: AnyPath, follow_links: bool = True) -> os.stat_result | None:
-    """None only if there is no such file."""
+def status_of(path: AnyPath, follow_links: bool = True, recheck: bool = True) -> os.stat_result | None:
+    """None only if there is no such file. Turn `recheck` off for a folder that was just refreshed."""
+    look = partial(os.stat, path, follow_symlinks=follow_links)
     try:
-        return os.stat(path, follow_symlinks=follow_links)  # noqa: PTH116 (asked of every video)
+        return recheck_if_missing(path, look) if recheck else look()
     except ValueError:  # a NUL in the name
         return None
     except OSError as error:
@@ -32,8 +37,14 @@ def status_of(path: AnyPath, follow_links: bool = True) -> os.stat_result | None
         raise
 
 
-def exists(path: AnyPath, follow_links: bool = True) -> bool:
-    return status_of(path, follow_links) is not None
+def exists(path: AnyPath, follow_links: bool = True, recheck: bool = True) -> bool:
+    return status_of(path, follow_links, recheck) is not None
+
+
+def exists_now(path: AnyPath, follow_links: bool = True) -> bool:
+    """For a file that another host may have just removed."""
+    refresh(path)
+    return exists(path, follow_links, recheck=False)
 
 
 def is_folder(path: AnyPath) -> bool:
@@ -42,13 +53,20 @@ def is_folder(path: AnyPath) -> bool:
 
 def modified_ns(path: AnyPath) -> int | None:
     """Tells whether a file has changed. Hosts' clocks differ, so it can't tell which of two is newer."""
-    return status.st_mtime_ns if (status := status_of(path)) else None
+    refresh(path)
+    status = status_of(path, recheck=False)
+    return status.st_mtime_ns if status else None
+
+
+def open_to_read(path: Path) -> io.BufferedReader:
+    """Opening a file shows all that other hosts have written to it and closed."""
+    return recheck_if_missing(path, lambda: path.open("rb"))
 
 
 @retried
 def entries_in(folder: AnyPath) -> list[os.DirEntry[str]]:
     """Some mounts take a call to tell an entry's kind: retry that for each, or a long list never ends."""
-    with os.scandir(folder) as entries:
+    with recheck_if_missing(folder, lambda: os.scandir(folder)) as entries:
         return list(entries)
 
 
@@ -63,6 +81,7 @@ def names_in(folder: AnyPath, only_folders: bool = False) -> list[str]:
 @retried
 def read_link(path: AnyPath) -> str | None:
     """None for what is missing, or no link."""
+    refresh(path)  # A link can't be opened, so only its folder tells that it was replaced.
     try:
         return os.readlink(path)  # noqa: PTH115 (Path would tidy the text)
     except OSError as error:
@@ -150,7 +169,8 @@ class _View(io.IOBase):
 @contextmanager
 def open_checked(path: Path) -> Iterator[CheckedFile]:
     """A failed read is raised on leaving, in place of whatever was concluded from it."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe would wait for a writer.
+    flags = os.O_RDONLY | os.O_NONBLOCK  # A pipe would wait for a writer.
+    descriptor = recheck_if_missing(path, lambda: os.open(path, flags))
     try:
         with naming(path):
             file = CheckedFile(path, descriptor)

@@ -12,6 +12,8 @@ from typing import Any
 
 from rayjobs.console import printable, say
 from rayjobs.errors import FileError, UsageError
+from rayjobs.storage.caches import refresh
+from rayjobs.storage.reading import open_to_read
 from rayjobs.storage.retries import naming, retried
 from rayjobs.storage.writing import make_folder, write_text_atomically
 
@@ -128,6 +130,7 @@ class LineWriter:
         try:
             with naming(self._path):
                 if self._descriptor is None:
+                    refresh(self._path)
                     self._descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
                     size = os.fstat(self._descriptor).st_size
                     is_torn = size and os.pread(self._descriptor, 1, size - 1) != b"\n"
@@ -154,8 +157,8 @@ def note_once(text: str) -> None:
 @retried
 def _read(path: Path) -> bytes | None:
     try:
-        with naming(path):
-            return path.read_bytes()
+        with naming(path), open_to_read(path) as file:
+            return file.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
 

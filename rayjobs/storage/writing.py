@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from rayjobs.storage.caches import recheck_if_missing
 from rayjobs.storage.reading import exists, is_folder, names_in, status_of
 from rayjobs.storage.retries import StorageError, briefly, is_transient, naming, retried, retry
 
@@ -36,7 +37,7 @@ def rename(old: Path, new: Path) -> None:
         was_tried, is_repeat = is_repeat, True
         # The server may have done it, and only its answer was lost.
         if not (was_tried and not exists(old, follow_links=False) and exists(new, follow_links=False)):
-            old.replace(new)
+            recheck_if_missing(old, lambda: old.replace(new))
 
     retry(attempt)
 
@@ -74,7 +75,8 @@ def new_file(path: Path, mode: int = 0o666, exclusive: bool = False) -> Iterator
 
     The kernel repeats an open that met ESTALE, so an `exclusive` one may be refused for its own file.
     """
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | (os.O_EXCL if exclusive else os.O_TRUNC), mode)
+    flags = os.O_RDWR | os.O_CREAT | (os.O_EXCL if exclusive else os.O_TRUNC)
+    descriptor = recheck_if_missing(path.parent, lambda: os.open(path, flags, mode))
     with naming(path), os.fdopen(descriptor, "w+b", _BUFFER_BYTES) as file:
         yield file
         file.flush()
@@ -116,6 +118,14 @@ def make_folder(path: Path) -> bool:
     return True
 
 
+def is_private(folder: Path) -> bool:
+    """Whether it is a folder of ours, and no other user can put anything in it."""
+    status = status_of(folder, follow_links=False)
+    if status is None or not stat.S_ISDIR(status.st_mode):
+        return False
+    return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
 @retried
 def _share_as_parent_does(folder: Path) -> None:
     parent = folder.parent.stat()
@@ -136,7 +146,7 @@ def _share_as_parent_does(folder: Path) -> None:
 def remove(path: Path) -> None:
     """A file or a whole folder, if it is there."""
     try:
-        path.unlink()
+        recheck_if_missing(path, path.unlink)
     except (FileNotFoundError, NotADirectoryError):
         return
     except (IsADirectoryError, PermissionError):  # the latter is macOS's word for it

@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rayjobs.dataset.manifest import folders
 from rayjobs.dataset.manifest.entries import Entry, read_manifest
 from rayjobs.dataset.manifest.rows import MAX_FILE_BYTES
 from rayjobs.errors import UsageError
+from rayjobs.storage.reading import names_in
 
 FILES = (
     "plain.mp4",
@@ -263,7 +265,8 @@ def test_what_cannot_be_a_manifest_is_refused(tmp_path):
 
 def test_many_ids_cost_one_listing_and_a_few_cost_none(tmp_path, monkeypatch):
     videos = touch(tmp_path / "videos", *(f"{n}.mp4" for n in range(300)))
-    calls = []
+    calls, listed = [], []
+    monkeypatch.setattr(folders, "names_in", lambda path: listed.append(path) or names_in(path))
     for name in ("scandir", "stat", "lstat"):
         real = getattr(os, name)
         monkeypatch.setattr(
@@ -271,12 +274,13 @@ def test_many_ids_cost_one_listing_and_a_few_cost_none(tmp_path, monkeypatch):
         )
 
     assert all(entry.path for entry in read(videos, "1\n2\n3\n4\n5"))
-    assert "scandir" not in calls
+    assert not listed
     calls.clear()
     forms = [f"{n}\n{n}.mp4\n{videos}/{n}.mp4" if n < 300 else str(n) for n in range(400)]
     entries = read(videos, "\n".join(forms))
     assert [entry.video_id for entry in entries] == [str(n) for n in range(400)]
-    assert len(calls) < 20
+    assert listed.count(f"{videos}/") == 1
+    assert len(calls) < 100, "a few for each folder above, and none for a name"
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")

@@ -28,12 +28,19 @@ def calm(manifest, extract):
 
 @pytest.fixture
 def start(shared_ray, marker_model, tmp_path):
-    def start_driver(manifest, out, *options):
+    def start_driver(manifest, out, *options, gate=None):
         arguments = ("extract", manifest, "--out", out, "--model", marker_model, *QUICK, "--workers", 1)
         log = tmp_path / f"driver-{os.urandom(4).hex()}.log"
         with log.open("w") as file:
             process = start_rayjobs(
-                *arguments, "--segment-frames", 10, *options, env=shared_ray.env, stdout=file, stderr=file
+                *arguments,
+                "--segment-frames",
+                10,
+                *options,
+                env=shared_ray.env,
+                gate=gate,
+                stdout=file,
+                stderr=file,
             )
         stack.enter_context(process)
         stack.callback(process.kill)
@@ -51,10 +58,11 @@ def start(shared_ray, marker_model, tmp_path):
 def test_the_same_command_resumes_inside_a_long_video(
     tmp_path, manifest, calm, start, extract, number, status
 ):
-    out = tmp_path / "out"
-    driver = start(manifest, out)
-    wait_until(lambda: len(events(out, "segment")) >= 3, "some segments")
+    out, gate = tmp_path / "out", tmp_path / "gate"
+    driver = start(manifest, out, gate=gate)
+    wait_until(gate.exists, "some segments")
     driver.send_signal(number)
+    gate.unlink()
     assert driver.wait() == status, driver.log.read_text()
     assert "Traceback" not in driver.log.read_text()
     assert (results(out), status_of(out)["pending"]) == ({}, 1)
@@ -100,10 +108,11 @@ def test_jobs_share_a_dataset_and_wait_for_each_other(tmp_path, start):
 
 
 def test_a_holder_that_comes_back_late_damages_nothing(tmp_path, manifest, calm, start, extract):
-    out = tmp_path / "out"
-    late = start(manifest, out)
-    wait_until(lambda: events(out, "segment"), "a first segment")
+    out, gate = tmp_path / "out", tmp_path / "gate"
+    late = start(manifest, out, gate=gate)
+    wait_until(gate.exists, "some segments")
     late.send_signal(signal.SIGSTOP)
+    gate.unlink()
     (holder,) = (out / ".rayjobs/holders").iterdir()
     os.utime(holder, (0, 0))  # as after a long silence
 

@@ -26,6 +26,24 @@ here = pathlib.Path.cwd()
 for _ in range(2):
     JobsApi(sys.argv[1], here / "token").submit("twice", "twice", f"echo ran >>{shlex.quote(str(here))}/runs")
 """
+# A notebook's classes have no file, and its streams take only text.
+MAP_FROM_A_NOTEBOOK = """
+import contextlib, io, json, os, rayjobs
+class Mine:
+    def __init__(self, sizes):
+        self.sizes = sizes
+    def __call__(self, video, out):
+        if video.stem == "bad":
+            raise ValueError("no face")
+        (out / "host.txt").write_text(f"{os.uname().nodename} {self.sizes}")
+with contextlib.redirect_stderr(io.StringIO()) as shown:
+    result = rayjobs.map_videos(Mine, "manifest.txt", "out", settings={"sizes": {2, 3}}, workers=1)
+    try:
+        rayjobs.map_videos(Mine, "manifest.txt", "other", gpus_per_actor=3)
+    except rayjobs.RayjobsError as raised:
+        error = f"{type(raised).__name__}: {raised}"
+print(json.dumps([list(result.folders), result.failures, error, shown.getvalue()]))
+"""
 
 
 def living_nodes(lab, cluster_id):
@@ -137,8 +155,19 @@ def test_a_map_runs_on_three_nodes_and_survives_a_crash(slurm_lab, cluster, tmp_
     calls = (tmp_path / "calls").read_text()
     assert "7 already complete" in slurm_lab.run(*command, cwd=tmp_path).stdout
     assert (tmp_path / "calls").read_text() == calls
-    script = "import rayjobs; rayjobs.map_videos('mine.py:Reporter', 'manifest.txt', 'other')"
-    assert "this is a Slurm login node" in slurm_lab.run("python", "-c", script, cwd=tmp_path).stderr
+
+
+def test_map_videos_submits_itself_from_the_login_host(slurm_lab, cluster, tmp_path):
+    Corpus(tmp_path, None, frame_count=3).list_videos(["good", "bad"])
+
+    done = slurm_lab.run("python", "-c", MAP_FROM_A_NOTEBOOK, cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    folders, failures, error, shown = json.loads(done.stdout)
+    assert (folders, failures) == (["good"], {"bad": "ValueError: no face"})
+    assert (tmp_path / "out/good/host.txt").read_text() in {f"{node} {{2, 3}}" for node in NODES}
+    assert error.startswith("UsageError: --gpus-per-actor is 3, and no node has more than 2 GPUs")
+    assert f"to cluster {cluster}" in shown and "1 done, 1 failed" in shown
 
 
 @pytest.fixture(scope="class")
@@ -259,12 +288,12 @@ def test_a_second_cluster_shares_the_nodes_and_leaves_the_first_alone(
     assert (
         "--cluster" in unsure.stderr
         and f"{cluster}  ready" in unsure.stderr
-        and f"{second}  queued" in unsure.stderr
+        and f"{second}  held" in unsure.stderr
     )
 
     arguments = corpus.extract("--cluster", second, "--workers=1")
     waiting = slurm_lab.popen("rayjobs", *arguments, cwd=tmp_path, stderr=subprocess.PIPE)
-    assert f"Cluster {second} is queued" in waiting.stderr.readline()
+    assert f"Cluster {second} is held" in waiting.stderr.readline()
     slurm_lab.output("scontrol", "release", second)
     said = waiting.communicate()[1]
     assert (waiting.returncode, corpus.done()) == (0, ["one"]), said

@@ -12,6 +12,13 @@ from tests.support.slurm_lab import CLUSTER_SCRIPT, SYSTEM_PATH
 
 WITHOUT_RAYJOBS = {"PATH": SYSTEM_PATH}
 UNKNOWN_COMMAND = "'extrct' is no command of rayjobs, and no program; did you mean 'extract'?"
+BREAK_JOBS = """
+import os, sys
+if "rayjobs.cluster.job_entry" in sys.orig_argv and "Early" in sys.orig_argv[-1]:
+    sys.exit("no libfoo here")
+if "mine.py:Killed" in sys.orig_argv:
+    os.kill(os.getpid(), 9)
+"""
 
 
 def run_script(lab, *arguments, **options):
@@ -45,6 +52,25 @@ def test_a_node_that_fails_to_join_is_named_and_an_idle_cluster_ends(slurm_lab, 
     assert re.search(r"Node n2 failed to join.*\n.*end of its log:\n( +srun: .*\n)* +old libc\n", log), log
     assert "1 of 2 nodes, 3 CPUs, 0 GPUs" in log and "Idle for 0.05 min" in log
     assert_nothing_is_left(slurm_lab)
+
+
+def test_a_job_that_dies_outside_its_command_or_of_a_signal_says_why(slurm_lab, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(BREAK_JOBS)
+    Corpus(tmp_path, None, frame_count=3).list_videos(["a"])
+    (tmp_path / "mine.py").touch()
+    job_id = slurm_lab.sbatch("--gres=gpu:0", CLUSTER_SCRIPT, cwd=tmp_path, env={"PYTHONPATH": tmp_path})
+
+    def run_map(name):
+        return slurm_lab.run("rayjobs", "map", f"mine.py:{name}", "manifest.txt", "--out=out", cwd=tmp_path)
+
+    early = run_map("Early")
+    assert early.returncode == 1 and "    SystemExit: no libfoo here\n" in early.stderr, early.stderr
+    host, log = re.search(r"Ray's log is (\w+):(\S+),", early.stderr).groups()
+    assert "no libfoo here" in slurm_lab.output("cat", log, host=host)
+    killed = run_map("Killed")
+    assert killed.returncode == 137 and "Ray's log" not in killed.stderr
+    assert f"the command was killed by signal 9 (Killed) on {host}" in killed.stderr
+    slurm_lab.wait_for_log(job_id, "no libfoo here")
 
 
 def test_cluster_up_asks_for_what_the_script_does(slurm_lab):

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,9 +10,7 @@ import rayjobs
 from rayjobs.storage.leases import Leases
 from tests.support.commands import wait_until
 from tests.support.corpora import events, make_clip, make_corpus, status_of
-from tests.support.slurm_lab import SYSTEM_PATH
-
-SCRIPT = Path(__file__).parents[2] / "slurm/extract_array.slurm"
+from tests.support.slurm_lab import ARRAY_SCRIPT
 
 
 @pytest.fixture
@@ -51,7 +48,7 @@ def test_tasks_take_their_lines_and_keep_the_old_pipelines_files(slurm_lab, tmp_
     claims = make_claims(tmp_path / "slurm/state/claims", "first", "empty", "-fast", "in_other", "not_ours")
 
     job = submit(
-        *("--array=0,1,7", "--output=task-%a.log", SCRIPT, "ids.txt"),
+        *("--array=0,1,7", "--output=task-%a.log", ARRAY_SCRIPT, "ids.txt"),
         VIDEOS_PER_JOB=2,
         SCRATCH_RAW_VIDEO_DIR=tmp_path / "scratch raw",
         SCRATCH_DATASET_DIR=tmp_path / "scratch dataset",
@@ -89,7 +86,7 @@ def test_a_gpu_that_will_not_start_costs_no_video(slurm_lab, tmp_path, submit):
     manifest = make_corpus(tmp_path / "raw_video", a=3)
     claims = make_claims(tmp_path / "claims", "a")
     job = submit(
-        SCRIPT,
+        ARRAY_SCRIPT,
         MANIFEST=manifest,
         CLAIM_DIR=claims,
         OPTIMIZED_PROVIDER=None,
@@ -109,7 +106,7 @@ def test_the_warning_signal_drains_and_the_requeued_task_resumes(slurm_lab, tmp_
     manifest = make_corpus(tmp_path / "raw_video", long=400, held=5)
     with Leases(tmp_path / "dataset/.rayjobs") as other_job:
         assert other_job.acquire("held")  # So the task can't end before a slow signal reaches it.
-        job = submit(SCRIPT, manifest, "--segment-frames", 10)
+        job = submit(ARRAY_SCRIPT, manifest, "--segment-frames", 10)
         slurm_lab.wait_until(lambda: events(tmp_path / "dataset", "segment"), "a first segment")
         slurm_lab.output("scancel", "--batch", "--signal=USR1", job)
         slurm_lab.wait_until(lambda: slurm_lab.job(job)["Restarts"] == "1", "the requeue")
@@ -134,7 +131,7 @@ def test_conda_is_activated_with_its_libraries_first_or_the_task_fails(
     (tmp_path / "conda.sh").write_text(f'conda() {{ [[ $2 == poses ]] && CONDA_PREFIX="{tmp_path}/env"; }}\n')
 
     job = submit(
-        *(SCRIPT, "ids.txt"),
+        *(ARRAY_SCRIPT, "ids.txt"),
         CONDA_SH=tmp_path / "conda.sh",
         CONDA_ENV="poses" if activates else "typo",
         STATE_ROOT=tmp_path / "state",
@@ -147,10 +144,11 @@ def test_conda_is_activated_with_its_libraries_first_or_the_task_fails(
 
 
 def test_the_last_task_requeues_only_itself(slurm_lab, tmp_path, submit):
-    (tmp_path / "ids.txt").write_text("a\nb\n")
-    (program := tmp_path / "bin/rayjobs").parent.mkdir()
-    program.write_text("#!/bin/sh\n[ $2 = 1 ] || exit 75\n")
-    program.chmod(0o755)
-    job = submit("--array=0-1%1", SCRIPT, "ids.txt", VIDEOS_PER_JOB=1, PATH=f"{program.parent}:{SYSTEM_PATH}")
-    wait_until(lambda: slurm_lab.job(f"{job}_1")["Restarts"] == "1", "the last task's requeue")
+    manifest = make_corpus(tmp_path / "raw_video", a=2, held=2)
+    with Leases(tmp_path / "dataset/.rayjobs") as other_job:
+        assert other_job.acquire("held")
+        job = submit("--array=0-1%1", ARRAY_SCRIPT, manifest, VIDEOS_PER_JOB=1)
+        slurm_lab.wait_until(lambda: len(events(tmp_path / "dataset", "started")) == 2, "the last task")
+        slurm_lab.output("scancel", "--batch", "--signal=USR1", f"{job}_1")
+        wait_until(lambda: slurm_lab.job(f"{job}_1")["Restarts"] == "1", "the last task's requeue")
     assert [slurm_lab.job(f"{job}_0")[key] for key in ("JobState", "Restarts")] == ["COMPLETED", "0"]

@@ -72,6 +72,7 @@ def test_an_extraction_grows_is_preempted_and_loses_its_head(slurm_lab, tmp_path
         lab.output("rayjobs", "cluster", "down")
         lab.wait_until(lambda: not lab.queued_jobs(), "an empty queue")
 
+    assert "n3 has joined with GPUs that this run can't use: it was started with --provider cpu" in said
     assert "a worker job on n2 is leaving" in said and "restarting the actor" not in said
     assert "last" in corpus.done() and not read_state(corpus.dataset).failures
     calm = poses(tmp_path / "calm", "calm") | {"meta": None}  # That names the video.
@@ -80,11 +81,12 @@ def test_an_extraction_grows_is_preempted_and_loses_its_head(slurm_lab, tmp_path
     assert_nothing_is_left(lab)
 
 
-def test_cpu_nodes_start_the_work_and_a_gpu_joins_them(slurm_lab, tmp_path, marker_model):
+@pytest.mark.parametrize("options", [[], ["--cpu-provider=openvino"]], ids=["default", "openvino"])
+def test_cpu_nodes_start_the_work_and_a_gpu_joins_them(slurm_lab, tmp_path, marker_model, options):
     lab, corpus = slurm_lab, Corpus(tmp_path, marker_model, frame_count=6)
     corpus.list_endless_videos()
     lab.start_cluster(*HEAD)
-    command = corpus.extract("--provider=auto", "--cpu-provider=openvino", "--detach")
+    command = corpus.extract("--provider=auto", *options, "--detach")
     lab.output("rayjobs", *command, cwd=tmp_path, env={"RAYJOBS_CACHE": tmp_path / "cache"})
     wait_for_work_on(lab, corpus, ["n1"])
     grow(lab, "--sbatch=--nodelist=n2", env={"PYTHONPATH": ON_A_SIMULATED_GPU["PYTHONPATH"]})
@@ -111,6 +113,7 @@ def test_a_map_waits_for_gpu_jobs_and_shrink_lets_its_calls_finish(slurm_lab, tm
     *running, queued = grow(lab, *options, env={"RAYJOBS_CONFIG": tmp_path / "site.toml"})
     command = "map", f"{map_classes.__file__}:Scripted", "manifest.txt", "--out=out", "--set=log=."
     follower = lab.popen("rayjobs", *command, "--gpus-per-actor=1", cwd=tmp_path, **PIPES)
+    next(line for line in follower.stderr if f"Slurm job {queued} is held (JobHeldUser)" in line)
     next(line for line in follower.stderr if "waiting for a worker job with a GPU" in line)
     watcher = lab.popen("rayjobs", "status", "out", "--watch", "--json", cwd=tmp_path, **PIPES)
     lab.output("scontrol", "release", ",".join(running))
@@ -156,7 +159,7 @@ def test_the_workers_of_a_cluster_that_never_started_end_too(slurm_lab):
     head = slurm_lab.sbatch("--hold", CLUSTER_SCRIPT)
     grow(slurm_lab)
     grow(slurm_lab, "--sbatch=--hold")
-    assert workers_shown(slurm_lab) == "0 running, 2 queued"
+    assert workers_shown(slurm_lab) == "0 running, 1 queued, 1 held"
     slurm_lab.output("scancel", head)
 
     slurm_lab.wait_until(lambda: not slurm_lab.queued_jobs(), "an empty queue")

@@ -1,6 +1,7 @@
 """`rayjobs submit` on the real Slurm, and on a Ray cluster inside it."""
 
 import importlib.util
+import re
 import venv
 
 import pytest
@@ -45,8 +46,15 @@ def all_reduce_on_two_nodes(submit, project, *options, env=None):
     return ranks
 
 
-def test_torchrun_all_reduces_across_two_nodes(submit, project):
-    ranks = all_reduce_on_two_nodes(submit, project, "-g", "2")
+def test_torchrun_all_reduces_across_two_nodes_whose_names_mislead(slurm_lab, submit, project):
+    hosts = slurm_lab.folder / "hosts"
+    true_names = hosts.read_text()
+    hosts.write_text(re.sub(r"\S+ (n\d)", r"127.0.1.1 \1", true_names))  # as Debian has a host's own
+    try:
+        ranks = all_reduce_on_two_nodes(submit, project, "-g", "2", env={"GLOO_SOCKET_IFNAME": "eth0"})
+    finally:
+        hosts.write_text(true_names)
+    assert all(rank["env"]["MASTER_ADDR"].startswith("10.88.0.") for rank in ranks)
     assert [rank["total"] for rank in ranks] == [1 + 2 + 3 + 4] * 4
 
 

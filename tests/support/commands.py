@@ -21,8 +21,12 @@ def rayjobs(*arguments, env=None, timeout=300, **options):
     return subprocess.run(**_options(arguments, env), capture_output=True, timeout=timeout, **options)
 
 
-def start_rayjobs(*arguments, env=None, **options):
-    return subprocess.Popen(**_options(arguments, env), **options)
+def start_rayjobs(*arguments, env=None, gate=None, **options):
+    """With a `gate`, it pauses in mid-video: see paused_driver.py."""
+    settings = _options(arguments, env)
+    if gate:
+        settings["args"][:1] = [sys.executable, "-P", Path(__file__).with_name("paused_driver.py"), gate]
+    return subprocess.Popen(**settings, **options)
 
 
 def wait_until(condition, what, timeout_s=180):

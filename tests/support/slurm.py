@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,18 @@ from tests.support.commands import require
 from tests.support.slurm_lab import NODES, SlurmLab, why_unavailable
 
 
-@pytest.fixture(scope="session")
-def slurm_lab():
+@contextmanager
+def new_lab(**options):
     reason = why_unavailable()
     require(reason is None, reason)
     # Slurm puts sockets in its folder, so the path must be short.
-    with tempfile.TemporaryDirectory(prefix="lab-", dir="/tmp") as folder, SlurmLab(folder) as lab:
+    with tempfile.TemporaryDirectory(prefix="lab-", dir="/tmp") as folder, SlurmLab(folder, **options) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def slurm_lab():
+    with new_lab() as lab:
         yield lab
 
 

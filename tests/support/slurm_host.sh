@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The first process of one host in the Slurm lab, inside namespaces that slurm_lab.py has made for it.
-# Usage: slurm_host.sh LAB_FOLDER HOST SLURM_PREFIX
+# Usage: slurm_host.sh LAB_FOLDER HOST SLURM_PREFIX [NFS_VIEW NFS_MOUNT_POINT]
 set -euo pipefail
 lab=$1 host=$2 prefix=$3
 
@@ -34,6 +34,7 @@ else
 fi
 ip link set lo up
 mount --bind "$lab/scratch/$host" /run/scratch
+[[ $# == 3 ]] || mount --bind "$4" "$5"
 "$daemon" -D </dev/null >>"$lab/logs/$host.log" 2>&1 &
 echo up
 

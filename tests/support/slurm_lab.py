@@ -24,6 +24,7 @@ NODES = ("n1", "n2", "n3")
 LOGIN_ADDRESS = "10.88.0.100"
 GRACE_S = 60
 CLUSTER_SCRIPT = Path(__file__).parents[2] / "slurm/ray_cluster.slurm"
+ARRAY_SCRIPT = CLUSTER_SCRIPT.with_name("extract_array.slurm")
 
 _HOST_SCRIPT = Path(__file__).with_name("slurm_host.sh")
 _PREFIX = os.environ.get("RAYJOBS_TEST_SLURM", "")
@@ -83,9 +84,14 @@ def why_unavailable():
 
 
 class SlurmLab:
-    """A context manager. Slurm gives up a node that has been silent for `node_timeout_s`."""
+    """A context manager. Slurm gives up a node that has been silent for `node_timeout_s`.
 
-    def __init__(self, folder, node_timeout_s=60):
+    `settings` are more lines of slurm.conf. With an NfsLab, each host has its own mount of `nfs.share`.
+    """
+
+    def __init__(self, folder, node_timeout_s=60, settings="", nfs=None):
+        self._settings = settings
+        self._nfs = nfs
         self.folder = Path(folder).absolute()
         self.home = self.folder / "home"
         self._node_timeout_s = node_timeout_s
@@ -277,7 +283,8 @@ class SlurmLab:
         files = {
             "slurm.conf": _CONFIG.format(
                 folder=self.folder, node_timeout_s=self._node_timeout_s, grace_s=GRACE_S
-            ),
+            )
+            + self._settings,
             "gres.conf": f"NodeName=n[1-2] {gpus} Type=a100\nNodeName=n3 {gpus} Type=h100",
             "cgroup.conf": _cgroup_setting(),
             "passwd": f"{Path('/etc/passwd').read_text()}ada:x:{_ADA}:{_ADA}::{self.home}:/bin/bash",
@@ -289,8 +296,9 @@ class SlurmLab:
             (self.folder / name).write_text(text + "\n")
 
     def _boot(self, host, prefix):
+        nfs_mount = [self._nfs.views[host], self._nfs.share] if self._nfs else []
         self._hosts[host] = holder = subprocess.Popen(
-            [*prefix, "bash", _HOST_SCRIPT, self.folder, host, _PREFIX],
+            [*prefix, "bash", _HOST_SCRIPT, self.folder, host, _PREFIX, *nfs_mount],
             env=self._environment(None),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -346,12 +354,18 @@ def _enter(pid, root):
     return ["nsenter", f"--target={pid}", "--user", f"--setuid={user}", f"--setgid={user}"]
 
 
+def slurm_version():
+    """Such as (22, 5)."""
+    if _PREFIX and Path(_PREFIX, "usr").is_dir():
+        return 20, 11  # Debian 11's, which can't run outside the lab
+    said = subprocess.check_output([shutil.which("slurmd", path=PATH), "-V"], text=True)
+    return tuple(map(int, re.findall(r"[0-9]+", said)[:2]))
+
+
 def _cgroup_setting():
     """Whatever keeps this version of Slurm from looking for systemd."""
-    if _PREFIX and Path(_PREFIX, "usr").is_dir():
-        return ""  # Debian 11's, which can't run outside the lab, needs none.
-    said = subprocess.check_output([shutil.which("slurmd", path=PATH), "-V"], text=True)
-    return f"CgroupPlugin={'cgroup/v1' if int(re.search(r'[0-9]+', said)[0]) <= 22 else 'disabled'}"
+    major = slurm_version()[0]
+    return "" if major <= 20 else f"CgroupPlugin={'cgroup/v1' if major <= 22 else 'disabled'}"
 
 
 def _namespaces(process):

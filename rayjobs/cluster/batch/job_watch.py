@@ -3,19 +3,22 @@
 import signal
 import sys
 
+from rayjobs.cluster.folder import Address, ClusterFolder
 from rayjobs.cluster.jobs import STOPPED, UNFINISHED, Job, jobs_of
-from rayjobs.cluster.jobs_api import JobsApi, RayJob
-from rayjobs.cluster.registry import Address, ClusterFolder
+from rayjobs.cluster.jobs_api import ApiError, JobsApi, RayJob
 from rayjobs.console import say
 from rayjobs.process.logs import LogFollower
 from rayjobs.slurm.allocation import Allocation
 
 # A driver that is warned before it has set its handler dies of the signal.
 _DRAINED = (UNFINISHED, 128 + signal.SIGUSR1)
+_LOG_LINES = 20
 
 
 class JobWatch:
     def __init__(self, allocation: Allocation, folder: ClusterFolder, command: Job | None) -> None:
+        self.ray_logs = ""
+        """The head's folder of Ray's logs, as HOST:PATH."""
         self._allocation, self._folder, self._command = allocation, folder, command
         self._finished: set[Job] = set()
         self._open: dict[Job, LogFollower] = {}
@@ -27,6 +30,7 @@ class JobWatch:
         if job.exit_status() is not None:
             self._finished.add(job)
             return
+        job.take_explained_mark()
         self._open[job] = self._follower(job, skip_old=True)
         if job == self._command or job.request().resume:
             job.tell(f"Resuming job {job.id} after requeue {self._allocation.restarts}.")
@@ -59,7 +63,7 @@ class JobWatch:
                 job.start(address)
                 is_busy = True
             elif job.exit_status() is None and not by_id[job.id].is_active:
-                self._finish(job, by_id[job.id], is_draining)
+                self._finish(job, by_id[job.id], api, is_draining)
             status = job.exit_status()
             follower.show_new(to_the_end=status is not None)
             if status is not None:
@@ -73,7 +77,7 @@ class JobWatch:
         for follower in self._open.values():
             follower.show_new(to_the_end=True)
 
-    def _finish(self, job: Job, ended: RayJob, is_draining: bool) -> None:
+    def _finish(self, job: Job, ended: RayJob, api: JobsApi, is_draining: bool) -> None:
         if ended.status == "STOPPED":
             job.finish(STOPPED, "the job was stopped")
         elif ended.exit_code == 0:
@@ -82,7 +86,23 @@ class JobWatch:
             (is_draining and ended.exit_code in _DRAINED) or not self._allocation.is_running()
         ):
             return  # It did not fail: Slurm cut it short.
-        elif ended.exit_code is None or ended.exit_code < 0:
-            job.finish(1, f"Ray lost the job: {ended.message.partition(chr(10))[0]}")
-        else:
+        elif ended.exit_code is not None and ended.exit_code > 0 and job.take_explained_mark():
             job.finish(ended.exit_code)
+        else:
+            job.finish(1, self._cause_from_ray(job, ended, api))
+
+    def _cause_from_ray(self, job: Job, ended: RayJob, api: JobsApi) -> str:
+        """For a job that died before or outside its command, whose own output therefore says nothing."""
+        try:
+            log = api.log(job.id)
+        except ApiError:
+            log = ""
+        # Ray's message is one line about the exit code and then the log, or else its own traceback.
+        summary, _, rest = ended.message.partition("\n")
+        end = (log if ended.exit_code is not None else rest or log).splitlines()[-_LOG_LINES:]
+        lines = [
+            f"job {job.id} died outside its command. Ray says: {summary.partition(', last available')[0]}",
+            *(f"    {line}" for line in end),
+            f"Ray's log is {self.ray_logs}/job-driver-{job.id}.log, until the cluster ends.",
+        ]
+        return "\n".join(lines)

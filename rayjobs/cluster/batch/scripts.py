@@ -1,6 +1,7 @@
 """The batch scripts of `cluster up` and `cluster grow`."""
 
-from rayjobs.cluster.registry import MARK, ClusterFolder
+from rayjobs.cluster.folder import ClusterFolder
+from rayjobs.cluster.registry import MARK
 from rayjobs.slurm.activation import find_environment, own_environment, setup_lines
 from rayjobs.slurm.deadline import WARNING_S
 from rayjobs.slurm.profiles import Profile

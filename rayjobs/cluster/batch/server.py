@@ -12,18 +12,20 @@ from typing import Any
 
 from rayjobs import signals
 from rayjobs.cluster.batch.job_watch import JobWatch
+from rayjobs.cluster.batch.requeues import Requeues
 from rayjobs.cluster.batch.step_entry import answer_probes
 from rayjobs.cluster.batch.steps import ClusterLimits, NodeProcess, WorkerNode
+from rayjobs.cluster.folder import Address, ClusterFolder, ensure_home
 from rayjobs.cluster.jobs import UNFINISHED, Job, JobRequest, resumable_jobs
 from rayjobs.cluster.jobs_api import ApiError, JobsApi
 from rayjobs.cluster.node import NodeSpec, write_new_token
-from rayjobs.cluster.registry import Address, ClusterFolder
 from rayjobs.console import say
 from rayjobs.errors import RayjobsError
 from rayjobs.slurm.allocation import Allocation, Grant, granted_cpus, grants, overridden_gpus_per_node
 from rayjobs.slurm.deadline import Deadline, PreemptionWatch
 from rayjobs.slurm.network import own_address
-from rayjobs.slurm.queries import SlurmError, cancel_named
+from rayjobs.slurm.queries import SlurmError, cancel_named, working_folder
+from rayjobs.slurm.requeueing import requeue_for_gpus
 from rayjobs.storage.leases import Leases
 
 _TICK_S = 0.1
@@ -36,7 +38,9 @@ _RESUMABLE_COMMANDS = (["rayjobs", "extract"], ["rayjobs", "map"], ["rayjobs", "
 
 def serve(command: list[str], idle_s: float, limits: ClusterLimits) -> int:
     """Run the cluster, and give the batch job's exit status. With a `command`, that is the command's."""
-    return _Server(Allocation.current(), idle_s, limits).run(command)
+    allocation = Allocation.current()
+    ensure_home(working_folder(allocation.id))
+    return _Server(allocation, idle_s, limits).run(command)
 
 
 class _Server:
@@ -49,6 +53,7 @@ class _Server:
         self._cpus = granted_cpus()
         self._deadline = Deadline(allocation)
         self._preemption = PreemptionWatch(next(iter(self._cpus)), self._deadline)
+        self._requeues = Requeues(allocation, self._folder, limits.max_requeues)
         self._is_draining = False
 
     def run(self, command: list[str]) -> int:
@@ -61,6 +66,10 @@ class _Server:
         if command:
             name = "-".join(Path(word).stem for word in command[command[0] == "rayjobs" :][:2])
             command_job = Job.named(self._folder, name, self._allocation.id)
+            if command_job.exit_status() == 0 and not resumable_jobs(self._folder):
+                say("The command has already succeeded.")
+                self._folder.remove()
+                return 0
         watch = JobWatch(self._allocation, self._folder, command_job)
         if command_job:
             resume = any(command[: len(words)] == words for words in _RESUMABLE_COMMANDS)
@@ -68,7 +77,7 @@ class _Server:
         may_requeue = False
         try:
             with Leases(self._folder.heartbeat_path):
-                address = self._start()
+                address = self._start(watch)
                 may_requeue = True  # A cluster that can't even start would only fail again.
                 self._serve(address, watch, ends_when_done=bool(command))
             status = UNFINISHED if resumable_jobs(self._folder) else 0
@@ -79,7 +88,7 @@ class _Server:
             status = 1
         finally:
             command_status = command_job.exit_status() if command_job else None
-            self._end(watch, may_requeue, is_done=command_status is not None)
+            self._end(watch, may_requeue, command_status)
         if command_job:
             return (status or 1) if command_status is None else command_status
         return status
@@ -89,15 +98,14 @@ class _Server:
         if count is None or self._allocation.restarts:
             return False
         say(f"Slurm let the script's --gres win over --gpus-per-node. --gres=gpu:{count} avoids this.")
-        _outlast_sigterm()
         try:
-            self._allocation.requeue_for_gpus(count)
+            requeue_for_gpus(self._allocation, count)
         except SlurmError as error:
             raise RayjobsError(f"the job got too few GPUs, and could not ask again: {error}") from None
         say(f"Requeued, now with {count} GPUs a node.")
         return True
 
-    def _start(self) -> Address:
+    def _start(self, watch: JobWatch) -> Address:
         started_at = time.monotonic()
         write_new_token(self._folder.token_path)
         head_host, *others = self._cpus
@@ -118,6 +126,7 @@ class _Server:
         while head.node is None:
             self._tick()
         assert head.node.dashboard
+        watch.ray_logs = f"{head_host}:{head.node.logs}"
         for worker in self._workers:
             worker.start(replace(specs[worker.host], head_address=head.node.address))
         while not self._is_draining and any(worker.is_on_first_try for worker in self._workers):
@@ -195,12 +204,12 @@ class _Server:
             self._is_draining = True
             why = "preempted" if self._deadline.is_preempted else "about to end"
             say(f"The allocation is {why}: draining.")
-            self._folder.draining_path.touch()
+            self._folder.begin_draining()
         for worker in () if self._is_draining else self._workers:
             worker.update(dead_node_ids)
 
-    def _end(self, watch: JobWatch, may_requeue: bool, is_done: bool) -> None:
-        _outlast_sigterm()
+    def _end(self, watch: JobWatch, may_requeue: bool, command_status: int | None) -> None:
+        signals.ignore(signal.SIGTERM)  # Slurm may be about to send it. The scontrol calls inherit this.
         self._folder.withdraw()
         steps = [step for step in (self._head, *(worker.step for worker in self._workers)) if step]
         for step in steps:
@@ -213,24 +222,31 @@ class _Server:
             watch.copy_last_output()
         unfinished = resumable_jobs(self._folder)
         # Slurm would have requeued a preempted cluster too, had it not ended within its grace time.
-        is_needed = bool(unfinished) or (self._deadline.is_preempted and not is_done)
-        comes_back = self._comes_back(may_requeue and is_needed, unfinished)
-        if not (unfinished and comes_back):
+        is_needed = bool(unfinished) or (self._deadline.is_preempted and command_status is None)
+        if self._comes_back(is_needed and (may_requeue or self._deadline.is_preempted), unfinished):
+            if not unfinished:
+                self._folder.remove()
+            return
+        has_succeeded = command_status == 0 and not unfinished
+        if self._requeues.end_for_good(self._deadline.is_preempted, has_succeeded):
+            say("Done. Slurm will start this job once more, for a moment, because it was preempted.")
+        else:
             self._folder.remove()
-        if not comes_back:
-            with suppress(SlurmError):  # They also end by themselves, once they find no cluster.
-                cancel_named(self._folder.worker_name)
+        with suppress(SlurmError):  # They also end by themselves, once they find no cluster.
+            cancel_named(self._folder.worker_name)
 
-    def _comes_back(self, may_requeue: bool, unfinished: list[Job]) -> bool:
-        refusal, is_left_to_slurm = "the cluster did not start", False
+    def _comes_back(self, wants_to: bool, unfinished: list[Job]) -> bool:
+        refusal, is_requeued = "the cluster did not start", False
         try:
-            is_left_to_slurm = self._deadline.is_preempted and self._allocation.is_requeued_on_exit()
-            if may_requeue and not is_left_to_slurm:
-                self._allocation.requeue(self._limits.max_requeues)
+            if wants_to and self._deadline.is_preempted:
+                self._requeues.requeue_after_preemption()
+            elif wants_to:
+                self._requeues.requeue()
+            is_requeued = wants_to
         except SlurmError as error:
             refusal = str(error)
         try:
-            is_requeued = is_left_to_slurm or self._allocation.was_requeued()  # by us, or by Slurm
+            is_requeued = is_requeued or self._allocation.was_requeued()  # by Slurm, or by a person
         except SlurmError:
             return True  # If not, the next look for clusters clears the folder away.
         names = ", ".join(job.id for job in unfinished)
@@ -239,8 +255,3 @@ class _Server:
         elif unfinished:
             say(f"Not requeued: {refusal}. To finish {names}, run the same command again.")
         return is_requeued
-
-
-def _outlast_sigterm() -> None:
-    """A requeue sends it to all our processes. The scontrol calls that we still need inherit this."""
-    signals.ignore(signal.SIGTERM)

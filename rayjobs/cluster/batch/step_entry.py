@@ -14,9 +14,10 @@ from contextlib import suppress
 from signal import SIGUSR1
 
 from rayjobs import signals
+from rayjobs.cluster.batch.requeues import Requeues
+from rayjobs.cluster.folder import ClusterFolder
 from rayjobs.cluster.jobs import resumable_jobs
 from rayjobs.cluster.node import NodeSpec, running_node
-from rayjobs.cluster.registry import ClusterFolder
 from rayjobs.slurm import queries
 from rayjobs.slurm.allocation import Allocation
 from rayjobs.slurm.network import answers
@@ -96,7 +97,7 @@ def _replace_head(batch_address: str, allocation: Allocation, max_requeues: int)
     folder.withdraw()
     with suppress(queries.SlurmError):
         if was_starting or resumable_jobs(folder):
-            allocation.requeue(max_requeues)
+            Requeues(allocation, folder, max_requeues).requeue()
     if allocation.is_running():
         folder.remove()
         queries.cancel_named(folder.worker_name)

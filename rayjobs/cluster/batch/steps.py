@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from rayjobs.cluster.folder import ClusterFolder
 from rayjobs.cluster.node import NodeSpec, StartedNode
-from rayjobs.cluster.registry import ClusterFolder
 from rayjobs.console import say
 from rayjobs.process.environment import node_environment
 from rayjobs.process.logs import last_lines

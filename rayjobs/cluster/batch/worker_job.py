@@ -10,14 +10,16 @@ from signal import SIGTERM
 from rayjobs import hardware, signals
 from rayjobs.cluster.batch.step_entry import watch_for_loss
 from rayjobs.cluster.batch.steps import NodeProcess
+from rayjobs.cluster.folder import Address, ClusterFolder
 from rayjobs.cluster.node import NodeSpec
-from rayjobs.cluster.registry import Address, ClusterFolder, find_cluster
+from rayjobs.cluster.registry import find_cluster
 from rayjobs.console import counted, say
 from rayjobs.errors import RayjobsError
-from rayjobs.slurm import queries
+from rayjobs.slurm import queries, requeueing
 from rayjobs.slurm.allocation import Allocation, Grant, granted_cpus, grants
 from rayjobs.slurm.deadline import Deadline, PreemptionWatch
 from rayjobs.slurm.network import answers
+from rayjobs.storage.retries import StorageError, briefly
 
 _TICK_S = 0.5
 _STOP_TIME_S = 3
@@ -52,10 +54,12 @@ class _WorkerJob:
         self._deadline = Deadline(allocation)
         self._preemption = PreemptionWatch(self._host, self._deadline)
         self._joined: Address | None = None
-        self._is_dismissed = False
+        self._is_dismissed = self._is_requeued = False
 
     def close(self) -> None:
         self._preemption.close()
+        if not self._is_requeued and (self._allocation.restarts or self._deadline.is_preempted):
+            requeueing.end_for_good(self._allocation, must_complete=False)
 
     def run(self) -> None:
         failed_starts = 0
@@ -77,7 +81,7 @@ class _WorkerJob:
         pace, give_up_at = queries.Pace(), time.monotonic() + self._join_timeout_s
         while not self._must_leave():
             address = self._folder.address()
-            if address and not self._folder.draining_path.exists() and answers(address.ray):
+            if address and not self._folder.is_draining() and answers(address.ray):
                 return address
             if pace.is_due(address):
                 self._leave_if_cluster_is_away()
@@ -91,12 +95,9 @@ class _WorkerJob:
         cluster = find_cluster(self._folder.id)
         if cluster is None:
             raise _Done(f"Cluster {self._folder.id} has ended.")
+        self._folder = cluster.folder  # A cluster without a home has it elsewhere.
         was_requeued = self._joined and cluster.job.restarts > self._joined.restarts
-        if (
-            cluster.is_silent
-            or cluster.job.state == "PENDING"
-            or (was_requeued and cluster.state == "ending")
-        ):
+        if cluster.is_silent or cluster.job.is_waiting or (was_requeued and cluster.state == "ending"):
             raise self._requeue(f"Cluster {cluster.id} is away")
 
     def _serve(self, node: NodeProcess, address: Address) -> str:
@@ -129,8 +130,8 @@ class _WorkerJob:
         node.end_by(time.monotonic() + _STOP_TIME_S)
 
     def _must_leave(self) -> bool:
-        with suppress(OSError):
-            self._is_dismissed |= self._folder.dismissal_path(self._allocation.id).exists()
+        with suppress(OSError, StorageError), briefly():
+            self._is_dismissed |= self._folder.is_dismissed(self._allocation.id)
         return self._is_dismissed or self._deadline.is_near()
 
     def _leave(self) -> _Done:
@@ -139,12 +140,12 @@ class _WorkerJob:
         return self._requeue("Preempted" if self._deadline.is_preempted else "The time limit is near")
 
     def _requeue(self, why: str) -> _Done:
-        signals.ignore(SIGTERM)  # A requeue sends it to all our processes, scontrol too.
         try:
-            if not (self._deadline.is_preempted and self._allocation.is_requeued_on_exit()):
-                self._allocation.requeue_after(self._folder.id)
+            if not (self._deadline.is_preempted and requeueing.is_left_to_slurm(self._allocation)):
+                requeueing.requeue_after(self._allocation, self._folder.id)
         except queries.SlurmError as error:
             return _Done(f"{why}. Not requeued: {error}.")
+        self._is_requeued = True
         return _Done(f"{why}: requeued.")
 
     def _tick(self) -> None:

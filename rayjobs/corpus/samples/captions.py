@@ -9,6 +9,7 @@ from pathlib import Path
 from rayjobs.dataset.manifest.columns import Row
 from rayjobs.errors import UsageError
 from rayjobs.files import read_typed_text
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, names_in
 
 _SUFFIXES = (".vtt", ".srt")
@@ -21,6 +22,7 @@ _DOWNLOADED = re.compile(r".*\[([^][]+)\]", re.DOTALL)
 
 def caption_files(place: Path, video_ids: Container[str]) -> dict[str, Path]:
     """By video. `place` is a folder, a file, or a pattern such as videos/*.en.vtt."""
+    refresh_from_root(place)
     if is_folder(place):
         paths = [place / name for name in names_in(place)]
     else:

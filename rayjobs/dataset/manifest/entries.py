@@ -22,6 +22,7 @@ from rayjobs.dataset.manifest.folders import (
 from rayjobs.dataset.manifest.lookup import Finder, found_file
 from rayjobs.dataset.manifest.rows import read_rows
 from rayjobs.errors import UsageError
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, status_of
 from rayjobs.storage.writing import TEMPORARY_SUFFIX
 
@@ -63,6 +64,8 @@ def read_manifest(
 
     `lines` keeps only those lines, and may then leave nothing. `recursive` takes subfolders too.
     """
+    for given in (path, *video_dirs):
+        refresh_from_root(given)
     for folder in video_dirs:
         if not is_folder(folder):
             raise UsageError(f"--video-dir {folder}: not a folder")

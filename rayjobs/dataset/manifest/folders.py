@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rayjobs.files import is_image_name
+from rayjobs.storage.caches import refresh, refresh_from_root
 from rayjobs.storage.reading import entries_in, exists, names_in, real_path, status_of
 from rayjobs.storage.retries import retry
 
@@ -59,6 +60,7 @@ class Folder:
 
     def __init__(self, path: str, *, listed: bool) -> None:
         self.prefix = path.rstrip("/") + "/"
+        refresh(path)  # Once, so that no name needs a second look.
         self._names = self._list() if listed else None
         present = None if self._names is None else {name[name.rfind(".") :] for name in self._names}
         ranks = (sorted(set(rank) if present is None else present.intersection(rank)) for rank in _SPELLINGS)
@@ -106,7 +108,9 @@ class Folder:
         return status.st_size if (status := status_of(self.prefix + name)) else 0
 
     def _has(self, name: str) -> bool:
-        return is_there(self.prefix + name) if self._names is None else name in self._names
+        if self._names is None:
+            return is_there(self.prefix + name, recheck=False)
+        return name in self._names
 
     def _list(self) -> set[str] | None:
         try:
@@ -124,21 +128,23 @@ class Folders:
         self._roots, self._listed = roots, listed
         self._by_path: dict[str, Folder] = {}
         self._by_parent: dict[str, list[Folder]] = {}
+        self._refreshed: set[Path] = set()
 
     def under(self, parent: str) -> list[Folder]:
         """The folders that `parent`, the part of a typed path before its file name, may mean."""
         if parent not in self._by_parent:
             paths = dict.fromkeys(absolute(root, parent) for root in self._roots)
             for path in paths.keys() - self._by_path.keys():
+                refresh_from_root(os.path.dirname(path), self._refreshed)  # noqa: PTH120
                 self._by_path[path] = Folder(path, listed=self._listed)
             self._by_parent[parent] = [self._by_path[path] for path in paths]
         return self._by_parent[parent]
 
 
-def is_there(path: str) -> bool:
+def is_there(path: str, recheck: bool = True) -> bool:
     """A folder that is closed to us hides its files."""
     try:
-        return exists(path, follow_links=False)
+        return exists(path, follow_links=False, recheck=recheck)
     except PermissionError:
         return False
 

@@ -22,7 +22,7 @@ _ORDERED = ("started", "failed", "skipped", "reset")
 _WHERE = {"host": str, "gpu": (str, None)}
 _FAILURE = {"video": str, "cause": str, "lasts": (bool, None), "tries": ([ATTEMPT_SHAPE], None)}
 _SHAPES = {
-    "started": {"plan": (str, None), "retries": (bool, None)},
+    "started": {"plan": (str, None), "retries": (bool, None), "slurm_job": (str, None)},
     "segment": {"video": str, "frames": int, "seconds": float, **_WHERE},
     "quarantined": {"cause": str, **_WHERE},
     "gpus": {"count": int},

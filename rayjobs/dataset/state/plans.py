@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rayjobs.dataset.layout import state_folder
-from rayjobs.storage.reading import exists, modified_ns, names_in
+from rayjobs.storage.reading import exists_now, modified_ns, names_in
 from rayjobs.storage.records import VERSION, read_record, write_record
 from rayjobs.storage.writing import remove
 
@@ -44,7 +44,7 @@ class Plan:
         write_record(self._missing, {"order": order, "causes": causes}) if causes else remove(self._missing)
 
     def is_being_forced(self) -> bool:
-        return exists(self._forced)
+        return exists_now(self._forced)
 
     def begin_forcing(self, present: Callable[[], Outdated]) -> Outdated:
         """It stands until `end_forcing`, so that an interrupted --force resumes instead of starting over."""

@@ -11,6 +11,7 @@ from rayjobs.dataset.state.failures import Attempt, Status
 from rayjobs.dataset.state.journal import Event, read_journals
 from rayjobs.dataset.state.plans import Missing, read_plans
 from rayjobs.errors import UsageError
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.leases import claimed_keys, living_holders
 from rayjobs.storage.reading import is_folder
 
@@ -46,6 +47,7 @@ class State:
     segments: list[FinishedSegment] = field(default_factory=list)  # oldest first
     quarantined: list[Quarantine] = field(default_factory=list)  # in the current runs, else the last run
     running_jobs: int = 0
+    slurm_jobs: set[str] = field(default_factory=set)  # in which runs were started
     gpus_at_work: int = 0
     frames_per_s: float | None = None  # lately, or in the last run
     eta_s: float | None = None
@@ -68,12 +70,14 @@ class _Run:
     order: _Order
     plan: str | None
     retries: bool  # failed and skipped videos
+    slurm_job: str | None
     gpus: int = 0
     segments: list[FinishedSegment] = field(default_factory=list)
     quarantined: list[Quarantine] = field(default_factory=list)
 
 
 def read_state(dataset: Path) -> State:
+    refresh_from_root(dataset)
     if not is_folder(dataset):
         raise UsageError(f"{dataset}: no such dataset folder")
     runs, outcomes, frames = _fold(dataset)
@@ -99,6 +103,7 @@ def read_state(dataset: Path) -> State:
 
     current = living or sorted(runs.values(), key=lambda run: run.order)[-1:]
     state.running_jobs = len(living)
+    state.slurm_jobs = {run.slurm_job for run in runs.values() if run.slurm_job}
     state.gpus_at_work = sum(run.gpus for run in living)
     state.segments = sorted((one for run in runs.values() for one in run.segments), key=lambda one: one.time)
     state.quarantined = [quarantine for run in current for quarantine in run.quarantined]
@@ -116,7 +121,11 @@ def _fold(dataset: Path) -> tuple[dict[str, _Run], dict[str, Event], Counter[str
         match event["event"]:
             case "started":
                 runs[writer] = _Run(
-                    event["time"], _order(event), event.get("plan"), bool(event.get("retries"))
+                    event["time"],
+                    _order(event),
+                    event.get("plan"),
+                    bool(event.get("retries")),
+                    event.get("slurm_job"),
                 )
             case "segment" if writer in runs:
                 work = event["time"], event["frames"], event["seconds"]

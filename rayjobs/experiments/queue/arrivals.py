@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rayjobs.experiments.queue.folder import configs_in
+from rayjobs.storage.caches import refresh
 
 
 class _Version(NamedTuple):
@@ -57,6 +58,7 @@ class Arrivals:
 
 
 def _version(path: Path) -> _Version | None:
+    refresh(path)  # A cached size would make a file that another host is writing seem finished.
     try:
         status = path.lstat()
     except FileNotFoundError:

@@ -8,7 +8,9 @@ from itertools import count
 from pathlib import Path
 
 from rayjobs.console import printable
+from rayjobs.storage.caches import refresh
 from rayjobs.storage.leases import Leases, claimed_keys
+from rayjobs.storage.reading import entries_in, exists_now, open_to_read
 from rayjobs.storage.records import read_record, write_record
 from rayjobs.storage.writing import write_text_atomically
 
@@ -33,10 +35,10 @@ def state_folder(root: Path) -> Path:
 def configs_in(folder: Path) -> list[Path]:
     """Hidden files are the drafts of editors and of rsync."""
     try:
-        with os.scandir(folder) as entries:
-            names = [entry.name for entry in entries if not entry.name.startswith(".") and not entry.is_dir()]
+        entries = entries_in(folder)
     except FileNotFoundError:
         return []
+    names = [entry.name for entry in entries if not entry.name.startswith(".") and not entry.is_dir()]
     return [folder / name for name in sorted(names) if name.lower().endswith(_CONFIG_SUFFIXES)]
 
 
@@ -52,6 +54,7 @@ class QueueFolder:
 
     def claim(self, queued: Path) -> Path | None:
         """Move a config to running/, under a stem that no other has. None if another runner was quicker."""
+        self._refresh()
         if _is_same_file(queued, self.root / RUNNING / queued.name):
             return None  # still on its way back
         # Whoever has reserved this stem is after the same file, which another stem would rename for nothing.
@@ -73,12 +76,13 @@ class QueueFolder:
         return config
 
     def holds(self, config: Path) -> bool:
-        return self._leases.holds(config.stem) and os.path.lexists(config)
+        return self._leases.holds(config.stem) and exists_now(config, follow_links=False)
 
     def abandoned(self) -> Iterator[Path]:
         """Take over the configs of dead runners."""
         for config in configs_in(self.root / RUNNING):
             if not self._leases.holds(config.stem) and self._leases.acquire(config.stem):
+                self._refresh()
                 if os.path.lexists(config):
                     yield config
                 else:
@@ -95,6 +99,7 @@ class QueueFolder:
 
     def finish(self, config: Path, failure: str | None) -> Path:
         """The config moves last, so whoever sees it there finds its log and reason too."""
+        self._refresh()
         destination = _free_place(self.root / (FAILED if failure else FINISHED), config)
         if failure:
             write_text_atomically(destination.with_suffix(".txt"), f"{failure}\n")
@@ -108,6 +113,7 @@ class QueueFolder:
 
     def put_back(self, config: Path) -> None:
         """It keeps its time, and so its place in the queue. Its log continues at the next try."""
+        self._refresh()
         history = self.history(config)
         self._save(config, history)
         with suppress(FileNotFoundError):
@@ -120,9 +126,15 @@ class QueueFolder:
     def let_go(self, config: Path) -> None:
         self._leases.release(config.stem)
 
+    def _refresh(self) -> None:
+        """Other hosts move configs between these folders, and write their logs."""
+        for folder in (self.root / RUNNING, self.root / FINISHED, self.root / FAILED, self._histories):
+            refresh(folder)  # And with them the root.
+
     def _reserve(self, stem: str) -> bool:
         if self._leases.holds(stem) or not self._leases.acquire(stem):
             return False
+        self._refresh()
         if self._is_used(stem):
             self._leases.release(stem)
             return False
@@ -222,6 +234,7 @@ def _oldest_first(folder: Path) -> list[Path]:
 
 def _reason(config: Path) -> str:
     try:
-        return config.with_suffix(".txt").read_text(errors="replace").partition("\n")[0]
+        with open_to_read(config.with_suffix(".txt")) as file:
+            return file.readline().decode(errors="replace").rstrip("\n")
     except FileNotFoundError:
         return ""
