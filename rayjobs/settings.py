@@ -4,7 +4,7 @@ import difflib
 import os
 import tempfile
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,7 +27,7 @@ MAX_FILE_BYTES = 2**20
 
 def cache_dir() -> Path:
     """Models, engines and sample clips."""
-    return _folder(CACHE_VARIABLE, platformdirs.user_cache_path("rayjobs"))
+    return _folder(CACHE_VARIABLE, _or_nowhere(lambda: platformdirs.user_cache_path("rayjobs")))
 
 
 def cache_folder(name: str, may_be_read_only: bool = False) -> Path:
@@ -60,18 +60,20 @@ def home_dir() -> Path:
 
 
 def user_home() -> Path:
-    """It need not exist. In a container, the user may have neither HOME nor an entry in /etc/passwd."""
+    """It need not exist."""
+    return _or_nowhere(Path.home)
+
+
+def _or_nowhere(find_folder: Callable[[], Path]) -> Path:
+    """In a container, the user may have neither HOME nor an entry in /etc/passwd."""
     try:
-        return Path.home()
+        return find_folder().expanduser()
     except RuntimeError:
         return Path("/nonexistent")
 
 
 def _folder(variable: str, default: Path) -> Path:
-    path = Path(os.environ.get(variable) or default)
-    if path.parts[:1] == ("~",):
-        return user_home().joinpath(*path.parts[1:])
-    return path.expanduser().absolute()
+    return Path(os.environ.get(variable) or default).expanduser().absolute()
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def load_settings() -> SettingsFile:
     """RAYJOBS_CONFIG, else the nearest rayjobs.toml at or above the working folder, else the user's own."""
     named = os.environ.get("RAYJOBS_CONFIG")
-    folders = (Path.cwd(), *Path.cwd().parents, platformdirs.user_config_path("rayjobs"))
+    own_folder = _or_nowhere(lambda: platformdirs.user_config_path("rayjobs"))
+    folders = (Path.cwd(), *Path.cwd().parents, own_folder)
     present = (folder / FILE_NAME for folder in folders if _is_trusted(folder / FILE_NAME))
     path = Path(named) if named else next(present, None)
     if path is None:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from rayjobs.storage.caches import recheck_if_missing
+from rayjobs.storage.caches import recheck_if_missing, refresh
 from rayjobs.storage.reading import exists, is_folder, names_in, status_of
 from rayjobs.storage.retries import StorageError, briefly, is_transient, naming, retried, retry
 
@@ -105,15 +105,18 @@ def write_text_atomically(path: Path, text: str, mode: int = 0o666) -> None:
 
 
 @retried
-def make_folder(path: Path) -> bool:
+def make_folder(path: Path, tries: int = 5) -> bool:
     """False if it was there. Inside a folder that a group may write to, it is that group's too."""
     try:
         path.mkdir()
     except FileExistsError:
         return False
     except FileNotFoundError:
-        make_folder(path.parent)
-        return make_folder(path)
+        if not tries:  # Another writer may remove the empty parent, but not every time.
+            raise
+        if not make_folder(path.parent):
+            refresh(path.parent)
+        return make_folder(path, tries - 1)
     _share_as_parent_does(path)
     return True
 
