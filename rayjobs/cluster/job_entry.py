@@ -1,10 +1,12 @@
 """The first process of every Ray job. It runs the requested command and keeps its output."""
 
+import math
 import os
 import select
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +17,8 @@ from rayjobs.process.environment import ADDRESS_VARIABLE, FOLDER_VARIABLE, with_
 from rayjobs.process.supervised import describe_status, module_command, shell_status
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.retries import StorageError, briefly
+
+_LOOK_EVERY_S = 0.5
 
 
 def run(job: Job) -> int:
@@ -40,13 +44,15 @@ def run(job: Job) -> int:
         return 2
     assert process.stdout and process.stderr
     logs = {process.stdout.fileno(): job.stdout, process.stderr.fileno(): job.stderr}
-    must_warn = request.resume
+    look_at = 0.0 if request.resume else math.inf  # for the cluster's request to drain
     # A child that it left behind may hold the pipes open, so the command's own end is what counts.
     while process.poll() is None:
         _copy_output(logs, timeout_s=0.1)
-        if must_warn and _is_draining(job):
-            process.send_signal(signal.SIGUSR1)
-            must_warn = False
+        if time.monotonic() >= look_at:
+            look_at = time.monotonic() + _LOOK_EVERY_S
+            if _is_draining(job):
+                process.send_signal(signal.SIGUSR1)
+                look_at = math.inf
     _copy_output(logs, timeout_s=0)
     # These two are the cluster's own, and it says what they mean.
     if process.returncode < 0 and -process.returncode not in (signal.SIGTERM, signal.SIGUSR1):
