@@ -60,7 +60,7 @@ def load_sleeping(frame_s: float, request: Request, _: str, batch_size: int, thr
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Measurement:
     segments: list[Event]
     end: float  # of the last video
     driver_cpu_s: float
@@ -80,7 +80,7 @@ class Outcome:
         return frames * frame_s / (actors * (self.end - since))
 
 
-def run_driver(videos: Path, dataset: Path, run: RunOptions, frame_s: float) -> Outcome:
+def run_driver(videos: Path, dataset: Path, run: RunOptions, frame_s: float) -> Measurement:
     request = Request(dataset, Model("sleeping", "dwpose", {}, {}), hardware=Hardware("cuda"), run=run)
     cpu_s: list[float] = []
     summary = extract(
@@ -91,7 +91,7 @@ def run_driver(videos: Path, dataset: Path, run: RunOptions, frame_s: float) -> 
         loader=partial(load_sleeping, frame_s),
     )
     assert summary.exit_status == 0, summary
-    return Outcome(events(dataset, "segment"), events(dataset, "ok")[-1]["time"], cpu_s[-1] - cpu_s[0])
+    return Measurement(events(dataset, "segment"), events(dataset, "ok")[-1]["time"], cpu_s[-1] - cpu_s[0])
 
 
 def array_share(lengths: list[int], gpus: int) -> float:

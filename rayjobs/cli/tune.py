@@ -14,7 +14,7 @@ from rayjobs.extract.request import Request
 from rayjobs.pose.options import PROVIDERS, PoseOptions, Sampling, require_one_of
 
 if TYPE_CHECKING:
-    from rayjobs.extract.tuning import Outcome, Tuning
+    from rayjobs.extract.tuning import Tuning, TuningResult
 
 _FEW_PEOPLE = 200
 
@@ -109,7 +109,7 @@ def print_tuning(tuned: "Tuning", frames: float, agreement: float) -> None:
     print(printable_lines("\n".join(lines)))
 
 
-def _row(outcome: "Outcome", frames: float) -> list[str]:
+def _row(outcome: "TuningResult", frames: float) -> list[str]:
     preset, precision, hardware = outcome.choice
     settings = preset or "default", hardware.provider, precision, hardware.batch_size, outcome.actors
     figures = (
@@ -120,5 +120,5 @@ def _row(outcome: "Outcome", frames: float) -> list[str]:
     return [*map(str, settings), hardware.decoder, *figures, _hours(outcome, frames)]
 
 
-def _hours(outcome: "Outcome", frames: float) -> str:
+def _hours(outcome: "TuningResult", frames: float) -> str:
     return three_figures(frames / outcome.rate / 3600) if outcome.rate else "-"

@@ -11,13 +11,13 @@ from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-from ray._private import ray_constants, state
+from ray._private import ray_constants, state, worker
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray.job_config import JobConfig
 
+from rayjobs.process.overrides import attribute_replaced, environment_replaced
 from rayjobs.settings import user_home
 
 _CONFIG: dict[str, Any] = {
@@ -54,7 +54,7 @@ class _SilentNode(Node):
         home = str(self.temp_dir)
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         user_base = os.environ.get("PYTHONUSERBASE", str(user_home() / ".local"))
-        with patch.dict(os.environ, HOME=home, TMPDIR=home, PYTHONUSERBASE=user_base):
+        with environment_replaced(os.environ | {"HOME": home, "TMPDIR": home, "PYTHONUSERBASE": user_base}):
             super().start_api_server(include_dashboard=True, **options)
 
 
@@ -88,8 +88,8 @@ def settings_reread(on_loopback: bool) -> Iterator[None]:
     """Ray read its settings and its token from the environment when it was imported."""
     native = import_module("ray._raylet")
     with (
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", not on_loopback),
-        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        attribute_replaced(ray_constants, "ENABLE_RAY_CLUSTER", not on_loopback),
+        attribute_replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ):
         native.Config.initialize("")
         native.AuthenticationTokenLoader.instance().reset_cache()
@@ -99,12 +99,12 @@ def settings_reread(on_loopback: bool) -> Iterator[None]:
 def own_imports() -> AbstractContextManager[object]:
     """Ray puts the working folder first on its workers' path, where a checkout would hide our own version."""
     is_on_our_path = Path.cwd() in map(Path.absolute, map(Path, sys.path))
-    return patch.object(JobConfig, "_runtime_env_has_working_dir", lambda _: not is_on_our_path)
+    return attribute_replaced(JobConfig, "_runtime_env_has_working_dir", lambda _: not is_on_our_path)
 
 
 def silenced() -> AbstractContextManager[object]:
     """Ray reports dead workers and nodes on standard output, among the results. Our drivers do it better."""
-    return patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None)
+    return attribute_replaced(worker, "print_to_stdstream", lambda *_, **__: None)
 
 
 def free_gpus_by_node() -> dict[str, int]:

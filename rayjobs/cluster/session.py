@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
-from unittest.mock import patch
 
 from rayjobs import hardware, signals
 from rayjobs.cluster.node import NodeSpec, StartedNode, running_node
@@ -19,6 +18,7 @@ from rayjobs.process.environment import (
     node_environment,
     variables,
 )
+from rayjobs.process.overrides import environment_replaced
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def connection(target: Mapping[str, str], actor_variables: dict[str, str] | None
     with ray_internals.silenced():
         try:
             with (
-                patch.dict(os.environ, environment, clear=True),
+                environment_replaced(environment),
                 ray_internals.settings_reread(on_loopback=address.startswith("127.")),
                 ray_internals.own_imports(),
                 signals.restoring(),

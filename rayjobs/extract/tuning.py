@@ -56,7 +56,7 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TuningResult:
     choice: Choice
     actors: int
     rate: float = 0.0
@@ -79,12 +79,12 @@ class Outcome:
 class Tuning(NamedTuple):
     node: Node
     on_gpu: bool
-    outcomes: list[Outcome]
-    recommended: Outcome
+    outcomes: list[TuningResult]
+    recommended: TuningResult
     warnings: Sequence[str]  # of the default mode
 
 
-def recommend(outcomes: Iterable[Outcome], least_agreement: float) -> Outcome:
+def recommend(outcomes: Iterable[TuningResult], least_agreement: float) -> TuningResult:
     """The fastest that agrees. An earlier one is plainer, and wins where the timing can't tell them apart."""
     acceptable = [one for one in outcomes if one.is_acceptable(least_agreement)]
     best_rate = max(one.rate for one in acceptable)
@@ -165,7 +165,7 @@ class _Comparer:
         self._reference: dict[int, PoseFrames] = {}
         self.warnings: Sequence[str] = ()
 
-    def set_reference(self, plain: Choice) -> Outcome:
+    def set_reference(self, plain: Choice) -> TuningResult:
         with self._reservation.trial(self._start(plain), self._excerpts) as trial:
             timed = trial.measure(self._excerpts, self._trial_s)
             if not timed.rate:
@@ -180,21 +180,21 @@ class _Comparer:
         self._reference, self.warnings = timed.frames | further, timed.warnings
         return self._outcome(plain, len(trial.actors), timed)
 
-    def run(self, choice: Choice) -> Outcome:
+    def run(self, choice: Choice) -> TuningResult:
         request = self._start(choice)
         actors = self._reservation.share_for(request).actors
         try:
             with self._reservation.trial(request, self._excerpts) as trial:
                 return self._outcome(choice, actors, trial.measure(self._excerpts, self._trial_s))
         except RayjobsError as error:
-            return Outcome(choice, actors, problems=[str(error)])
+            return TuningResult(choice, actors, problems=[str(error)])
 
     def _start(self, choice: Choice) -> Request:
         self._started += 1
         say(f"Trial {self._started} of {self._trials}: {choice.flags}")
         return choice.applied_to(self._request)
 
-    def _outcome(self, choice: Choice, actors: int, measured: Measurement) -> Outcome:
+    def _outcome(self, choice: Choice, actors: int, measured: Measurement) -> TuningResult:
         counts: Counter[str] = Counter()
         for place in measured.frames.keys() & self._reference.keys():
             found = dict(iter(measured.frames[place]))
@@ -203,4 +203,4 @@ class _Comparer:
                     others = found[number].keypoints
                     counts.update(agreement.compare(people.keypoints, people.scores, people.boxes, others))
         problems = [warning for warning in measured.warnings if warning not in self.warnings]
-        return Outcome(choice, actors, measured.rate, counts, problems)
+        return TuningResult(choice, actors, measured.rate, counts, problems)

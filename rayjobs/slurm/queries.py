@@ -1,5 +1,6 @@
 """Asking the Slurm controller."""
 
+import math
 import os
 import re
 import shutil
@@ -230,8 +231,12 @@ def _config(_site: str | None) -> str:
 
 
 def duration_s(text: str) -> float:
-    """Of a time as Slurm prints it: [[DAYS-]HOURS:]MINUTES:SECONDS, or a word such as UNLIMITED."""
-    if not re.fullmatch(r"(\d+-)?\d+(:\d+){1,2}", text):
-        return float("inf")
-    parts = reversed(re.split("[-:]", text))
-    return sum(int(part) * unit_s for part, unit_s in zip(parts, (1, 60, 3600, 86400), strict=False))
+    """Of a time as Slurm takes or prints it: MINUTES, MM:SS, HH:MM:SS or DAYS-HH[:MM[:SS]].
+
+    A word, such as UNLIMITED, is infinite.
+    """
+    if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", text):
+        return math.inf
+    parts = [int(part) for part in re.split("[-:]", text)]
+    units_s = (86400, 3600, 60, 1) if "-" in text else (3600, 60, 1) if len(parts) == 3 else (60, 1)
+    return sum(part * unit_s for part, unit_s in zip(parts, units_s, strict=False))

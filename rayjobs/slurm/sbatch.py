@@ -67,9 +67,7 @@ class Resources:
         """The time limit, where there is one."""
         if self.time is None or self.time.isalpha():
             return None
-        parts = [int(part) for part in re.split("[-:]", self.time)]
-        units_s = (86400, 3600, 60, 1) if "-" in self.time else (3600, 60, 1) if len(parts) == 3 else (60, 1)
-        return sum(part * unit_s for part, unit_s in zip(parts, units_s, strict=False)) or None
+        return int(queries.duration_s(self.time)) or None
 
     def options(self, gpu_constraint: str | None = None) -> list[str]:
         """As sbatch options. A `gpu_constraint` such as "gpu={type}" takes the GPU's type out of the gres."""

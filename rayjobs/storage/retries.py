@@ -10,7 +10,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from rayjobs.console import duration, printable, say
-from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.errors import FileError, UsageError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -28,15 +28,8 @@ _TRANSIENT = {getattr(errno, name) for name in _TRANSIENT_NAMES.split() if hasat
 _is_brief = ContextVar("is_brief", default=False)
 
 
-class StorageError(RayjobsError):
+class StorageError(FileError):
     """The storage did not answer, which says nothing about the file. No `except OSError` can mistake it."""
-
-    def __init__(self, path: object, cause: str) -> None:
-        super().__init__(str(path), cause)
-        self.path, self.cause = str(path), cause
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.cause}"
 
     @staticmethod
     def of(error: OSError) -> "StorageError":

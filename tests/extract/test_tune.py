@@ -12,7 +12,7 @@ from rayjobs.dataset.manifest.entries import read_manifest
 from rayjobs.extract import tuning
 from rayjobs.extract.request import Hardware, Request
 from rayjobs.extract.survey import Survey
-from rayjobs.extract.tuning import Choice, Outcome, recommend
+from rayjobs.extract.tuning import Choice, TuningResult, recommend
 from rayjobs.hardware import has_bf16
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.options import PoseOptions, Sampling
@@ -25,7 +25,7 @@ from tests.support.videos import make_video
 
 def outcome(preset, rate, found=100, hands_close=100, problems=(), people=100):
     counts = Counter({"people": people, "found": found, "hands": people, "hands close": hands_close})
-    return Outcome(Choice(preset, "fp32", Hardware("cpu")), 1, rate, counts, problems)
+    return TuningResult(Choice(preset, "fp32", Hardware("cpu")), 1, rate, counts, problems)
 
 
 @pytest.mark.parametrize(
