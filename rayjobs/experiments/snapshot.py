@@ -14,6 +14,8 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from rayjobs.errors import UsageError
+from rayjobs.storage.reading import status_of
+from rayjobs.storage.writing import new_file
 
 MAX_FILES = 100_000
 # A link to a larger file, or to a folder, is taken to be data and stays a link.
@@ -36,7 +38,7 @@ class Snapshot:
         return linked_or_copied or any(kept.is_relative_to(path) for kept in self.paths)
 
     def copy(self) -> None:
-        self.destination.mkdir()
+        self.destination.mkdir(mode=0o777 if self._is_public() else 0o700)
         for path in self.paths:
             copy = self.place_of(path)
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -47,6 +49,16 @@ class Snapshot:
                     copy.mkdir(exist_ok=True)
                 else:
                     shutil.copy2(path, copy)
+
+    def _is_public(self) -> bool:
+        """Whether everyone can read the original. If not, the copy is its owner's alone, wherever it lies."""
+        files = {Path(os.path.realpath(path)) if path.is_symlink() else path for path in self.paths}
+        folders = {self.root, *self.root.parents, *(folder for path in files for folder in path.parents)}
+        needs = [(path, stat.S_IROTH) for path in files] + [(path, stat.S_IXOTH) for path in folders]
+        try:
+            return all(status.st_mode & bit for path, bit in needs if (status := status_of(path)))
+        except PermissionError:
+            return False
 
     def _copy_link(self, link: Path, copy: Path) -> None:
         target = Path(os.path.realpath(link))
@@ -171,7 +183,9 @@ def record_commit(roots: Iterable[Path], run_folder: Path) -> None:
                 root, "diff", "--binary", "--no-color", "--no-ext-diff", "--no-textconv", "HEAD", "--"
             )
             (run_folder / "git_commit.txt").write_bytes(commit)
-            (run_folder / "git_diff.patch").write_bytes(diff or b"")
+            # It holds the lines of files that others may not read, and of deleted ones.
+            with new_file(run_folder / "git_diff.patch", mode=0o600) as file:
+                file.write(diff or b"")
             return
 
 

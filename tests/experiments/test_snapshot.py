@@ -1,10 +1,13 @@
 import os
+import stat
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from rayjobs.errors import UsageError
-from rayjobs.experiments.snapshot import plan_snapshot
+from rayjobs.experiments.snapshot import plan_snapshot, record_commit
 
 
 def write(root, files):
@@ -74,3 +77,29 @@ def test_too_much_is_refused_with_the_culprit(tmp_path):
     write(tmp_path / "project", {"weights/a.bin": "x" * 2**21})
     with pytest.raises(UsageError, match=r"limit of 1 MiB.*weights \(2.0 MiB\).*--no-snapshot"):
         take(tmp_path / "project", limit_mib=1)
+
+
+@pytest.mark.parametrize("private", [None, "keys/wandb.txt", "keys", ".", ".."])
+def test_a_copy_of_anything_private_is_private(private):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        root = Path(folder, "project")
+        write(root, {"train.py": "", "keys/wandb.txt": "secret"})
+        for path in (root.parent, root, *root.rglob("*")):
+            path.chmod(0o755)
+        if private:
+            (root / private).chmod(0o700)
+
+        assert bool(take(root).stat().st_mode & stat.S_IXOTH) == (private is None)
+
+
+def test_only_its_owner_can_read_the_patch(tmp_path):
+    write(tmp_path, {"key.txt": "old"})
+    git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        subprocess.run([*git, *words], check=True)
+    write(tmp_path, {"key.txt": "secret"})
+
+    record_commit([tmp_path], tmp_path)
+
+    patch = tmp_path / "git_diff.patch"
+    assert "+secret" in patch.read_text() and stat.S_IMODE(patch.stat().st_mode) == 0o600
