@@ -5,7 +5,7 @@ SLURMS ?= $(wildcard /opt/slurm-*)
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-all test-lab test-slow test-nfs test-slurm test-installed test-newest test-oldest lint
+.PHONY: demo test test-all test-lab test-slow test-nfs test-preemption test-slurm test-installed test-newest test-oldest lint
 
 demo: $(READY)
 	$(BIN)/rayjobs demo
@@ -26,6 +26,11 @@ test-slow: $(READY)
 # Every test on NFS, of which `test-lab` has a short set.
 test-nfs: $(READY)
 	for version in 3 4.2; do RAYJOBS_TEST_NFS=vers=$$version,actimeo=3600 $(BIN)/python -m pytest tests/lab/nfs || exit; done
+
+# Seven preemptions of each kind of job, on those of SLURMS that are 24.05 or later.
+test-preemption: $(READY)
+	@[ -n "$(SLURMS)" ] || echo "SKIPPED: no other Slurm is in SLURMS"
+	for prefix in $(SLURMS); do RAYJOBS_TEST_SLURM=$$prefix $(BIN)/python -m pytest tests/lab/test_preemption.py || exit; done
 
 # A short set on the other Slurms whose prefixes are in SLURMS.
 test-slurm: $(READY)

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from rayjobs.corpus.samples.corpus import Corpus, collate
     from rayjobs.dataset.loading import load
     from rayjobs.mapping.api import map_videos
+    from rayjobs.mapping.stage import Stage
+    from rayjobs.mapping.video import Video
     from rayjobs.pose.estimator import Estimator
     from rayjobs.video.conditioning import draw
     from rayjobs.video.reader import read_frames
@@ -17,6 +19,8 @@ __all__ = [
     "Corpus",
     "Estimator",
     "RayjobsError",
+    "Stage",
+    "Video",
     "VideoError",
     "collate",
     "draw",
@@ -33,6 +37,8 @@ _HOMES = {
     "Estimator": "rayjobs.pose.estimator",
     "load": "rayjobs.dataset.loading",
     "map_videos": "rayjobs.mapping.api",
+    "Stage": "rayjobs.mapping.stage",
+    "Video": "rayjobs.mapping.video",
     "read_frames": "rayjobs.video.reader",
 }
 

@@ -25,8 +25,12 @@ def map_videos(
     columns: options.Columns = None,
     image_folders: options.ImageFolders = False,
     workers: options.Workers = None,
+    segment_frames: Annotated[
+        int | None, options.count("A segment's length, at 24 a second, for a stage with merge.")
+    ] = None,
     limit: options.Limit = None,
     force: options.Force = False,
+    keep_results: options.KeepResults = False,
     retry_failed: options.RetryFailed = False,
     max_video_tries: options.VideoTries = RunOptions.video_tries,
     max_gpu_tries: options.GpuTries = RunOptions.gpu_tries,
@@ -38,18 +42,21 @@ def map_videos(
     cluster: options.ClusterId = None,
     detach: options.Detach = False,
 ) -> None:
-    """Build CLASS once in each actor, and call it with (video, out) for each video. Rerun it to resume."""
+    """Build CLASS once in each actor, and run it on each video, clip or result. Rerun it to resume."""
     from rayjobs.cluster.client import hand_off
     from rayjobs.cluster.session import ray_session
     from rayjobs.engine.driver import run_job, slurm_signals
-    from rayjobs.mapping.job import MapJob, whole_videos
+    from rayjobs.mapping.inputs import read_inputs
+    from rayjobs.mapping.job import MapJob
     from rayjobs.mapping.user_class import UserClass, parse_settings
 
     user_class = UserClass(target, parse_settings(settings or ()))
-    run = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
+    run = RunOptions(
+        workers, segment_frames, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed
+    )
     with slurm_signals() as drain:
-        job = MapJob(user_class, out, run, gpus_per_actor, video_timeout)
-        entries = whole_videos(manifest, video_dir or (), recursive, columns, image_folders)[:limit]
+        job = MapJob(user_class, out, run, gpus_per_actor, video_timeout, keep_results)
+        entries = read_inputs(manifest, video_dir or (), recursive, columns, image_folders)[:limit]
         name = f"map-{user_class.name}"
         status = hand_off(sys.argv[1:], name=name, local=local, cluster=cluster, detach=detach, resume=True)
         if status is None:

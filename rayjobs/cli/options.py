@@ -36,6 +36,9 @@ ImageFolders = Annotated[bool, Option("--image-folders", help="Take each folder 
 Workers = Annotated[int | None, count("Actors in all. [default: fitted to the GPUs or cores]")]
 Limit = Annotated[int | None, count("Take only the manifest's first N videos.")]
 Force = Annotated[bool, Option("--force", help="Redo complete videos too.")]
+KeepResults = Annotated[
+    bool, Option("--keep-results", help="Your code or settings have changed, but keep the results so far.")
+]
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Try failed and skipped videos again.")]
 VideoTries = Annotated[int, count("Crashes after which a video is skipped.")]
 GpuTries = Annotated[int, count("Failed starts after which a GPU is quarantined.")]

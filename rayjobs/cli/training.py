@@ -17,17 +17,22 @@ from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, real_path
 
 if TYPE_CHECKING:
-    from rayjobs.corpus.export import Export
+    from rayjobs.corpus.export import Export, ExportSummary
     from rayjobs.corpus.samples.sources import Source
 
 _DRAWING_WEIGHT = 100  # Drawing and encoding a frame takes at least so many times as long as reading it.
 
 Where = Annotated[str | None, Option(metavar="CONDITION", help='On the columns of stats: "frames >= 48".')]
 Person = Annotated[
-    str | None, Option(metavar="WHO", help="Keep one: largest, signer, a track's id, or FILE.py:FUNCTION.")
+    str | None,
+    Option(metavar="WHO", help="Keep one: largest, signer, dominant, a track's id, or FILE.py:FUNCTION."),
 ]
 Clips = Annotated[Path | None, Option(metavar="TABLE", help="Cut whole videos into this table's clips.")]
 Captions = Annotated[Path | None, Option(metavar="DIR|PATTERN", help="Cut them by .vtt or .srt files.")]
+Split = Annotated[str | None, Option(metavar="NAME", help="Of Parquet shards. [default: train]")]
+Force = Annotated[
+    bool, Option("--force", help="Replace what another table, or other code for --person, has made.")
+]
 
 
 @command()
@@ -37,6 +42,7 @@ def stats(
     clips: Clips = None,
     columns: options.Columns = None,
     captions: Captions = None,
+    split: Split = None,
     local: Local = False,
     cluster: Cluster = None,
 ) -> None:
@@ -47,7 +53,7 @@ def stats(
     from rayjobs.corpus.stats import write_csv
 
     condition = Selection(clips, columns, captions, where).condition()
-    selection, source = Selection(clips, columns, captions), open_source(dataset, Preparation())
+    selection, source = Selection(clips, columns, captions), open_source(dataset, Preparation(), split)
     if isinstance(source, Results) and not selection.cuts:
         source = _summarised(source.path, local, cluster)
     items, skipped = selection.items(source)
@@ -67,9 +73,7 @@ def export(
         Path | None,
         Option("--out", "-o", metavar="DIR", help="Where to write. [default: DATASET-FORMAT]"),
     ] = None,
-    main_person: Annotated[
-        bool, Option("--main-person", help="Keep only each video's dominant track.")
-    ] = False,
+    main_person: Annotated[bool, Option("--main-person", help="The same as --person dominant.")] = False,
     person: Person = None,
     where: Where = None,
     clips: Clips = None,
@@ -82,15 +86,20 @@ def export(
     smooth: Annotated[int, Option(min=0, metavar="N", help="Average over N frames, an odd number.")] = 0,
     normalize: Annotated[Literal["shoulders"] | None, Option(help="Centre and scale by them.")] = None,
     shard_size: Annotated[float, Option(min=0.001, max=4000, metavar="MB", help="Of Parquet files.")] = 500,
+    split: Split = None,
+    force: Force = False,
+    keep_results: options.KeepResults = False,
     local: Local = False,
     cluster: Cluster = None,
 ) -> None:
     """Convert a dataset's finished videos into a new folder. Run again, it writes only what has changed.
 
-    The options from --clips to --shard-size are for --to parquet.
+    The options from --clips to --split are for --to parquet.
     """
-    from rayjobs.corpus.export import Export
+    from rayjobs.corpus.export import Export, ExportSummary
+    from rayjobs.corpus.export_log import Consent
     from rayjobs.corpus.samples.cleaning import Cleaning
+    from rayjobs.corpus.samples.person import DOMINANT
     from rayjobs.corpus.samples.selection import Selection
     from rayjobs.corpus.samples.sources import Preparation, Results
     from rayjobs.corpus.spread import require_dataset
@@ -99,23 +108,23 @@ def export(
     dataset = real_path(dataset)
     out = real_path(out or f"{dataset}-{to}")
     selection = Selection(clips, columns, captions, where)
-    preparation = Preparation.of(person, parts, Cleaning(fill_gaps, smooth, normalize))
-    if main_person and (person or to is Target.PARQUET):
-        raise UsageError(
-            "--main-person goes neither with --person nor with --to parquet; use --person largest"
-        )
+    if main_person and person:
+        raise UsageError("--main-person is --person dominant, so give just one of them")
+    preparation = Preparation.of(
+        DOMINANT if main_person else person, parts, Cleaning(fill_gaps, smooth, normalize)
+    )
+    consent = Consent(force, keep_results)
     if to is not Target.PARQUET:
-        if selection.cuts or preparation != Preparation(preparation.person):
+        if selection.cuts or split or preparation != Preparation(preparation.person):
             raise UsageError(
-                "clips, parts and cleaning are for --to parquet; other formats hold whole results"
+                "clips, parts, cleaning and splits are for --to parquet; other formats hold whole results"
             )
-        _export_each(
-            Export(dataset, out, to, main_person, preparation.person), where, "exported", local, cluster
-        )
+        _export_each(Export(dataset, out, to, preparation.person, None, consent), where, local, cluster)
 
     from rayjobs.corpus.sharding import ShardExport
 
-    job = ShardExport(dataset, out, preparation, round(shard_size * 1e6))
+    shard_bytes = round(shard_size * 1e6)
+    job = ShardExport(dataset, out, preparation, shard_bytes, split or "train", clips or captions, consent)
     job.check()
     source = (
         _summarised(dataset, local, cluster)
@@ -123,17 +132,16 @@ def export(
         else Results(dataset, preparation)
     )
     items, skipped = selection.items(source)
-    kept, due = job.plan(items)
-    results = [item.result for shard in due for item in shard.items]
+    if not items:
+        _list_skipped(skipped)
+        raise _nothing_to_do(dataset, where)
+    results = [item.result for shard in job.plan(items).due for item in shard.items]
+    summary = ExportSummary()
     with workers("export", dataset, results, local, cluster) as on_ray:
-        failures = _list_problems(job.run(kept, due, on_ray=on_ray), "exported")
+        _list_problems(job.run(items, summary, on_ray=on_ray), "exported")
     _list_skipped(skipped)
-    _finish(
-        f"{counted(len(results) - failures, 'sample')} exported",
-        len(items) - len(results),
-        failures + len(skipped),
-        out,
-    )
+    summary.problems |= skipped
+    _finish(f"{counted(summary.written, 'sample')} exported", summary, out)
 
 
 @command()
@@ -159,12 +167,15 @@ def render(
     lossless: Annotated[bool, Option("--lossless", help="Exact RGB, which browsers don't play.")] = False,
     person: Person = None,
     where: Where = None,
+    force: Force = False,
+    keep_results: options.KeepResults = False,
     local: Local = False,
     cluster: Cluster = None,
 ) -> None:
     """Draw a video's skeletons over its source, as H.264. With --style, draw conditioning videos."""
     from rayjobs.corpus import render as drawing
     from rayjobs.corpus.export import VIDEOS, Export
+    from rayjobs.corpus.export_log import Consent
     from rayjobs.corpus.samples import person as choice
     from rayjobs.corpus.spread import require_dataset
     from rayjobs.dataset.layout import RESULT_FOLDER, data_file
@@ -181,8 +192,10 @@ def render(
     if is_folder(result) and not (data_file(result) or data_file(result / RESULT_FOLDER)) and style:
         require_dataset(result)
         dataset = real_path(result)
-        job = Export(dataset, real_path(out or f"{dataset}-{style}"), VIDEOS, False, who, look)
-        _export_each(job, where, "rendered", local, cluster)
+        out = real_path(out or f"{dataset}-{style}")
+        _export_each(
+            Export(dataset, out, VIDEOS, who, look, Consent(force, keep_results)), where, local, cluster
+        )
     if where:
         raise UsageError("--where chooses among a dataset's videos, which are drawn with a --style")
 
@@ -225,7 +238,8 @@ def _summarised(dataset: Path, local: bool, cluster: str | None) -> "Source":
     return Results(dataset, Preparation(), summaries)
 
 
-def _export_each(job: "Export", where: str | None, verb: str, local: bool, cluster: str | None) -> NoReturn:
+def _export_each(job: "Export", where: str | None, local: bool, cluster: str | None) -> NoReturn:
+    from rayjobs.corpus.export import ExportSummary
     from rayjobs.corpus.samples.selection import Selection
     from rayjobs.corpus.verify import list_results
 
@@ -236,19 +250,23 @@ def _export_each(job: "Export", where: str | None, verb: str, local: bool, clust
         finished = [*(item.id for item in items), *unreadable]  # Those then fail, with their causes.
     else:
         finished, _ = list_results(job.dataset)
-    due = job.due(finished)
+    if not finished:
+        raise _nothing_to_do(job.dataset, where)
     name, weight = ("render", _DRAWING_WEIGHT) if job.look else ("export", 1)
-    with workers(name, job.dataset, due, local, cluster, weight) as on_ray:
-        failures = _list_problems(job.run(due, on_ray=on_ray), verb)
-    _finish(f"{counted(len(due) - failures, 'video')} {verb}", len(finished) - len(due), failures, job.out)
+    summary = ExportSummary()
+    with workers(name, job.dataset, job.due(finished), local, cluster, weight) as on_ray:
+        _list_problems(job.run(finished, summary, on_ray=on_ray), f"{name}ed")
+    _finish(f"{counted(summary.written, 'video')} {name}ed", summary, job.out)
 
 
-def _list_problems(problems: Iterable[tuple[str, str]], verb: str) -> int:
-    count = 0
+def _nothing_to_do(dataset: Path, where: str | None) -> UsageError:
+    cause = f"no sample meets --where {where!r}" if where else "there is no sample to write"
+    return UsageError(f"{dataset}: {cause}; nothing was changed")
+
+
+def _list_problems(problems: Iterable[tuple[str, str]], verb: str) -> None:
     for video_id, problem in problems:
         say(printable(f"{video_id}: not {verb}: {problem}"))
-        count += 1
-    return count
 
 
 def _list_skipped(skipped: dict[str, str]) -> None:
@@ -259,10 +277,12 @@ def _list_skipped(skipped: dict[str, str]) -> None:
         say(printable_lines("\n".join(failure_lines("left out", cause, names))))
 
 
-def _finish(headline: str, kept: int, failures: int, out: Path) -> NoReturn:
-    remarks = (
-        f"{count:,} {what}" for count, what in ((kept, "already there"), (failures, "failed")) if count
-    )
-    say(", ".join([headline, *remarks]))
+def _finish(headline: str, summary: "ExportSummary", out: Path) -> NoReturn:
+    counts = {
+        "already there": summary.kept,
+        "no longer wanted and removed": summary.removed,
+        "failed": len(summary.problems),
+    }
+    say(", ".join([headline, *(f"{count:,} {what}" for what, count in counts.items() if count)]))
     print(printable(str(out)))
-    raise Exit(1 if failures else 0)
+    raise Exit(1 if summary.problems else 0)

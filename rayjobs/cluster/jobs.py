@@ -19,6 +19,7 @@ from rayjobs.cluster.folder import Address, ClusterFolder
 from rayjobs.cluster.jobs_api import ApiError, JobsApi
 from rayjobs.cluster.registry import Cluster, find_clusters
 from rayjobs.process.environment import portable_variables
+from rayjobs.redaction import without_values
 from rayjobs.storage.caches import announce, refresh
 from rayjobs.storage.reading import exists_now, names_in, open_to_read
 from rayjobs.storage.records import read_record, write_record
@@ -52,7 +53,8 @@ class JobRequest:
 
     def command_line(self) -> str:
         """On one printable line, for people."""
-        return "".join(letter if letter.isprintable() else "?" for letter in shlex.join(self.command))
+        line = shlex.join(without_values(self.command))
+        return "".join(letter if letter.isprintable() else "?" for letter in line)
 
 
 @dataclass(frozen=True)

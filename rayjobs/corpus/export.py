@@ -1,31 +1,39 @@
-"""Converting a dataset into another folder, video by video, and resuming where the last run stopped."""
+"""Converting a dataset into another folder, video by video, so that it ends as a fresh export would."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rayjobs.corpus.export_log import ExportLog
+from rayjobs.corpus.export_log import Consent, ExportLog, Group, Written
 from rayjobs.corpus.samples.person import Person, only, rows_of
 from rayjobs.corpus.spread import each_video, marker_stamp
-from rayjobs.corpus.tool_formats import write_openpose, write_pose
+from rayjobs.corpus.tool_formats import remove_openpose, write_openpose, write_pose
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.layout import Target
 from rayjobs.dataset.loading import describe, read_checked
 from rayjobs.dataset.poses import Poses, frames_of
-from rayjobs.dataset.results import write_result
+from rayjobs.dataset.provenance import MadeFrom
+from rayjobs.dataset.results import remove_result, write_result
 from rayjobs.errors import UsageError
-from rayjobs.storage.reading import exists_now
+from rayjobs.storage.reading import exists, exists_now
 from rayjobs.storage.retries import retried
+from rayjobs.storage.writing import remove
 
 if TYPE_CHECKING:
     from rayjobs.corpus.render import Look
 
 VIDEOS = "mp4"
-_DONE = {"video": str, "stamp": (int, None)}
+
+
+@dataclass
+class ExportSummary:
+    written: int = 0
+    kept: int = 0
+    removed: int = 0
+    problems: dict[str, str] = field(default_factory=dict)  # why each of these ids was left out
 
 
 @dataclass(frozen=True)
@@ -33,68 +41,89 @@ class Export:
     dataset: Path  # both resolved
     out: Path
     target: str  # a Target, or VIDEOS
-    main_person: bool
     person: Person | None = None
     look: "Look | None" = None
-
-    @property
-    def _log(self) -> ExportLog:
-        given = {"person": self.person, "look": self.look}
-        options = {name: str(value) for name, value in given.items() if value is not None}
-        return ExportLog(
-            self.dataset, self.out, self.target, {"main_person": self.main_person, **options}, _DONE
-        )
+    consent: Consent = field(default_factory=Consent)
 
     def check(self) -> None:
         """Refuse an export that cannot work, or that could overwrite results."""
         if self.target == Target.POSE and not find_spec("pose_format"):
             raise UsageError("--to pose needs the pose-format library: pip install 'rayjobs[pose]'")
-        self._log.check()
+        log = self._read_log()
+        log.check()
+        log.person_facts(self.person, self.consent)
 
     def due(self, video_ids: Sequence[str]) -> list[str]:
-        """Those that no earlier try at this same export has written since they last changed."""
-        done = {line["video"]: line.get("stamp") for line in self._log.done()}
-        return [
-            video_id
-            for video_id in video_ids
-            if video_id not in done
-            or done[video_id] != marker_stamp(self.dataset, video_id)
-            or not self._exists(video_id)
-        ]
+        """Those whose files are missing, or were made from something else than is asked for now."""
+        return list(self._due(self._read_log(), video_ids))
 
-    def run(self, video_ids: Sequence[str], *, on_ray: bool) -> Iterator[tuple[str, str]]:
-        """Export these, and yield the id and the problem of each one that cannot be."""
-        with closing(self._log.begin()) as log:
-            for video_id, (stamp, problem) in each_video(
-                self._one,
-                video_ids,
-                on_ray=on_ray,
-                folders=[self.dataset, self.out],
-                verb="rendered" if self.look else "exported",
-            ):
+    def run(
+        self, video_ids: Sequence[str], summary: ExportSummary, *, on_ray: bool
+    ) -> Iterator[tuple[str, str]]:
+        """Make the folder hold just these videos. Yields the id and the problem of each that is left out."""
+        log = self._read_log()
+        with log.writing():
+            due = self._due(log, video_ids)
+            summary.kept = len(video_ids) - len(due)
+            unwanted = self._ours(log.group).difference(video_ids)
+            # First, so that a file which an interrupted run has replaced is not taken for the old one.
+            files = log.group.files | dict.fromkeys([*due, *unwanted], Written(None))
+            log.save(Group(files, log.person_facts(self.person, self.consent)))
+            verb = "rendered" if self.look else "exported"
+            folders = [self.dataset, self.out]
+            for video_id, problem in each_video(self._one, [*due], on_ray=on_ray, folders=folders, verb=verb):
                 if problem:
+                    summary.problems[video_id] = problem
                     yield video_id, problem
                 else:
-                    log.append([{"video": video_id, "stamp": stamp}])
+                    summary.written += 1
+                    log.add(video_id, Written(due[video_id]))
+            log.require_claim()
+            for video_id in sorted(unwanted):
+                summary.removed += self._remove(video_id)
+                del log.group.files[video_id]
+            log.save(log.group)
 
-    def _one(self, video_id: str) -> tuple[int | None, str | None]:
-        stamp = marker_stamp(self.dataset, video_id)
+    def _read_log(self) -> ExportLog:
+        return ExportLog(self.dataset, self.out, self.target)
+
+    def _due(self, log: ExportLog, video_ids: Sequence[str]) -> dict[str, MadeFrom]:
+        given = {"person": self.person, "look": self.look}
+        settings = {name: str(value) for name, value in given.items() if value is not None}
+        if edition := log.person_facts(self.person, self.consent)["edition"]:
+            settings["edition"] = edition
+        due = {}
+        for video_id in video_ids:
+            asked = MadeFrom(str(marker_stamp(self.dataset, video_id)), None, settings)
+            if not (log.group.files.get(video_id, Written(None)).is_done(asked) and self._exists(video_id)):
+                due[video_id] = asked
+        return due
+
+    def _ours(self, group: Group) -> set[str]:
+        """The ids whose files an export may remove."""
+        if exists(layout.state_folder(self.out) / "journal"):
+            return set()  # An extraction has continued here, so this is a dataset in its own right.
+        forgotten = filter(self._exists, layout.video_ids(self.dataset)) if group.is_from_version_1 else ()
+        return {*group.files, *forgotten}
+
+    def _one(self, video_id: str) -> str | None:
+        """Gives the problem, if there is one."""
         try:
             poses = read_checked(self.dataset, video_id)
         except BadResult as error:
-            return stamp, describe(error)
-        person = next(iter(poses.tracks), None) if self.main_person else self.person
-        poses = poses if person is None else only(poses, rows_of(poses, person))
+            return describe(error)
+        if self.person is not None:
+            poses = only(poses, rows_of(poses, self.person))
         if self.look:
             from rayjobs.corpus.render import render
 
             try:
                 render(poses, self._path(video_id), None, self.look, may_be_a_source=True)
             except UsageError as error:
-                return stamp, str(error)
+                return str(error)
         else:
             self._write(video_id, poses)
-        return stamp, None
+        return None
 
     @retried
     def _write(self, video_id: str, poses: Poses) -> None:
@@ -103,15 +132,30 @@ class Export:
         elif self.target == Target.OPENPOSE:
             write_openpose(poses, self._path(video_id))
         else:
-            meta, format = replace(poses.meta, video_id=video_id), layout.Format(self.target)
             write_result(
                 self.out,
-                meta,
+                replace(poses.meta, video_id=video_id),
                 [frames_of(poses)],
-                format,
+                layout.Format(self.target),
                 link=lambda _: poses.track_id,
                 times=poses.stored_times,
             )
+
+    def _remove(self, video_id: str) -> bool:
+        """Only what an export writes, and none of the user's files beside it. Gives whether there was any."""
+        path, was_there = self._path(video_id), self._exists(video_id)
+        if self.target == VIDEOS:
+            from rayjobs.video.writer import was_written_here
+
+            if not (was_there and was_written_here(path)):  # It may be a source that we refused to replace.
+                return False
+        if self.target in (Target.POSE, VIDEOS):
+            remove(path)
+        elif self.target == Target.OPENPOSE:
+            remove_openpose(path)
+        else:
+            remove_result(self.out, video_id)
+        return was_there
 
     def _path(self, video_id: str) -> Path:
         return self.out / (f"{video_id}.{self.target}" if self.target in (Target.POSE, VIDEOS) else video_id)

@@ -1,73 +1,185 @@
-"""What an export's folder holds, so that a rerun resumes and no other folder is overwritten."""
+"""What an export's folder holds: each file that we wrote there, and what that was made from."""
 
 import json
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+from rayjobs import fingerprints
+from rayjobs.console import say
 from rayjobs.dataset import layout, settings
-from rayjobs.errors import UsageError
-from rayjobs.storage.records import VERSION, LineWriter, Record, Shape, fits, read_lines
-from rayjobs.storage.retries import StorageError, briefly, retry
-from rayjobs.storage.writing import discard_temporaries, new_file, write_text_atomically
+from rayjobs.dataset.provenance import MadeFrom, differences
+from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.storage.leases import Leases
+from rayjobs.storage.records import LineWriter, Record, fits, read_lines
+from rayjobs.storage.retries import retry
+from rayjobs.storage.writing import discard_temporaries, write_text_atomically
 
-_HEAD = {"dataset": str, "to": str, "main_person": bool}
+_VERSION = 2
+_HEAD = {"version": _VERSION, "dataset": str, "groups": {str: {str: (str, None)}}}
+_ENTRY = {"group": str, "name": str, "source": (str, None), "settings": {str: str}, "samples": ([str], None)}
+_VERSION_1_HEAD = {"dataset": str, "to": str, "main_person": bool}
+_VERSION_1_ENTRY = ({"video": str, "stamp": (int, None)}, {"shard": str})
+_CLAIM = "export"
+
+
+class Written(NamedTuple):
+    """One file or folder."""
+
+    made_from: MadeFrom | None  # None while it is being replaced, when it may be the old or the new
+    samples: tuple[str, ...] = ()  # in a shard, as digests
+
+    def is_done(self, asked: MadeFrom) -> bool:
+        return self.made_from is not None and not differences(self.made_from, asked)
+
+
+@dataclass
+class Group:
+    """The files that one export replaces: those of a format, or of a split."""
+
+    files: dict[str, Written] = field(default_factory=dict)
+    facts: dict[str, str | None] = field(default_factory=dict)  # of the whole, such as its table
+    is_from_version_1: bool = False  # which forgot files when the options changed
 
 
 @dataclass(frozen=True)
+class Consent:
+    """The user's answers to changes that an export does not act on unasked."""
+
+    force: bool = False
+    keep_results: bool = False
+
+    def __post_init__(self) -> None:
+        if self.force and self.keep_results:
+            raise UsageError("--force redoes the results, and --keep-results keeps them: give just one")
+
+
 class ExportLog:
-    """JSON lines: what is being exported, then each piece that is done."""
+    """`.rayjobs-export` has a JSON line for the folder, then one for each file. Of two, the later counts."""
 
-    dataset: Path
-    out: Path
-    target: str
-    options: Record
-    done_shape: Shape
-
-    def check(self) -> None:
-        if self.out == self.dataset:
-            raise UsageError(f"{self.out}: --out must be a new folder, not the dataset itself")
-        layout.check_output_folder(self.out)
-        head = self._read()[0]
-        if head and head["dataset"] != str(self.dataset):
-            raise UsageError(f"{self.out}: holds an export of {head['dataset']}; give --out a new folder")
-        has_settings = layout.is_mapped(self.out) or settings.recorded(self.out)
-        if not self.was_begun() and (has_settings or next(layout.completed_ids(self.out), None)):
-            raise UsageError(f"{self.out}: already holds other results; give --out a new folder")
-
-    def was_begun(self) -> bool:
-        return self._read()[0].get("to") == self.target
-
-    def done(self) -> list[Record]:
-        """Nothing, if the options were others."""
-        head, lines = self._read()
-        return lines if head == self._head else []
-
-    def begin(self) -> LineWriter:
-        path, line = self.out / layout.EXPORT_LOG, json.dumps({"version": VERSION, **self._head}) + "\n"
-        retry(lambda: self.out.mkdir(parents=True, exist_ok=True))
-        # Of two exports that start together, one makes the file, and the other then finds its line.
-        with suppress(FileExistsError, StorageError), briefly():
-            retry(partial(_create, path, line))
-        self.check()
-        if self._read()[0] == self._head:
-            discard_temporaries(self.out)
-        else:
-            write_text_atomically(path, line)
-        return LineWriter(path)
+    def __init__(self, dataset: Path, out: Path, group: str) -> None:
+        self._dataset = dataset
+        self._out = out
+        self._path = out / layout.EXPORT_LOG
+        self._group_name = group
+        self._leases: Leases | None = None
+        self._lines: LineWriter | None = None
+        self._read()
 
     @property
-    def _head(self) -> Record:
-        return {"dataset": str(self.dataset), "to": self.target, **self.options}
+    def group(self) -> Group:
+        return self.groups.get(self._group_name) or Group()
 
-    def _read(self) -> tuple[Record, list[Record]]:
-        lines = list(read_lines(self.out / layout.EXPORT_LOG, (_HEAD, {"video": str}, {"shard": str})))
-        head = lines[0] if lines and fits(lines[0], _HEAD) else {}
-        head.pop("version", None)
-        return head, [line for line in lines if fits(line, self.done_shape)]
+    @property
+    def was_begun(self) -> bool:
+        return bool(self.groups)
+
+    def check(self) -> None:
+        """Refuse a folder in which the export could overwrite other results."""
+        if self._out == self._dataset:
+            raise UsageError(f"{self._out}: --out must be a new folder, not the dataset itself")
+        layout.check_output_folder(self._out)
+        if self._logged_dataset not in (None, str(self._dataset)):
+            raise UsageError(
+                f"{self._out}: holds an export of {self._logged_dataset}; give --out a new folder"
+            )
+        if self._group_name not in self.groups:
+            has_settings = layout.is_mapped(self._out) or settings.recorded(self._out)
+            if has_settings or any(layout.completed_ids(self._out)):
+                raise UsageError(f"{self._out}: already holds other results; give --out a new folder")
+
+    def person_facts(self, person: object, consent: Consent) -> dict[str, str | None]:
+        """What to record of `--person FILE.py:FUNCTION`. A new "edition" makes its results outdated."""
+        code = fingerprints.of_code(person) if isinstance(person, str) and ":" in person else None
+        known = self.group.facts
+        edition = known.get("edition") or ""
+        recorded = MadeFrom(settings={"code": known.get("code")})
+        if known.get("person") == str(person) and differences(recorded, MadeFrom(settings={"code": code})):
+            if not (consent.force or consent.keep_results):
+                raise UsageError(
+                    f"{self._out} was made with --person {person}, whose code has changed since.\n"
+                    "Add --force to redo it, or --keep-results if the change makes no difference to it."
+                )
+            edition = edition if consent.keep_results else str(code)
+        return {"person": str(person), "code": code, "edition": edition}
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Wait until no other export is at work in the folder, and read what that one left."""
+        retry(lambda: self._out.mkdir(parents=True, exist_ok=True))
+        with Leases(self._out / layout.EXPORT_CLAIMS) as leases:
+            if not leases.acquire(_CLAIM):
+                say(f"Waiting for another export or render in {self._out}")
+                while not leases.acquire(_CLAIM):
+                    time.sleep(0.2)
+            self._leases = leases
+            self._read()
+            self.check()
+            discard_temporaries(self._out)
+            with closing(LineWriter(self._path)) as self._lines:
+                yield
+            leases.sweep()
+
+    def require_claim(self) -> None:
+        """Before anything is removed or replaced for good."""
+        if not (self._leases and self._leases.holds(_CLAIM)):
+            raise RayjobsError(f"{self._out}: another export took the folder over; run this one again")
+
+    def save(self, group: Group) -> None:
+        """Write the whole log anew, with this as our group."""
+        assert self._lines
+        self.require_claim()
+        self._lines.close()
+        self.groups[self._group_name] = group
+        facts = {name: one.facts for name, one in self.groups.items()}
+        lines = [{"version": _VERSION, "dataset": str(self._dataset), "groups": facts}]
+        for group_name, one in self.groups.items():
+            lines += [_entry(group_name, name, written) for name, written in one.files.items()]
+        write_text_atomically(self._path, "".join(f"{json.dumps(line)}\n" for line in lines))
+
+    def add(self, name: str, written: Written) -> None:
+        assert self._lines
+        self.group.files[name] = written
+        self._lines.append([_entry(self._group_name, name, written)])
+
+    def _read(self) -> None:
+        shape = (_HEAD, _ENTRY, _VERSION_1_HEAD, *_VERSION_1_ENTRY)
+        head, *lines = list(read_lines(self._path, shape, newest=_VERSION)) or [{}]
+        self._logged_dataset: str | None = head.get("dataset")
+        self.groups: dict[str, Group] = {}
+        if fits(head, _VERSION_1_HEAD):
+            self.groups = _from_version_1(head, lines)
+        elif fits(head, _HEAD):
+            self.groups = {name: Group(facts=facts) for name, facts in head["groups"].items()}
+            for line in lines:
+                if fits(line, _ENTRY) and line["group"] in self.groups:
+                    made_from = (
+                        MadeFrom(line["source"], None, line["settings"]) if line.get("source") else None
+                    )
+                    self.groups[line["group"]].files[line["name"]] = Written(
+                        made_from, tuple(line.get("samples") or ())
+                    )
 
 
-def _create(path: Path, text: str) -> None:
-    with new_file(path, exclusive=True) as file:
-        file.write(text.encode())
+def _entry(group: str, name: str, written: Written) -> Record:
+    made_from = written.made_from or MadeFrom()
+    entry = {"group": group, "name": name, "source": made_from.source, "settings": dict(made_from.settings)}
+    return {**entry, "samples": written.samples} if written.samples else entry
+
+
+def _from_version_1(head: Record, lines: list[Record]) -> dict[str, Group]:
+    """Its files of single videos are adopted. Its shards, and what --main-person chose, are made again."""
+    if head["to"] == layout.Target.PARQUET:
+        return {f"{layout.Target.PARQUET}/train": Group()}
+    options: dict[str, str] = {name: str(head[name]) for name in ("person", "look") if name in head}
+    files = {
+        line["video"]: Written(
+            None if head["main_person"] else MadeFrom(str(line.get("stamp")), None, options)
+        )
+        for line in lines
+        if "video" in line
+    }
+    return {head["to"]: Group(files, is_from_version_1=True)}

@@ -1,41 +1,51 @@
-"""Exporting samples as a few large Parquet shards, of which a rerun writes only the outdated ones."""
+"""Exporting samples as a few large Parquet shards, of which a rerun writes only the outdated ones.
+
+New shards wait in a hidden folder until all are whole, and only then take the place of the old.
+"""
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from rayjobs.corpus.export_log import ExportLog
-from rayjobs.corpus.samples.shards import described, write_shard
+from rayjobs.console import say
+from rayjobs.corpus.export import ExportSummary
+from rayjobs.corpus.export_log import Consent, ExportLog, Group, Written
+from rayjobs.corpus.samples.shards import described, options_of, write_shard
 from rayjobs.corpus.samples.sources import Item, Preparation, Results, Sample, points_of
 from rayjobs.corpus.spread import each_video, marker_stamp
 from rayjobs.corpus.stats import stats_of
-from rayjobs.dataset import layout
+from rayjobs.dataset import layout, splits
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.loading import describe, read_checked
+from rayjobs.dataset.origin import Origin
+from rayjobs.dataset.provenance import MadeFrom
 from rayjobs.dataset.quality import measure
 from rayjobs.errors import UsageError
-from rayjobs.storage.reading import exists, exists_now, names_in
+from rayjobs.storage.reading import exists, exists_now, is_folder, names_in, real_path
 from rayjobs.storage.retries import retried
-from rayjobs.storage.writing import discard_temporaries, make_folder, remove, write_text_atomically
+from rayjobs.storage.writing import make_folder, remove, rename, sync, write_text_atomically
 
-_DONE = {"shard": str, "samples": [str]}
-_SHARD_NAME = re.compile(r"train-([0-9]{5,})-[0-9a-f]{12}\.parquet")
 _CARD = "README.md"
 _CARD_MARK = "exported by rayjobs"
+_NO_TABLE = "the whole dataset"
 
 
 class Shard(NamedTuple):
     name: str
     items: list[Item]
-    stamps: list[str]
+    stamps: list[str]  # a digest of each item, and of the state of its result
+
+
+class Plan(NamedTuple):
+    kept: list[str]
+    due: list[Shard]
+    settings: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -44,67 +54,121 @@ class ShardExport:
     out: Path
     preparation: Preparation
     shard_bytes: int
-
-    @property
-    def log(self) -> ExportLog:
-        return ExportLog(self.dataset, self.out, layout.Target.PARQUET, {"main_person": False}, _DONE)
+    split: str = splits.DEFAULT
+    table: Path | None = None  # of clips, or the captions
+    consent: Consent = field(default_factory=Consent)
 
     def check(self) -> None:
-        self.log.check()
-        if exists(self.out / _CARD) and not self.log.was_begun():
+        splits.check_name(self.split)
+        log = self._read_log()
+        log.check()
+        if exists(self.out / _CARD) and not any(
+            name.startswith(layout.Target.PARQUET) for name in log.groups
+        ):
             raise UsageError(f"{self.out}: holds a {_CARD} of its own; give --out a new folder")
+        self._facts(log)
 
-    def plan(self, items: Sequence[Item]) -> tuple[list[str], list[Shard]]:
-        """The shards that stay, and those to write. One goes if any of its samples is changed or unwanted."""
-        options = json.dumps(described(self.preparation))
-        changed = cache(partial(marker_stamp, self.dataset))
-        due = {_digest(options, item, changed(item.result)): item for item in items}
-        kept = []
-        for line in self.log.done():
-            if exists_now(self._folder / line["shard"]) and all(stamp in due for stamp in line["samples"]):
-                kept.append(line["shard"])
-                for stamp in line["samples"]:
-                    del due[stamp]
-        frame_bytes, groups, room = 12 * len(points_of(self.preparation.parts)), list[list[str]](), 0
-        for stamp, item in due.items():
-            if room <= 0:
-                groups.append([])
-                room = self.shard_bytes
-            groups[-1].append(stamp)
-            room -= frame_bytes * (len(item.frames) if item.frames else _frames(self.dataset, item.result))
-        taken = {int(match[1]) for match in map(_SHARD_NAME.fullmatch, kept) if match}
-        numbers = (number for number in count() if number not in taken)
-        names = (f"train-{next(numbers):05d}-{_digest(*group)[:12]}.parquet" for group in groups)
-        return kept, [
-            Shard(name, [due[one] for one in group], group) for name, group in zip(names, groups, strict=True)
-        ]
+    def plan(self, items: Sequence[Item]) -> Plan:
+        """A shard is written again if any of its samples is changed or unwanted."""
+        return self._plan(self._read_log(), items)
 
-    def run(self, kept: Sequence[str], due: Sequence[Shard], *, on_ray: bool) -> Iterator[tuple[str, str]]:
-        """Yields the id and the problem of each sample that is left out."""
-        with closing(self.log.begin()) as log:
-            make_folder(self._folder)
-            discard_temporaries(self._folder)
-            for name in set(filter(_SHARD_NAME.fullmatch, names_in(self._folder))).difference(kept):
-                remove(self._folder / name)
-            if not exists(card := self.out / _CARD) or _CARD_MARK in card.read_text(errors="replace"):
-                write_text_atomically(card, self._card())
-            folders = [self.dataset, self._folder]
-            written = each_video(
-                self._write, due, on_ray=on_ray, folders=folders, verb="wrote", noun="shards"
-            )
-            for shard, problems in written:
+    def run(
+        self, items: Sequence[Item], summary: ExportSummary, *, on_ray: bool
+    ) -> Iterator[tuple[str, str]]:
+        """Make the split hold just these samples. Yields the id and the problem of each that is left out."""
+        log = self._read_log()
+        with log.writing():
+            plan = self._plan(log, items)
+            summary.kept = len(items) - sum(len(shard.items) for shard in plan.due)
+            facts = self._facts(log)
+            # The table is recorded last, since until then the folder holds the old one's samples.
+            old_table = {key: log.group.facts.get(key) for key in ("table", "table_digest")}
+            log.save(Group(log.group.files, facts | old_table))
+            make_folder(self._waiting)
+            shards = list(plan.kept)
+            folders = [self.dataset, self._waiting]
+            for shard, problems in each_video(
+                self._write, plan.due, on_ray=on_ray, folders=folders, verb="wrote", noun="shards"
+            ):
+                summary.problems |= problems
                 yield from problems.items()
                 pairs = zip(shard.items, shard.stamps, strict=True)
-                if stamps := [stamp for item, stamp in pairs if item.id not in problems]:
-                    log.append([{"shard": shard.name, "samples": stamps}])
+                if stamps := tuple(stamp for item, stamp in pairs if item.id not in problems):
+                    summary.written += len(stamps)
+                    log.add(shard.name, Written(MadeFrom(_digest(*stamps), None, plan.settings), stamps))
+                    shards.append(shard.name)
+            if shards:  # If every sample has failed, the old ones are better than none.
+                log.save(Group(log.group.files, facts))
+                self._replace_shards(shards)
+                log.save(Group({name: log.group.files[name] for name in shards}, facts))
+            remove(self._waiting)
 
     @property
     def _folder(self) -> Path:
         return self.out / layout.SHARD_FOLDER
 
+    @property
+    def _waiting(self) -> Path:
+        return self.out / f"{layout.EXPORT_LOG}-shards-{self.split}"
+
+    def _read_log(self) -> ExportLog:
+        return ExportLog(self.dataset, self.out, f"{layout.Target.PARQUET}/{self.split}")
+
+    def _facts(self, log: ExportLog) -> dict[str, str | None]:
+        """Refuses to replace another table's samples. One that was edited, or moved, is the same table."""
+        table = str(real_path(self.table)) if self.table else _NO_TABLE
+        is_file = self.table and exists(self.table) and not is_folder(self.table)
+        digest = Origin.of(table).digest if is_file else None
+        known = log.group.facts
+        is_same = known.get("table") in (None, table) or (digest and digest == known.get("table_digest"))
+        if not (is_same or self.consent.force):
+            raise UsageError(
+                f"{self.out}: its split '{self.split}' was made from {known['table']}, not from {table}.\n"
+                "Add --split NAME to keep both, or --force to replace it."
+            )
+        return {
+            **log.person_facts(self.preparation.person, self.consent),
+            "table": table,
+            "table_digest": digest,
+        }
+
+    def _plan(self, log: ExportLog, items: Sequence[Item]) -> Plan:
+        settings = {name: json.dumps(value) for name, value in described(self.preparation).items()}
+        settings["edition"] = self._facts(log)["edition"] or ""
+        changed = cache(partial(marker_stamp, self.dataset))
+        due = {_digest(item, changed(item.result)): item for item in items}
+        kept = []
+        for name, written in log.group.files.items():
+            still_wanted = [stamp for stamp in written.samples if stamp in due]
+            is_there = exists_now(self._folder / name) or exists_now(self._waiting / name)
+            if is_there and written.is_done(MadeFrom(_digest(*still_wanted), None, settings)):
+                kept.append(name)
+                for stamp in still_wanted:
+                    del due[stamp]
+        taken = set(map(splits.number_of, kept))
+        numbers = (number for number in count() if number not in taken)
+        shards = []
+        for stamps in self._fill_shards(due):
+            name = splits.shard_name(self.split, next(numbers), _digest(settings, *stamps))
+            shards.append(Shard(name, [due[stamp] for stamp in stamps], stamps))
+        return Plan(kept, shards, settings)
+
+    def _fill_shards(self, items: dict[str, Item]) -> list[list[str]]:
+        frame_bytes = 12 * len(points_of(self.preparation.parts))
+        groups: list[list[str]] = []
+        room = 0
+        for stamp, item in items.items():
+            if room <= 0:
+                groups.append([])
+                room = self.shard_bytes
+            groups[-1].append(stamp)
+            room -= frame_bytes * (len(item.frames) if item.frames else _frames(self.dataset, item.result))
+        return groups
+
     @retried
     def _write(self, shard: Shard) -> dict[str, str]:
-        source, problems = Results(self.dataset, self.preparation), dict[str, str]()
+        source = Results(self.dataset, self.preparation)
+        problems: dict[str, str] = {}
 
         def rows() -> Iterator[Sample]:
             for item in shard.items:
@@ -114,22 +178,45 @@ class ShardExport:
                 except BadResult as error:
                     problems[item.id] = describe(error)
 
-        write_shard(self._folder / shard.name, rows(), self.preparation)
-        if len(problems) == len(shard.items):
-            remove(self._folder / shard.name)
+        write_shard(self._waiting / shard.name, rows(), self.preparation)
         return problems
 
-    def _card(self) -> str:
-        options = "\n".join(
-            f"| {name} | `{json.dumps(value)}` |" for name, value in described(self.preparation).items()
-        )
-        unit = (
-            "shoulder widths from the shoulders' midpoint"
-            if self.preparation.cleaning.normalize
-            else "pixels"
-        )
+    def _replace_shards(self, shards: list[str]) -> None:
+        """Meanwhile a file that is no Parquet lies among them, so that no program reads old and new mixed."""
+        make_folder(self._folder)
+        new = [name for name in shards if exists_now(self._waiting / name)]
+        old = [
+            name for name in names_in(self._folder) if splits.is_ours(name, self.split) and name not in shards
+        ]
+        flag = self._folder / splits.unfinished_name(self.split)
+        if new or old:
+            write_text_atomically(flag, "An export was interrupted. Run it again.\n")
+        for name in new:
+            rename(self._waiting / name, self._folder / name)
+        for name in old:
+            remove(self._folder / name)
+        sync(self._folder)
+        self._write_card()
+        remove(flag)
+
+    def _write_card(self) -> None:
+        card, by_split = self.out / _CARD, splits.shards_by_split(self._folder)
+        if exists(card) and _CARD_MARK not in (text := card.read_text(errors="replace")):
+            if f"{layout.SHARD_FOLDER}/{self.split}-" not in text:
+                say(f"note: {card} is yours now, so add the split '{self.split}' to its data_files")
+            return
+        made_with = {name: options_of(shards[0]) for name, shards in by_split.items()}
+        rows = [
+            f"| {option} | {' | '.join(f'`{json.dumps(one[option])}`' for one in made_with.values())} |"
+            for option in described(self.preparation)
+        ]
+        data_files = [
+            f'  - split: "{name}"\n    path: {layout.SHARD_FOLDER}/{name}-*.parquet' for name in by_split
+        ]
+        head = [f"| Option | {' | '.join(by_split)} |", "|---" * (len(by_split) + 1) + "|"]
         template = files(__package__).joinpath("page/card.md").read_text()
-        return template.format(options=options, points=len(points_of(self.preparation.parts)), unit=unit)
+        fields = {"data_files": "\n".join(data_files), "options": "\n".join(head + rows)}
+        write_text_atomically(card, template.format(split=next(iter(by_split)), **fields))
 
 
 def _digest(*values: object) -> str:

@@ -1,5 +1,6 @@
 """Other tools' formats: .pose files, and OpenPose JSON as ControlNet's tools read it."""
 
+import errno
 import fnmatch
 import hashlib
 import json
@@ -13,8 +14,18 @@ from numpy.typing import NDArray
 from rayjobs.dataset.formats.payloads import openpose_body
 from rayjobs.dataset.poses import Frame, Poses
 from rayjobs.people import CONFIDENT, FACE, LEFT_HAND, NAMES, POINT_COUNT, RIGHT_HAND, Floats
-from rayjobs.storage.reading import exists, is_folder, names_in
-from rayjobs.storage.writing import atomic_writer, make_folder, new_file, publish, remove, rename, sync
+from rayjobs.storage.reading import exists_now, is_folder, names_in
+from rayjobs.storage.writing import (
+    atomic_writer,
+    make_folder,
+    new_file,
+    publish,
+    remove,
+    remove_if_empty,
+    rename,
+    sync,
+    temporary_name,
+)
 
 
 def write_pose(poses: Poses, path: Path) -> None:
@@ -61,19 +72,41 @@ _FACE_WITH_PUPILS = np.r_[FACE, NAMES.index("right_eye"), NAMES.index("left_eye"
 
 
 def write_openpose(poses: Poses, folder: Path) -> None:
-    """The folder is hidden while it is filled. It is moved, not made anew: it may hold the user's files."""
-    stage = folder.with_name(f".{hashlib.sha256(os.fsencode(folder.name)).hexdigest()[:16]}.unfinished")
-    if not exists(stage):
-        rename(folder, stage) if is_folder(folder) else make_folder(stage)
-    for name in fnmatch.filter(names_in(stage), f"{'[0-9]' * 8}{SUFFIX}"):
-        remove(stage / name)
+    """An old folder is hidden while its files are replaced, and then moved back: it may hold the user's."""
+    new = temporary_name(folder)
+    make_folder(new)
     canvas = {"canvas_width": poses.meta.width, "canvas_height": poses.meta.height}
     for frame in poses:
         document = {"version": _OPENPOSE_VERSION, "people": _people(frame), **canvas}
-        with new_file(stage / f"{frame.index:08d}{SUFFIX}") as file:
+        with new_file(new / f"{frame.index:08d}{SUFFIX}") as file:
             file.write(json.dumps(document, separators=(",", ":")).encode())
-    sync(stage)
-    publish(stage, folder)
+    stage = _emptied(folder)
+    if stage:
+        for name in names_in(new):
+            rename(new / name, stage / name)
+        remove_if_empty(new)
+    sync(stage or new)
+    publish(stage or new, folder)
+
+
+def remove_openpose(folder: Path) -> None:
+    if stage := _emptied(folder):
+        publish(stage, folder)
+        remove_if_empty(folder)
+
+
+def _emptied(folder: Path) -> Path | None:
+    """Hide the folder, if there is one, and remove our files from it. Gives its hidden name."""
+    stage = folder.with_name(f".{hashlib.sha256(os.fsencode(folder.name)).hexdigest()[:16]}.unfinished")
+    if not exists_now(stage):  # as an interrupted export leaves it
+        if not exists_now(folder):
+            return None
+        if not is_folder(folder):
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))
+        rename(folder, stage)
+    for name in fnmatch.filter(names_in(stage), f"{'[0-9]' * 8}{SUFFIX}"):
+        remove(stage / name)
+    return stage
 
 
 def _people(frame: Frame) -> list[dict[str, Any]]:

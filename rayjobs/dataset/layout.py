@@ -16,7 +16,8 @@ MAP_RECORD = "map.json"
 """In the state folder of a `rayjobs map`, where each video's folder is a whole result."""
 SETTINGS_RECORD = "recipe.json"
 EXPORT_LOG = ".rayjobs-export"
-"""JSON lines in an export's folder: what is being exported, then each video that is done."""
+"""JSON lines in an export's folder: what is being exported, then each file that is done."""
+EXPORT_CLAIMS = f"{EXPORT_LOG}-claims"
 SHARD_FOLDER = "data"
 RESULT_FOLDER = "npz"
 POSES = "poses.npz"
@@ -48,19 +49,6 @@ class Target(StrEnum):
 
 def state_folder(dataset: Path) -> Path:
     return dataset / STATE_FOLDER
-
-
-def shard_files(path: Path) -> list[Path]:
-    """Those of a Parquet export, given its folder or one of them."""
-    refresh_from_root(path)
-    if path.suffix == ".parquet" and not is_folder(path):
-        return [path]
-    if is_folder(state_folder(path)):
-        return []
-    shards = [path / SHARD_FOLDER / name for name in names_in(path / SHARD_FOLDER)]
-    if path.name == SHARD_FOLDER:
-        shards += [path / name for name in names_in(path)]
-    return sorted(shard for shard in shards if shard.match("train-*.parquet"))
 
 
 def is_mapped(dataset: Path) -> bool:
@@ -118,7 +106,8 @@ def is_complete(dataset: Path, video_id: str) -> bool:
 def video_ids(dataset: Path) -> list[str]:
     """The name of every video's folder, finished or not, in no particular order."""
     names = names_in(dataset, only_folders=True)
-    return [name for name in names if name != STATE_FOLDER and not name.endswith(TEMPORARY_SUFFIX)]
+    ours = (STATE_FOLDER, EXPORT_CLAIMS)
+    return [name for name in names if name not in ours and not name.endswith(TEMPORARY_SUFFIX)]
 
 
 def discard_partial(folder: Path) -> None:

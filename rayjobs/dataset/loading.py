@@ -14,6 +14,7 @@ from rayjobs.dataset import layout
 from rayjobs.dataset.formats import native, signverse
 from rayjobs.dataset.formats.archive import BadResult, Unreadable, open_archive
 from rayjobs.dataset.formats.frames import PoseFrames, select
+from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.poses import Poses, frames_of, poses_of, times_of
 from rayjobs.errors import UsageError
@@ -71,7 +72,7 @@ def read_part(dataset: Path, video_id: str, part: range | None) -> Poses:
         path, poses = per_frame, None
     if poses is None:
         poses = _last_read(path, modified_ns(path))
-        poses = _part_of(poses, part) if part else poses
+        poses = part_of(poses, part) if part else poses
     if not len(poses) or (part and len(poses) != len(part)):
         raise BadResult(path, "it has fewer frames than it should")
     if not part:
@@ -94,6 +95,16 @@ def read_times(dataset: Path, video_id: str) -> tuple[NDArray[np.float64], float
     return poses.times, poses.meta.fps / poses.meta.frame_stride
 
 
+@retried
+def read_meta(dataset: Path, video_id: str) -> Meta | None:
+    """What a result says of itself, without its poses. None for one that the SignVerse pipeline wrote."""
+    with open_archive(data_path(dataset, video_id)) as archive:
+        if "format_version" in archive.names:
+            return native.read_meta(archive)
+        noted = archive.note.get("meta")
+        return Meta.parse(noted, archive.path) if noted else None
+
+
 def data_path(dataset: Path, video_id: str) -> Path:
     path = layout.poses_file(dataset, video_id)
     return path if exists(path) else layout.data_file(path.parent) or path
@@ -105,12 +116,16 @@ def _last_read(path: Path, modified_ns: int | None) -> Poses:
     return read_result(path)
 
 
-def _part_of(poses: Poses, part: range) -> Poses:
+def part_of(poses: Poses, part: range) -> Poses:
+    """Those frames, from 0, under their own numbers."""
     offsets = poses.person_offsets[part.start : part.stop + 1]
     rows = slice(*offsets[[0, -1]]) if len(offsets) else slice(0, 0)
     people = select(frames_of(poses).people, rows)
     frames = PoseFrames(poses.frame_index[part.start : part.stop], offsets - rows.start, people)
-    return poses_of(poses.meta, frames, poses.track_id[rows])
+    times = poses.stored_times
+    return poses_of(
+        poses.meta, frames, poses.track_id[rows], None if times is None else times[part.start : part.stop]
+    )
 
 
 def check_result(dataset: Path, video_id: str) -> str | None:

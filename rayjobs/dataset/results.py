@@ -34,7 +34,7 @@ from rayjobs.storage.writing import (
     temporary_name,
 )
 
-__all__ = ["Meta", "check_result", "read_back", "write_result"]
+__all__ = ["Meta", "check_result", "read_back", "remove_result", "write_result"]
 
 
 def write_result(
@@ -74,6 +74,14 @@ def write_result(
         discard(stage)
         remove_if_empty(folder.parent)
         raise
+
+
+def remove_result(dataset: Path, video_id: str) -> None:
+    """Its marker goes first, so that what is left of it never counts as whole. Other files beside it stay."""
+    folder = layout.result_folder(dataset, video_id)
+    for path in (folder / layout.MARKER, folder / layout.POSES, *layout.frame_files(folder)):
+        remove(path)
+    layout.discard_partial(folder)
 
 
 def read_back(dataset: Path, meta: Meta, format: Format) -> str | None:

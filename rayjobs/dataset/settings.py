@@ -11,6 +11,7 @@ from typing import Any
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats import signverse
 from rayjobs.dataset.layout import Format
+from rayjobs.dataset.provenance import MadeFrom, differences
 from rayjobs.errors import UsageError
 from rayjobs.pose.options import SOURCE_RATE, SOURCE_RATE_KEY, Sampling
 from rayjobs.storage.leases import Leases
@@ -51,10 +52,10 @@ def check(dataset: Path, wanted: Settings, is_shared: Callable[[], bool] = lambd
     settings = _with_format(wanted, known)
     if settings.get("fps") == SOURCE_RATE and settings["format"] is not Format.NATIVE:
         raise UsageError("--fps source needs the native format, since SignVerse files hold no times")
-    if differences := _differences(known, settings):
+    if lines := _differences(known, settings):
         raise UsageError(
             f"{dataset} was made with other settings, and one dataset never mixes them:\n"
-            + "".join(f"  {line}\n" for line in differences)
+            + "".join(f"  {line}\n" for line in lines)
             + "Use the dataset's settings, or another --out."
         )
     return settings
@@ -134,11 +135,21 @@ def _differences(known: Settings, wanted: Settings) -> list[str]:
         value = shown(settings[name])
         return f"{settings.get('model', 'another')} ({value})" if name == "model_hashes" else value
 
+    def made_from(settings: Settings) -> MadeFrom:
+        names = [name for name in wanted if name != "model"]
+        return MadeFrom(
+            settings={name: _comparable(settings[name]) if name in settings else None for name in names}
+        )
+
     return [
         f"{flag(name)}: the dataset has {text(known, name)}, this run {text(wanted, name)}"
-        for name in wanted
-        if name != "model" and name in known and known[name] != wanted[name]
+        for name, _, _ in differences(made_from(known), made_from(wanted))
     ]
+
+
+def _comparable(value: Any) -> str:
+    """24 and 24.0 are one rate."""
+    return json.dumps(float(value) if isinstance(value, int) else value, sort_keys=True)
 
 
 def _from_markers(dataset: Path, wanted: Settings) -> Settings:

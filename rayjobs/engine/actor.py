@@ -75,7 +75,8 @@ class VideoActor:
                 return self._job.process(task)
             case Finalize():
                 finalized = self._job.finalize(task)
-                task.workspace.remove()
+                if not isinstance(finalized, Failure):
+                    task.workspace.remove()
                 return finalized
 
     def _reply(self, value: object) -> Reply:

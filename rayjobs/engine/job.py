@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from rayjobs.dataset.clips import Clip
+from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.state.failures import Location
 from rayjobs.engine.messages import (
@@ -58,12 +60,35 @@ class Output(ABC):
         """What was written last of a complete result."""
 
     @abstractmethod
-    def origin(self, video_id: str) -> Origin | None:
+    def origin(self, entry: Entry) -> Origin | None:
         """What a complete result was made from, if that was recorded."""
 
-    def delete_source(self, source: VideoFile) -> str | None:
-        """Asked once all of a file's clips are complete. Gives the reason if it stays."""
+    def span(self, entry: Entry) -> str | None:
+        """For a result without an origin: the span that it holds, if that can be told."""
+        return None
+
+    def row_digest(self, entry: Entry) -> str | None:
+        """That of the entry from which a complete result was made, if its row had a say."""
+        return None
+
+    def is_of_this_run(self, video_id: str) -> bool:
+        """Whether a complete result has this run's settings, in a folder that may hold others."""
+        return True
+
+    def has_text(self, entry: Entry) -> bool:
+        """Whether a complete result has the entry's text, or has no place for one."""
+        return True
+
+    def replace_text(self, entry: Entry) -> None:
+        raise NotImplementedError
+
+    def delete_source(self, source: VideoFile, clips: list[Clip | None]) -> str | None:
+        """Asked once a file's clips are complete, None being its whole. Gives the reason if it stays."""
         return f"{source.path} was kept"
+
+    def finish(self, leases: Leases) -> str | None:
+        """Called when every video has its outcome. May give a note on the folder."""
+        return None
 
     def remove_partial(self, video_id: str) -> None:  # noqa: B027 (optional)
         """Remove what a killed `finalize` left outside its workspace."""
@@ -78,7 +103,7 @@ class VideoJob(ABC):
     output: Output
     name: str  # of its actors
     verb: str  # as in "3 extracted"
-    splits_videos = False  # otherwise a video is one segment, and an actor has one at a time
+    batches_segments = False  # Otherwise an actor has one at a time.
     may_share_gpus = False  # among more actors than planned, to reach --workers
     uses_cpu_nodes = False  # too, when its actors ask for GPUs
     alignment = 1  # segments start this many frames apart, or a multiple
@@ -97,7 +122,7 @@ class VideoJob(ABC):
         """Save the segment's result in its workspace. It may depend only on the video and the settings."""
 
     @abstractmethod
-    def finalize(self, task: Finalize) -> Finalized:
+    def finalize(self, task: Finalize) -> Finalized | Failure:
         """Publish the video's result, whole or not at all."""
 
     @abstractmethod

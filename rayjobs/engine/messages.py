@@ -49,9 +49,11 @@ class VideoFile:
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.size_bytes}-{self.modified_ns}" + (
-            f"@{self.entry.clip.span}" if self.entry.clip else ""
-        )
+        """Changes with anything that may change the video's result, other than the settings."""
+        entry = self.entry
+        span = f"@{entry.clip.span}" if entry.clip else ""
+        row = f"+{entry.row_digest}" if entry.row is not None and (entry.row or entry.text) else ""
+        return f"{self.size_bytes}-{self.modified_ns}{span}{row}"
 
     def catch_up(self) -> None:
         """On an actor: if this host's cache shows another file than the driver saw, ask the server."""
@@ -131,6 +133,7 @@ class Probed:
     frames: int  # as the header states them; 0 if it does not
     info: Any = None  # whatever the job wants to know again in the video's later tasks
     cut_points: Sequence[int] = ()  # where a segment can start without decoding frames that it does not need
+    is_splittable: bool = True  # Otherwise the video is one segment.
 
 
 @dataclass(frozen=True)

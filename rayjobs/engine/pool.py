@@ -70,7 +70,7 @@ class Pool:
         self._gpu_workers = GpuWorkers()
         self.workers: list[Worker] = []
         self._job, self._options = job, options
-        self._most_actors = min(options.workers or math.inf, math.inf if job.splits_videos else videos)
+        self._most_actors = min(options.workers or math.inf, math.inf if job.batches_segments else videos)
         self._nodes: dict[str, Node] = {}
         self._machines: dict[str, Machine | None] = {ray.get_runtime_context().get_node_id(): this_machine()}
         self._asked_at: dict[str, float] = {}
@@ -124,6 +124,10 @@ class Pool:
                 self._on_machine(self._queries.pop(call), reply)
             elif event := callers[call].receive(call, reply):
                 yield callers[call], event
+
+    def allow_more_actors_than_videos(self) -> None:
+        """Only an actor can tell whether a user's stage takes segments."""
+        self._most_actors = self._options.workers or math.inf
 
     def close(self) -> None:
         for worker in self.workers:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rayjobs.dataset.state.failures import Attempt, Location, Status
 from rayjobs.dataset.state.workspace import Span, Workspace
-from rayjobs.engine.messages import Finalize, Segment, Task, VideoFile
+from rayjobs.engine.messages import WHOLE_VIDEO, Finalize, Segment, Task, VideoFile
 from rayjobs.engine.segments import Cuts
 from rayjobs.storage.leases import Claim
 from rayjobs.storage.retries import Backoff
@@ -23,7 +23,7 @@ class Claimed(NamedTuple):
     delete_source: bool
 
 
-class Outcome(NamedTuple):
+class VideoOutcome(NamedTuple):
     status: Status  # PENDING sends the video back to be planned anew
     cause: str = ""
     is_permanent: bool = True  # False if the file may be sound, so that the next run should try it
@@ -46,12 +46,13 @@ class VideoState:
     info: Any = None
     expected_frames: int = 0
     cut_points: Sequence[int] = ()
+    is_splittable: bool = True
     claimed: Claimed | None = None
     running: int = 0  # tasks that actors have
     retries: int = 0  # isolated ones, waiting or running
     is_being_retried: bool = False
     crashed_on: set[Location] = field(default_factory=set)
-    outcome: Outcome | None = None  # once set, no more of its tasks start
+    outcome: VideoOutcome | None = None  # once set, no more of its tasks start
     backoff: Backoff = field(default_factory=Backoff)  # since the storage last answered for it
     has_record: bool = False  # of a failure or of attempts
     has_workspace: bool = False
@@ -103,7 +104,8 @@ class TaskQueue:
             return repeat
         for video in self.cutting:
             if video.claimed and not video.is_waiting and video.claimed.cuts.can_cut():
-                frames = video.claimed.cuts.cut(length, exact)
+                cuts = video.claimed.cuts
+                frames = cuts.cut(length, exact) if video.is_splittable else cuts.cut(len(WHOLE_VIDEO), True)
                 is_whole = frames.start == 1 and frames.stop > video.expected_frames + 1
                 where = video.source, video.info, video.claimed.workspace
                 return Assignment(video, Segment(*where, frames, video.finalize() if is_whole else None))

@@ -10,7 +10,6 @@ from rayjobs.engine.backlog import Backlog
 from rayjobs.engine.first_failures import FirstFailures
 from rayjobs.engine.job import MAX_DECODING_THREADS, RunOptions, VideoJob
 from rayjobs.engine.messages import (
-    WHOLE_VIDEO,
     Cause,
     Failure,
     Finalized,
@@ -26,8 +25,8 @@ from rayjobs.engine.retry import (
     Assignment,
     Crash,
     Health,
-    Outcome,
     TaskQueue,
+    VideoOutcome,
     VideoState,
     failed_attempt,
     hardware_faults,
@@ -94,7 +93,7 @@ class Scheduler:
         if all(worker.is_crowded_out for worker in self._pool.active):
             # The job that has the room may be waiting for these very videos.
             for video in [one for one in self._claimed if not one.running]:
-                self._decide(video, Outcome(Status.PENDING))
+                self._decide(video, VideoOutcome(Status.PENDING))
                 self._finish_if_idle(video)
         for worker in self._pool.workers:
             if worker.phase is Phase.READY and worker.location in self._health.quarantined:
@@ -143,7 +142,7 @@ class Scheduler:
         return now >= self._gathered_at
 
     def _start_segments(self, workers: list[Worker]) -> None:
-        fixed = self._options.segment_frames if self._job.splits_videos else len(WHOLE_VIDEO)
+        fixed = self._options.segment_frames
         ours = [one for one in workers if not self._is_beside_gpus(one)]
         self._feed(ours, fixed)
         for worker in (one for one in workers if self._is_beside_gpus(one) and not one.segments):
@@ -294,7 +293,7 @@ class Scheduler:
             self._store.record_attempts(counted.video)
             if len(counted.video.attempts) >= self._options.video_tries:
                 self._first_failures.failed(counted.video, counted.task, reason)
-                self._decide(counted.video, Outcome(Status.SKIPPED, "it kept crashing its actor"))
+                self._decide(counted.video, VideoOutcome(Status.SKIPPED, "it kept crashing its actor"))
         crash = Crash(worker.location, reason, len(crashed), worker.name)
         for assignment in (*crashed, *(one for one in reversed(lost) if one not in crashed)):
             self._queue.repeat(assignment, after=crash if assignment in crashed else None)
@@ -307,6 +306,9 @@ class Scheduler:
         match result:
             case Probed():
                 video.info, video.cut_points = result.info, result.cut_points
+                video.is_splittable = result.is_splittable
+                if result.is_splittable:
+                    self._pool.allow_more_actors_than_videos()
                 self._backlog.probed(video, result.frames)
             case Processed(span, frames, seconds, finalized):
                 assert video.claimed
@@ -324,7 +326,7 @@ class Scheduler:
                 self._summary.seconds["write"] += result.seconds
                 if warning := result.warning or self._store.release_source(video.source):
                     self._progress.say(warning)
-                self._decide(video, Outcome(Status.OK))
+                self._decide(video, VideoOutcome(Status.OK))
 
     def _finalize_if_whole(self, video: VideoState) -> None:
         claimed = video.claimed
@@ -342,15 +344,17 @@ class Scheduler:
         elif failure.cause in (Cause.VIDEO, Cause.RAISED):
             if failure.cause is Cause.RAISED:
                 self._first_failures.failed(video, assignment.task, message)
-            self._decide(video, Outcome(Status.FAILED, message))
+            self._decide(video, VideoOutcome(Status.FAILED, message))
         elif failure.cause is Cause.STALE:
             self._fresh_starts[video.source.video_id] += not video.outcome
             gives_up = self._fresh_starts[video.source.video_id] > self._options.video_tries
-            self._decide(video, Outcome(Status.FAILED if gives_up else Status.PENDING, message, False))
+            self._decide(video, VideoOutcome(Status.FAILED if gives_up else Status.PENDING, message, False))
         elif not video.source.is_readable():
-            self._decide(video, Outcome(Status.FAILED, message, is_permanent=False))
+            self._decide(video, VideoOutcome(Status.FAILED, message, is_permanent=False))
         elif assignment.is_isolated and where in video.crashed_on:  # no other place is left to try
-            self._decide(video, Outcome(Status.FAILED, f"{message} (on {where.host})", is_permanent=False))
+            self._decide(
+                video, VideoOutcome(Status.FAILED, f"{message} (on {where.host})", is_permanent=False)
+            )
         else:
             self._queue.repeat(
                 assignment, Crash(where, f"it cannot read videos that others can: {message}", 1)
@@ -365,7 +369,7 @@ class Scheduler:
             self._queue.repeat(assignment)
         elif self._last_segment_at > (video.backoff.began or 0):  # Only this video's files are hit.
             self._summary.unreachable[video.source.video_id] = message
-            self._decide(video, Outcome(Status.PENDING))
+            self._decide(video, VideoOutcome(Status.PENDING))
         else:
             raise storage_failed(message)
 
@@ -398,7 +402,7 @@ class Scheduler:
         if not video.retries:
             video.crashed_on.clear()
 
-    def _decide(self, video: VideoState, outcome: Outcome) -> None:
+    def _decide(self, video: VideoState, outcome: VideoOutcome) -> None:
         video.outcome = video.outcome or outcome
         self._queue.drop(video)
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import socket
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -26,17 +27,19 @@ from rayjobs.dataset.state.plans import Outdated, Plan
 from rayjobs.dataset.state.workspace import Workspace, workspaces
 from rayjobs.engine.job import RunOptions, VideoJob
 from rayjobs.engine.messages import VideoFile
-from rayjobs.engine.retry import Claimed, Outcome, VideoState
+from rayjobs.engine.retry import Claimed, VideoOutcome, VideoState
 from rayjobs.engine.segments import Cuts
+from rayjobs.engine.sources import SharedSources
 from rayjobs.engine.summary import Summary
-from rayjobs.engine.triage import Results, SharedSources, Triage
-from rayjobs.errors import RayjobsError
+from rayjobs.engine.triage import Results, Triage
+from rayjobs.errors import FileError, RayjobsError
 from rayjobs.storage.caches import announce, refresh_from_root
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.mounts import explain
 from rayjobs.storage.retries import StorageError, briefly, retry, timeout_s
 
 HOW_TO_RESUME = "No video was marked failed. Fix the problem and rerun the same command to resume."
+_CLAIM_POLL_S = 0.5
 
 StatusWatcher = Callable[[str, Status, str], None]
 """Gets each video's id, new status and cause."""
@@ -127,9 +130,26 @@ class Store:
         self.summary.already_complete += triage.done
         self._record_triage(triage)
         self._plan.record_missing(self.journal.order, self._missing)
+        for entry in triage.new_texts:
+            self._replace_text(entry)
         if self._options.delete_source and triage.to_do:
             self._shared = SharedSources(whole_manifest, self._is_served)
         return sorted(triage.to_do, key=lambda source: -source.size_bytes)
+
+    def _replace_text(self, entry: Entry) -> None:
+        while not self._leases.acquire(entry.video_id):  # Another job is at the same, or at --force.
+            time.sleep(_CLAIM_POLL_S)
+        try:
+            if not self._output.has_text(entry):
+                self._output.replace_text(entry)
+                self.summary.new_texts += 1
+        except StorageError:
+            raise
+        except FileError as error:
+            self.summary.already_complete -= 1
+            self.summary.add_failure(Status.FAILED, f"its text can't be replaced: {error.cause}", entry.name)
+        finally:
+            self._leases.release(entry.video_id)
 
     def _is_served(self, entry: Entry) -> bool:
         if entry.fault or (self._options.force and entry.video_id not in self._ids):
@@ -215,19 +235,19 @@ class Store:
     def release_source(self, source: VideoFile) -> str | None:
         """Once its result is read back. Gives the reason if a file that was to be deleted stays."""
         if self._shared.was_last_clip(source):
-            return self._output.delete_source(source)
+            return self._output.delete_source(source, self._shared.clips[source.path])
         return self._shared.why_kept(source)
 
-    def finish(self, video: VideoState, outcome: Outcome) -> Outcome:
+    def finish(self, video: VideoState, outcome: VideoOutcome) -> VideoOutcome:
         """Record an outcome and release the video. Gives the one that stands, PENDING if it is to do."""
         source = video.source
         is_ours = outcome.status is not Status.OK and self._leases.holds(source.video_id)
         if not outcome.is_permanent and is_ours and self._results.is_done(source.video_id):
-            outcome = Outcome(Status.OK)  # its actor died between writing the result and saying so
+            outcome = VideoOutcome(Status.OK)  # its actor died between writing the result and saying so
         elif outcome.status is not Status.OK and (
             (video.claimed and not is_ours) or not source.is_unchanged()
         ):
-            outcome = Outcome(Status.PENDING)
+            outcome = VideoOutcome(Status.PENDING)
         if outcome.status is not Status.PENDING:
             self._record(video, outcome)
             if video.claimed and is_ours and outcome.is_permanent:  # After a success, the actor has.
@@ -235,7 +255,7 @@ class Store:
         self._leases.release(source.video_id)
         return outcome
 
-    def _record(self, video: VideoState, outcome: Outcome) -> None:
+    def _record(self, video: VideoState, outcome: VideoOutcome) -> None:
         source, (status, cause, is_permanent) = video.source, outcome
         if status is Status.OK:
             self.journal.append(status, video=source.video_id)
@@ -265,6 +285,8 @@ class Store:
                     self._clean_up(workspace)
                     clear_failure(self._folder, workspace.video_id)
                 self._leases.release(workspace.video_id)
+        if note := self._output.finish(self._leases):
+            say(printable(f"note: {note}"))
         self._leases.sweep()
 
     def _clean_up(self, workspace: Workspace) -> None:

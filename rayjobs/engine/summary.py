@@ -19,6 +19,7 @@ class Summary:
     verb: str
     succeeded: int = 0
     already_complete: int = 0
+    new_texts: int = 0  # among those
     by_others: int = 0
     failures: dict[tuple[Status, str], list[tuple[str, Sequence[Attempt]]]] = field(default_factory=dict)
     clashes: dict[str, str] = field(default_factory=dict)  # by id, naming both files
@@ -102,6 +103,8 @@ class Summary:
         if self.unreachable:
             errors = [(one, ()) for one in self.unreachable.values()]
             yield from failure_lines("left for the next run", "the storage kept failing", errors)
+        if self.new_texts:
+            yield f"{counted(self.new_texts, 'complete result')} got a new text."
         for location, cause in self.quarantined.items():
             yield f"Quarantined: {location}: {cause}"
         if self.has_old_failures:

@@ -1,18 +1,17 @@
 """Which of a manifest's videos are done, to do or missing, and which files they still need."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from rayjobs.dataset.layout import video_ids
 from rayjobs.dataset.manifest.entries import Entry
+from rayjobs.dataset.origin import Origin
+from rayjobs.dataset.provenance import WHOLE, MadeFrom, describe_span, differences
 from rayjobs.engine.job import Output
 from rayjobs.engine.messages import VideoFile
 from rayjobs.storage.caches import refresh
-from rayjobs.storage.reading import entries_in, modified_ns, real_path
-from rayjobs.storage.retries import retry
+from rayjobs.storage.reading import modified_ns
 
 _THREADS = 8  # on NFS, each stat is a round trip
 _BATCH = 2000
@@ -24,6 +23,7 @@ NOT_FOUND = "no video file with this id was found"
 class Triage:
     to_do: list[VideoFile] = field(default_factory=list)
     done: int = 0
+    new_texts: list[Entry] = field(default_factory=list)  # of those that are done
     missing: list[tuple[Entry, str]] = field(default_factory=list)
     clashes: dict[str, str] = field(default_factory=dict)
 
@@ -36,7 +36,7 @@ class Results:
     outdated: Mapping[str, int] = field(default_factory=dict)  # the times of their markers, by id
 
     def is_done(self, video_id: str) -> bool:
-        if not self.output.is_complete(video_id):
+        if not (self.output.is_complete(video_id) and self.output.is_of_this_run(video_id)):
             return False
         old_ns = self.outdated.get(video_id)
         return old_ns is None or modified_ns(self.output.marker(video_id)) != old_ns
@@ -60,26 +60,38 @@ class Results:
             for part in threads.map(lambda batch: self._triage(batch, present), batches):
                 whole.to_do += part.to_do
                 whole.done += part.done
+                whole.new_texts += part.new_texts
                 whole.missing += part.missing
                 whole.clashes |= part.clashes
         return whole
 
     def clash(self, entry: Entry) -> str | None:
         """Names both, if the id's result was made from another file or from other times."""
-        video_id, path, span = entry.video_id, str(entry.path), entry.clip.span if entry.clip else ""
         try:
-            refresh(path)
-            source = VideoFile.at(entry)
-            origin = self.output.origin(video_id)
-            if origin is None:
-                return None
-            if origin.is_file(path, source.size_bytes, source.modified_ns):
-                then, now = (f"seconds {one}" if one else "the whole video" for one in (origin.span, span))
-                return None if then == now else f"{path}: the result '{video_id}' holds {then}, not {now}"
-        except OSError:  # Deleted, most likely.
+            origin = self.output.origin(entry)
+            span = origin.span if origin else self.output.span(entry) if entry.clip else None
+            row = self.output.row_digest(entry)
+        except OSError:  # It is another user's, or was removed just now.
             return None
-        other = f"an earlier {path}, which has changed since" if origin.path == path else origin.path
-        return f"{path}: the result '{video_id}' was made from {other}"
+        recorded = MadeFrom(origin.digest if origin else None, span, {"row": row})
+        # A bare id says nothing of times, and may name a clip that was extracted from a table.
+        asked_span = entry.clip.span if entry.clip else WHOLE if entry.path else None
+        found = differences(
+            recorded, MadeFrom(_digest_now(entry, origin), asked_span, {"row": entry.row_digest})
+        )
+        if not found:
+            return None
+        result = f"{entry.path or entry.name}: the result '{entry.video_id}'"
+        if origin and found[0].name == "source":
+            other = (
+                f"an earlier {entry.path}, which has changed since"
+                if origin.path == entry.path
+                else origin.path
+            )
+            return f"{result} was made from {other}"
+        if found[0].name == "row":
+            return f"{result} was made from another text or row; --keep-results keeps it"
+        return f"{result} holds {describe_span(found[0].made_with)}, not {describe_span(found[0].asked)}"
 
     def _triage(self, entries: Sequence[Entry], present: set[str] | None) -> Triage:
         triage = Triage()
@@ -88,10 +100,12 @@ class Results:
             is_done = (present is None or video_id in present) and self.is_done(video_id)
             if entry.fault:
                 triage.missing.append((entry, entry.fault))
-            elif is_done and path and (clash := self.clash(entry)):
+            elif is_done and (path or entry.clip) and (clash := self.clash(entry)):
                 triage.clashes[video_id] = clash
             elif is_done:
                 triage.done += 1
+                if (entry.text or entry.row is not None) and not self.output.has_text(entry):
+                    triage.new_texts.append(entry)
             elif path is None:
                 triage.missing.append((entry, NOT_FOUND))
             elif triage.to_do and (last := triage.to_do[-1]).entry.path == path:  # Another clip of it.
@@ -105,64 +119,13 @@ class Results:
         return triage
 
 
-class SharedSources:
-    """For --delete-source: the files that several ids of a manifest need."""
-
-    def __init__(self, manifest: Iterable[Entry], is_served: Callable[[Entry], bool]) -> None:
-        self._is_served = is_served
-        self._other_id: dict[str, str] = {}
-        self._clips_left: dict[str, list[Entry]] = {}  # by path
-        self._waiting: set[str] = set()
-        for group in sharers(manifest):
-            if any(one.clip for one in group) and len({one.path for one in group}) == 1:
-                self._clips_left[str(group[0].path)] = group
-                continue
-            needing = [one.video_id for one in group if not is_served(one)]
-            for video_id, other in zip(needing, needing[1:] + needing[:1], strict=True):
-                if other != video_id:
-                    self._other_id[video_id] = other
-
-    def is_shared(self, source: VideoFile) -> bool:
-        return source.video_id in self._other_id or source.path in self._clips_left
-
-    def why_kept(self, source: VideoFile) -> str | None:
-        other = self._other_id.get(source.video_id)
-        return other and f"{source.path} was kept: the manifest also names it as '{other}'"
-
-    def was_last_clip(self, finished: VideoFile) -> bool:
-        """The results are asked, since other jobs finish clips too."""
-        if not (left := self._clips_left.get(finished.path)):
-            return False
-        while left and (left[-1].video_id == finished.video_id or self._is_served(left[-1])):
-            left.pop()
-        self._waiting.add(finished.path) if left else self._waiting.discard(finished.path)
-        return not left
-
-    def still_waiting(self) -> Iterator[str]:
-        for path in sorted(self._waiting):
-            if other := next((one for one in self._clips_left[path] if not self._is_served(one)), None):
-                yield f"{path} was kept: its clip '{other.video_id}' is not complete"
-
-
-def sharers(entries: Iterable[Entry]) -> list[list[Entry]]:
-    """The groups of entries that name one file. Each folder is listed once, and only links are followed."""
-    by_folder: dict[str, list[tuple[str, Entry]]] = defaultdict(list)
-    for entry in entries:
-        if entry.path:
-            folder, _, name = entry.path.rpartition("/")
-            by_folder[f"{folder}/"].append((name, entry))
-    by_file = defaultdict(list)
-    for folder, members in by_folder.items():
-        real_folder, links = real_path(folder), _links_in(folder)
-        for name, entry in members:
-            is_plain = links is not None and name not in links
-            by_file[real_folder / name if is_plain else real_path(Path(folder, name))].append(entry)
-    return [group for group in by_file.values() if len(group) > 1]
-
-
-def _links_in(folder: str) -> set[str] | None:
-    """None if it can't be listed."""
+def _digest_now(entry: Entry, origin: Origin | None) -> str | None:
+    """That of the entry's file. None if it is gone, or there is nothing to compare it with."""
+    if origin is None or entry.path is None:
+        return None
     try:
-        return {entry.name for entry in entries_in(folder) if retry(entry.is_symlink)}
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        refresh(entry.path)
+        source = VideoFile.at(entry)
+        return origin.digest if origin.is_file(entry.path, source.size_bytes, source.modified_ns) else "other"
+    except OSError:
         return None

@@ -113,7 +113,9 @@ class Worker:
     def wants_segment(self) -> bool:
         """Until each decoding thread has a piece, and one is waiting. A short video is only one piece."""
         pieces = [max(1, one.expected_frames // KEYFRAME_GAP_FRAMES) for one in self.segments]
-        return not pieces or (self._job.splits_videos and (len(pieces) < 2 or sum(pieces) <= self._decoders))
+        return not pieces or (
+            self._job.batches_segments and (len(pieces) < 2 or sum(pieces) <= self._decoders)
+        )
 
     @property
     def unfinished_frames(self) -> int:

@@ -5,18 +5,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rayjobs.console import duration
-from rayjobs.dataset import layout, settings
-from rayjobs.dataset.formats.archive import read_note
 from rayjobs.dataset.manifest.entries import Entry
-from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.state.failures import Location
 from rayjobs.dataset.state.workspace import Span
 from rayjobs.engine.driver import Session, run_job
-from rayjobs.engine.job import Output, VideoJob
+from rayjobs.engine.job import VideoJob
 from rayjobs.engine.messages import (
     Failure,
     Finalize,
@@ -30,11 +26,11 @@ from rayjobs.engine.messages import (
 )
 from rayjobs.engine.summary import Summary
 from rayjobs.errors import RayjobsError, VideoError
+from rayjobs.extract.output import PoseOutput
 from rayjobs.extract.precision import settle_precision
 from rayjobs.extract.request import Request
 from rayjobs.pose.options import CPU_PROVIDERS
 from rayjobs.storage.caches import refresh_from_root
-from rayjobs.storage.leases import Leases
 from rayjobs.storage.reading import status_of
 from rayjobs.storage.retries import StorageError
 
@@ -83,41 +79,9 @@ def actor_bytes(cpu_provider: str, weight_bytes: int, gap: int, threads: int) ->
     return int(own_mb * 1e6 + _WEIGHT_COPIES[cpu_provider] * weight_bytes)
 
 
-class PoseOutput(Output):
-    segment_suffix = ".npz"
-
-    def __init__(self, request: Request) -> None:
-        self.folder, self.settings = request.dataset, request.settings
-
-    def open(self, leases: Leases) -> str:
-        self.settings = settings.check(self.folder, self.settings, leases.has_company)
-        return settings.digest(self.settings)
-
-    def record_settings(self, leases: Leases) -> None:
-        settings.store(self.folder, self.settings, leases)
-
-    def is_complete(self, video_id: str) -> bool:
-        return layout.is_complete(self.folder, video_id)
-
-    def marker(self, video_id: str) -> Path:
-        return layout.result_folder(self.folder, video_id) / layout.MARKER
-
-    def origin(self, video_id: str) -> Origin | None:
-        path = layout.data_file(layout.result_folder(self.folder, video_id))
-        return Origin.parse(read_note(path).get(ORIGIN_KEY)) if path else None
-
-    def delete_source(self, source: VideoFile) -> str | None:
-        from rayjobs.extract.joining import delete
-
-        return delete(source)
-
-    def remove_partial(self, video_id: str) -> None:
-        layout.discard_partial(layout.result_folder(self.folder, video_id))
-
-
 class PoseJob(VideoJob):
     name, verb = "pose", "extracted"
-    splits_videos = may_share_gpus = True
+    batches_segments = may_share_gpus = True
     output: PoseOutput
 
     def __init__(self, request: Request, loader: Loader) -> None:

@@ -2,13 +2,14 @@
 
 import sys
 import time
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from rayjobs.dataset.clips import MAX_OVERRUN_S, PAST_THE_END
+from rayjobs.dataset.clips import MAX_OVERRUN_S, PAST_THE_END, Clip
 from rayjobs.dataset.formats.archive import BadResult, Unreadable
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.layout import MARKER, Format, result_folder
@@ -22,7 +23,7 @@ from rayjobs.files import is_image_name
 from rayjobs.storage.reading import is_folder
 from rayjobs.storage.retries import StorageError, retry
 from rayjobs.storage.writing import remove
-from rayjobs.video.reader import Video
+from rayjobs.video.reader import Video, probe
 from rayjobs.video.source import is_provably_whole
 
 
@@ -70,7 +71,7 @@ def join(task: Finalize, request: Request, format: Format, whole: PoseFrames | N
     if task.read_back and (problem := read_back(request.dataset, meta, format)):
         remove(result_folder(request.dataset, source.video_id) / MARKER)
         raise Stale(f"the result did not read back ({problem})")
-    warning = delete(source) if task.delete_source else None
+    warning = delete(source, [clip]) if task.delete_source else None
     return Finalized(time.perf_counter() - started, warning)
 
 
@@ -90,17 +91,30 @@ def _read(path: Path) -> PoseFrames:
         raise Stale(f"a finished segment was lost ({error.cause})") from None
 
 
-def delete(source: VideoFile) -> str | None:
-    """Gives the reason if the source stays."""
+def delete(source: VideoFile, clips: Sequence[Clip | None]) -> str | None:
+    """Once those clips are extracted, None being the whole video. Gives the reason if the source stays."""
     path = Path(source.path)
     try:
         if is_image_name(path.name) or is_folder(path):
             return f"{path} was kept: images are never deleted"
         if not retry(lambda: is_provably_whole(path)):
             return f"{path} was kept: it does not state its length, so it may be a download that has paused"
+        if None not in clips and (gap_s := _first_gap_s(path, filter(None, clips))) is not None:
+            return f"{path} was kept: its clips leave out the part from second {gap_s:g}"
         if not source.is_unchanged():
             return f"{path} was kept: it has changed since it was read"
         retry(lambda: path.unlink(missing_ok=True))
-    except (OSError, StorageError) as error:
+    except (OSError, StorageError, VideoError) as error:
         return f"{path} could not be deleted: {error.strerror if isinstance(error, OSError) else error.cause}"
     return None
+
+
+def _first_gap_s(path: Path, clips: Iterable[Clip]) -> float | None:
+    """None if the clips cover all of the video."""
+    covered_s = 0.0
+    for clip in sorted(clips, key=lambda clip: clip.start_s):
+        if clip.start_s > covered_s:
+            return covered_s
+        covered_s = max(covered_s, clip.end_s)
+    length_s = probe(path).duration_s
+    return None if length_s and covered_s >= length_s else covered_s

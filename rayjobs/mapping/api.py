@@ -12,10 +12,12 @@ from typing import Any
 from rayjobs.cluster.client import goes_to_cluster
 from rayjobs.cluster.session import ray_session
 from rayjobs.console import say
+from rayjobs.dataset.state.failures import Status
 from rayjobs.dataset.state.status import read_state
 from rayjobs.engine.job import RunOptions
 from rayjobs.errors import UsageError
-from rayjobs.mapping.job import IN_CLASS_VARIABLE, MapJob, whole_videos
+from rayjobs.mapping.inputs import read_inputs
+from rayjobs.mapping.job import IN_CLASS_VARIABLE, MapJob
 from rayjobs.mapping.submitted import MapCall, submit, unfinished
 from rayjobs.mapping.user_class import UserClass
 
@@ -42,8 +44,10 @@ def map_videos(
     columns: str | Mapping[str, str] | None = None,
     image_folders: bool = False,
     workers: int | None = RunOptions.workers,
+    segment_frames: int | None = None,
     limit: int | None = None,
     force: bool = RunOptions.force,
+    keep_results: bool = False,
     retry_failed: bool = RunOptions.retry_failed,
     max_video_tries: int = RunOptions.video_tries,
     max_gpu_tries: int = RunOptions.gpu_tries,
@@ -51,7 +55,7 @@ def map_videos(
     video_timeout: float | None = None,
     local: bool = False,
 ) -> MapResult:
-    """Build `target(**settings)` once in each actor, and call it with (video, folder) for each video.
+    """Build `target(**settings)` once in each actor, and run it on each video or clip. See `Stage`.
 
     The arguments are the options of `rayjobs map`. A video that fails is in the result; whatever stops the
     whole run raises RayjobsError. On a Slurm login node it runs on your cluster, as the command does.
@@ -60,16 +64,22 @@ def map_videos(
         raise UsageError('map_videos was called inside a map; put it under `if __name__ == "__main__":`')
     tries = {"max_video_tries": max_video_tries, "max_gpu_tries": max_gpu_tries}
     timeouts = {"hang_timeout": hang_timeout, "video_timeout": video_timeout}
-    for name, value in {"workers": workers, "limit": limit, **tries, **timeouts}.items():
+    for name, value in {
+        "workers": workers,
+        "segment_frames": segment_frames,
+        "limit": limit,
+        **tries,
+        **timeouts,
+    }.items():
         if value is not None and not value > 0:
             raise UsageError(f"{name} must be above 0, not {value}")
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    options = RunOptions(workers, None, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed)
+    options = RunOptions(
+        workers, segment_frames, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed
+    )
     user_class = UserClass(target, dict(settings or {}))
-    job = MapJob(user_class, Path(out), options, gpus_per_actor, video_timeout)
-    entries = whole_videos(Path(manifest), [*map(Path, video_dirs)], recursive, columns, image_folders)[
-        :limit
-    ]
+    job = MapJob(user_class, Path(out), options, gpus_per_actor, video_timeout, keep_results)
+    entries = read_inputs(Path(manifest), [*map(Path, video_dirs)], recursive, columns, image_folders)[:limit]
     call = MapCall(job, options, entries)
     if not (local or is_connected) and goes_to_cluster():
         not_done = submit(call, name=f"map-{user_class.name}")
@@ -79,9 +89,10 @@ def map_videos(
         not_done = unfinished(summary)
 
     ids, output = [entry.video_id for entry in entries], job.output
-    failures = read_state(output.folder).failures
+    state = read_state(output.folder)
+    failures = state.failures
     causes = {video_id: failures[video_id].cause for video_id in ids if video_id in failures}
-    complete = (video_id for video_id in ids if output.is_complete(video_id) and video_id not in not_done)
+    complete = (one for one in ids if state.statuses.get(one) is Status.OK and one not in not_done)
     return MapResult(
         {video_id: output.marker(video_id) for video_id in complete},
         causes | not_done,

@@ -1,16 +1,25 @@
 """The process in which a user's class lives. Its requests come on what starts as its standard input."""
 
+import errno
 import faulthandler
 import os
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rayjobs.errors import RayjobsError, UsageError, VideoError
+from rayjobs.mapping.user_class import FileStage
+from rayjobs.redaction import redact
+from rayjobs.storage.retries import StorageError
 
+_PROGRESS_EVERY_S = 0.5
 _LONGEST_MESSAGE = 500  # It is stored for each video. The log has all of it.
 
 
@@ -18,7 +27,25 @@ Raised = tuple[str, int | None]
 """An exception's message, and its errno."""
 
 
-def _attempt(action: Callable[[], Any], out: Path | None = None) -> tuple[Any, Raised | None]:
+class Built(NamedTuple):
+    """What only the class itself can tell."""
+
+    merges: bool
+    reads_rows: bool
+
+
+class Progress(NamedTuple):
+    seconds: float  # of the video in hand
+
+
+class Answer(NamedTuple):
+    value: Built | None
+    raised: Raised | None
+
+
+def _attempt(
+    action: Callable[[], Any], secrets: list[str], out: Path | None = None
+) -> tuple[Any, Raised | None]:
     try:
         return action(), None
     except (Exception, SystemExit) as error:
@@ -29,8 +56,9 @@ def _attempt(action: Callable[[], Any], out: Path | None = None) -> tuple[Any, R
             text = error.cause
         elif out:  # Its name is random, and would keep equal failures from being grouped.
             text = text.replace(str(out), "OUT")
-        message = " ".join(text.split()).removesuffix(":")[:_LONGEST_MESSAGE]
-        return None, (message, error.errno if isinstance(error, OSError) else None)
+        message = " ".join(redact(text, secrets).split()).removesuffix(":")[:_LONGEST_MESSAGE]
+        number = errno.EIO if isinstance(error, StorageError) else None
+        return None, (message, error.errno if isinstance(error, OSError) else number)
     finally:
         sys.stdout.flush()
         sys.stderr.flush()
@@ -48,13 +76,31 @@ def main() -> None:
     connection = Connection(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # ffmpeg, for one, would read our requests.
     faulthandler.enable()
-    sys.path[:0] = connection.recv()
-    instance, error = _attempt(lambda: connection.recv().build())
+    import_path, secrets = connection.recv()
+    sys.path[:0] = import_path
+    sending = threading.Lock()  # A stage may read its frames on other threads.
+    told_at = 0.0
+
+    def send(message: Answer | Progress) -> None:
+        with sending:
+            connection.send(message)
+
+    def on_frame(seconds: float) -> None:
+        nonlocal told_at
+        if time.monotonic() - told_at > _PROGRESS_EVERY_S:
+            told_at = time.monotonic()
+            send(Progress(seconds))
+
+    stage, raised = _attempt(lambda: connection.recv().build(), secrets)
+    send(Answer(Built(hasattr(stage, "merge"), not isinstance(stage, FileStage)), raised))
     while True:
-        connection.send(error)
-        video, out = connection.recv()
-        error = _attempt(lambda: instance(video, out), out)[1]  # noqa: B023
+        method, given, out = connection.recv()
+        if method == "process":
+            given = replace(given, _on_frame=on_frame)
+        send(Answer(None, _attempt(partial(getattr(stage, method), given, out), secrets, out)[1]))
 
 
 if __name__ == "__main__":
-    main()
+    from rayjobs.mapping import child  # Under its own name, by which the actor unpickles its messages.
+
+    child.main()

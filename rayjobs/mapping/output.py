@@ -1,15 +1,16 @@
-"""The folder that a map fills: a subfolder for each video, and a record of what made them."""
+"""The folder that a map fills: a subfolder for each video, and a record of what made each."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+from rayjobs.console import counted
 from rayjobs.dataset import origin
-from rayjobs.dataset.layout import MAP_RECORD, SETTINGS_RECORD, state_folder, video_ids
+from rayjobs.dataset.layout import SETTINGS_RECORD, state_folder, video_ids
+from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.origin import Origin
+from rayjobs.dataset.provenance import WHOLE
+from rayjobs.dataset.state.recipes import Recipe, Recipes, recipe_of_result, source_record
 from rayjobs.engine.job import Output
 from rayjobs.engine.messages import Stale, VideoFile
 from rayjobs.errors import UsageError
@@ -17,83 +18,128 @@ from rayjobs.mapping.user_class import UserClass
 from rayjobs.storage.caches import refresh
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.reading import exists, exists_now, is_folder
-from rayjobs.storage.records import read_record, write_record
+from rayjobs.storage.records import Record, read_record, write_record
 from rayjobs.storage.writing import discard, publish, rename, temporary_name
-
-_SHAPE = {"class": str, "settings": {str: str}}
 
 
 class MapOutput(Output):
-    def __init__(self, folder: Path, user_class: UserClass, may_change: bool) -> None:
-        """`may_change` allows another class, or other settings, than the folder's results were made with."""
-        self.folder, self._may_change = folder, may_change
-        settings = {name: _as_text(value) for name, value in sorted(user_class.settings.items())}
-        self._record = {"class": user_class.name, "settings": settings}
-        self._record_path = state_folder(folder) / MAP_RECORD
+    def __init__(self, folder: Path, user_class: UserClass, force: bool, keep_results: bool) -> None:
+        """Either of the last two allows another class or other settings than the folder's results have.
+
+        With `force` the old results are to be replaced, and with `keep_results` they count as this run's.
+        """
+        if force and keep_results:
+            raise UsageError("--force redoes the results, and --keep-results keeps them: give just one")
+        self.folder = folder
+        self._force = force
+        self._keep_results = keep_results
+        self._recipe = user_class.recipe()
+        self._recipe_id = self._recipe.new_id
 
     def open(self, leases: Leases) -> str:
-        self.check(leases.has_company)
-        return hashlib.sha256(json.dumps(self._record).encode()).hexdigest()
+        recipes = self.check(leases.has_company)
+        self._recipe_id = recipes.id_of(self._recipe)
+        if self._keep_results or recipes.has_plain_values:  # Also if no video is left to do.
+            self.record_settings(leases)
+        return self._recipe_id
 
-    def check(self, is_shared: Callable[[], bool] = lambda: False) -> None:
+    def check(self, is_shared: Callable[[], bool] = lambda: False) -> Recipes:
+        """Refuse a folder that is not a map's, or that this run would leave mixed."""
         # Listed first, because another run writes the record before its first result.
-        subfolder = next((name for name in video_ids(self.folder) if name != "lost+found"), None)
-        if not exists(self._record_path) and (
-            subfolder or exists(state_folder(self.folder) / SETTINGS_RECORD)
-        ):
+        results = [name for name in video_ids(self.folder) if name != "lost+found"]
+        recipes = Recipes.read(self.folder)
+        if recipes is None and (results or exists(state_folder(self.folder) / SETTINGS_RECORD)):
             # A subfolder would count as a result, and --force would replace it.
-            found = f"the subfolder '{subfolder}'" if subfolder else "an extraction"
+            found = f"the subfolder '{results[0]}'" if results else "an extraction"
             raise UsageError(
                 f"{self.folder}: holds {found}, which no `rayjobs map` made; choose another --out"
             )
-        stored = read_record(self._record_path, _SHAPE, "this run's class and settings take its place")
-        known = stored and {name: stored[name] for name in _SHAPE}
-        if known and known != self._record and not self._may_change and (subfolder or is_shared()):
-            raise UsageError(
-                f"{self.folder} was made with {_shown(known)}, and this run has {_shown(self._record)}.\n"
-                "Choose another --out; or add --force to redo every video, or --retry-failed to keep those "
-                "that are complete."
-            )
+        recipes = recipes or Recipes()
+        if not (self._force or self._keep_results):
+            if others := recipes.results_of_others(self._recipe, self.folder, results):
+                raise self._refusal(recipes.by_id.get(others[0][1]), [name for name, _ in others])
+            if recipes.current and recipes.current.differences(self._recipe) and is_shared():
+                raise self._refusal(recipes.current, [])
+        return recipes
+
+    def _refusal(self, other: Recipe | None, results: list[str]) -> UsageError:
+        what = f"has {counted(len(results), 'result')}, such as '{results[0]}'," if results else "is being"
+        reasons = other.differences(self._recipe) if other else ["its settings were not recorded"]
+        return UsageError(
+            f"{self.folder} {what} made in another way: {'; '.join(reasons)}.\n"
+            "Add --force to redo them, or --keep-results if the change makes no difference to them; "
+            "or choose another --out."
+        )
 
     def record_settings(self, leases: Leases) -> None:
         with leases.alone():
-            self.check(leases.has_company)
-            write_record(self._record_path, self._record, indent=1)
+            recipes = self.check(leases.has_company)
+            recipes.use(self._recipe, self._recipe_id, for_all=self._keep_results)
+            recipes.write(self.folder)
+
+    def finish(self, leases: Leases) -> str | None:
+        with leases.alone():
+            recipes = Recipes.read(self.folder)
+            if recipes is None or len(recipes.by_id) == 1:
+                return None
+            others = recipes.results_of_others(self._recipe, self.folder, video_ids(self.folder))
+            if not others and not leases.others() and recipes.current_id == self._recipe_id:
+                recipes.forget_others()  # So that later runs need not look at each result.
+                recipes.write(self.folder)
+        if not others:
+            return None
+        return (
+            f"{self.folder} still has {counted(len(others), 'result')} made in another way, such as "
+            f"'{others[0][0]}'. It is unfinished until --force has redone them, or you have deleted them."
+        )
 
     def is_complete(self, video_id: str) -> bool:
         refresh(self.marker(video_id))
         return is_folder(self.marker(video_id))
 
+    def is_of_this_run(self, video_id: str) -> bool:
+        # Without --force, `check` has seen to that.
+        return not self._force or recipe_of_result(self.folder, video_id) == self._recipe_id
+
     def marker(self, video_id: str) -> Path:
         return self.folder / video_id
 
-    def origin(self, video_id: str) -> Origin | None:
-        return Origin.parse(
-            read_record(self._origin_path(video_id), origin.SHAPE, "its source is not checked")
+    def origin(self, entry: Entry) -> Origin | None:
+        return Origin.parse(self._source_record(entry))
+
+    def row_digest(self, entry: Entry) -> str | None:
+        return None if self._keep_results else self._source_record(entry).get("row")
+
+    def has_text(self, entry: Entry) -> bool:
+        return not self._keep_results or self._source_record(entry).get("row") in (None, entry.row_digest)
+
+    def replace_text(self, entry: Entry) -> None:
+        """With --keep-results, the result counts as made from the new row."""
+        record = self._source_record(entry) | {"row": entry.row_digest}
+        write_record(source_record(self.folder, entry.video_id), record)
+
+    def _source_record(self, entry: Entry) -> Record:
+        shape = origin.SHAPE | {"row": (str, None)}
+        return (
+            read_record(source_record(self.folder, entry.video_id), shape, "its source is not checked") or {}
         )
 
-    def publish(self, finished: Path, source: VideoFile) -> None:
-        """A crash between the two renames loses nothing: the next run finds `finished` and publishes it."""
-        place, old = self.marker(source.video_id), temporary_name(finished)
+    def publish(self, finished: Path, source: VideoFile, had_row: bool) -> None:
+        """The record changes while there is no result, so the two never disagree.
+
+        A crash in between loses nothing: the next run finds `finished` and publishes it.
+        """
+        place = self.marker(source.video_id)
+        old = temporary_name(finished)
         if not exists_now(finished):  # An earlier try got that far, or another job did.
             raise Stale(f"{finished} is gone")
-        write_record(self._origin_path(source.video_id), asdict(Origin.of(source.path)))
+        entry = source.entry
+        record = asdict(Origin.of(source.path))
+        record["span"] = entry.clip.span if entry.clip else WHOLE
+        record["row"] = entry.row_digest if had_row else None
+        record["recipe"] = self._recipe_id
         if self.is_complete(source.video_id):
             rename(place, old)
+        write_record(source_record(self.folder, source.video_id), record)
         publish(finished, place)
         discard(old)
-
-    def _origin_path(self, video_id: str) -> Path:
-        return state_folder(self.folder) / "sources" / video_id
-
-
-def _as_text(value: object) -> str:
-    """Other objects count by their type alone, since their repr may differ from run to run."""
-    if isinstance(value, str | int | float | Path | None):
-        return str(value)
-    return json.dumps(value, default=lambda other: type(other).__name__, skipkeys=True)
-
-
-def _shown(record: dict[str, Any]) -> str:
-    settings = record["settings"]
-    return f"{record['class']}({', '.join(f'{name}={value}' for name, value in settings.items())})"

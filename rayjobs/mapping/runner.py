@@ -6,7 +6,6 @@ that end with it. Nor can it hold up the actor's heartbeat, however long it keep
 
 import multiprocessing
 import os
-import sys
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -16,8 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from rayjobs.mapping.child import Raised
+from rayjobs.mapping.child import Answer, Progress
 from rayjobs.process.supervised import Command, SupervisedProcess, describe_status, module_command
+from rayjobs.redaction import redact
 
 _LOOK_EVERY_S = 0.5
 _IDLE_SHARE = 0.01  # of a core. Libraries' background threads use less.
@@ -30,9 +30,14 @@ class Crashed(Exception):
 
 
 class ClassRunner:
-    def __init__(self, environment: Mapping[str, str], folder: Path, import_path: Sequence[str]) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], folder: Path, import_path: Sequence[str], secrets: Sequence[str]
+    ) -> None:
+        self._secrets = secrets
         self.activity = 0
         """Grows while the class computes, prints or writes."""
+        self.seconds_read = 0.0
+        """Of the video in hand."""
         self._printed: deque[str] = deque(maxlen=_LINES_A_REPORT)
         self._label, self._unfinished_line = "", b""
         self._connection, theirs = multiprocessing.Pipe()
@@ -42,7 +47,7 @@ class ClassRunner:
         with theirs:
             self._process = SupervisedProcess(command, stdin=theirs, stdout=writable, stderr=writable)
         os.close(writable)
-        self._connection.send(import_path)
+        self._connection.send((import_path, secrets))
 
     def take_printed(self) -> list[str]:
         lines = []
@@ -51,14 +56,14 @@ class ClassRunner:
                 lines.append(self._printed.popleft())
         return lines
 
-    def ask(self, request: bytes, label: str, out: Path | None, timeout_s: float | None) -> Raised | None:
+    def ask(self, request: bytes, label: str, out: Path | None, timeout_s: float | None) -> Answer:
         """Send a pickled request, and watch the process until it has answered."""
         self._label, started = label, time.monotonic()
         looked_at = active_at = started
         cpu_s, written = _children_cpu_s(), (0, 0)
         try:
             self._connection.send_bytes(request)
-            while self._connection not in wait([self._connection, self._output], _LOOK_EVERY_S):
+            while not (answer := self._next_answer()):
                 self._read_output()
                 if (now := time.monotonic()) - looked_at < _LOOK_EVERY_S:
                     continue
@@ -68,23 +73,35 @@ class ClassRunner:
                 is_computing = abs(latest_cpu_s - cpu_s) > _IDLE_CPU_S + _IDLE_SHARE * (now - active_at)
                 if is_computing or (out and written != (written := _size_of(out))):
                     self.activity, active_at, cpu_s = self.activity + 1, now, latest_cpu_s
-            return self._connection.recv()  # type: ignore[no-any-return]
+            return answer
         except (EOFError, ConnectionError):
             raise Crashed(f"its process crashed: {describe_status(self._process.wait() or 0)}") from None
         finally:
+            self.seconds_read = 0.0
             self._read_output(to_the_end=True)
+
+    def _next_answer(self) -> Answer | None:
+        """None if it has not come after a moment."""
+        if self._connection not in wait([self._connection, self._output], _LOOK_EVERY_S):
+            return None
+        message: Answer | Progress = self._connection.recv()
+        if isinstance(message, Answer):
+            return message
+        self.seconds_read = message.seconds
+        self.activity += 1
+        return None
 
     def _read_output(self, to_the_end: bool = False) -> None:
         data = b""
         with suppress(BlockingIOError):
             data = os.read(self._output, 2**20)  # as much as a pipe can hold
         self.activity += bool(data)
-        sys.stdout.write(data.decode(errors="replace"))  # for the dashboard's log view
-        sys.stdout.flush()
         *lines, self._unfinished_line = (self._unfinished_line + data + b"\n" * to_the_end).split(b"\n")
         for line in filter(bytes.strip, lines):
-            shown = line.rstrip().rpartition(b"\r")[2]  # of a progress bar, its last state
-            self._printed.append(f"[{self._label}] {shown.decode(errors='replace').expandtabs()}")
+            last_state = line.rstrip().rpartition(b"\r")[2]  # of a progress bar
+            shown = redact(last_state.decode(errors="replace"), self._secrets).expandtabs()
+            print(shown, flush=True)  # for the dashboard's log view
+            self._printed.append(f"[{self._label}] {shown}")
 
 
 def _children_cpu_s() -> float:

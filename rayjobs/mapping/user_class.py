@@ -2,17 +2,26 @@
 
 import importlib.util
 import inspect
+import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from rayjobs import fingerprints
+from rayjobs.dataset.state.recipes import Recipe
 from rayjobs.errors import UsageError
 from rayjobs.files import refresh_code
+from rayjobs.mapping.stage import Stage
+from rayjobs.redaction import digest_of
 from rayjobs.settings import suggestion
 from rayjobs.storage.caches import refresh_from_root
 
+if TYPE_CHECKING:
+    from rayjobs.mapping.video import Video
+
+_SIMPLE = str | int | float | Path | None
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
@@ -46,26 +55,68 @@ class UserClass:
     def name(self) -> str:
         return self.target.rpartition(":")[2] if isinstance(self.target, str) else self.target.__name__
 
-    def build(self) -> Callable[[Path, Path], object]:
+    def recipe(self) -> Recipe:
+        """What shapes the results, as the folder records it."""
+        target, named = self.target, sorted(self.settings.items())
+        code = fingerprints.of_code(target) if isinstance(target, str) else fingerprints.of_class(target)
+        # A simple value counts as its text, so that 2 from Python is the 2 of `--set`.
+        texts = {
+            name: str(one) if isinstance(one, _SIMPLE) else fingerprints.of_value(one) for name, one in named
+        }
+        digests = {name: digest_of(name, text) for name, text in texts.items()}
+        objects = {name: _version_1_text(one) for name, one in named if not isinstance(one, _SIMPLE)}
+        return Recipe(
+            self.name, code, digests, digests | {name: digest_of(name, objects[name]) for name in objects}
+        )
+
+    def build(self) -> Stage:
         found = _import(self.target) if isinstance(self.target, str) else self.target
-        if not (isinstance(found, type) and any("__call__" in vars(base) for base in found.__mro__)):
-            raise UsageError("it must be a class with a __call__(self, video, out) method")
+        is_stage = isinstance(found, type) and issubclass(found, Stage)
+        is_simple = isinstance(found, type) and any("__call__" in vars(base) for base in found.__mro__)
+        if not (isinstance(found, type) and (is_stage or is_simple)):
+            raise UsageError(
+                "it must extend rayjobs.Stage, or be a class with a __call__(self, video, out) method"
+            )
         parameters = inspect.signature(found).parameters
         instance = found(**{key: _typed(value, parameters.get(key)) for key, value in self.settings.items()})
-        try:
-            inspect.signature(instance).bind("video", "out")
-        except TypeError as error:
-            raise UsageError(f"its __call__ must take (video, out): {error}") from None
-        return instance  # type: ignore[no-any-return]
+        if not isinstance(instance, Stage):
+            _require_arguments(instance, "__call__", "video, out")
+            return FileStage(instance)
+        _require_arguments(instance, "process", "video, out")
+        if hasattr(instance, "merge"):
+            _require_arguments(instance, "merge", "parts, out")
+        return instance
+
+
+class FileStage(Stage):
+    """The simple form: a class that is called with a file."""
+
+    def __init__(self, call: Callable[[Path, Path], object]) -> None:
+        self._call = call
+
+    def process(self, video: "Video", out: Path) -> None:
+        with video.as_file() as path:
+            self._call(path, out)
+
+
+def _require_arguments(instance: object, method: str, names: str) -> None:
+    try:
+        inspect.signature(getattr(instance, method)).bind(*names.split(", "))
+    except TypeError as error:
+        raise UsageError(f"its {method} must take ({names}): {error}") from None
 
 
 def parse_settings(assignments: Sequence[str]) -> dict[str, str]:
     """Of two for one name, the later counts."""
     parts = [assignment.partition("=") for assignment in assignments]
-    for name, equals, value in parts:
+    for name, equals, _ in parts:
         if not (equals and name.replace("-", "_").isidentifier()):
-            raise UsageError(f"--set {name}{equals}{value}: write it as NAME=VALUE")
+            raise UsageError(f"--set {name}=...: that is no name" if equals else "--set takes NAME=VALUE")
     return {name.replace("-", "_"): value for name, _, value in parts}
+
+
+def _version_1_text(value: object) -> str:
+    return json.dumps(value, default=lambda other: type(other).__name__, skipkeys=True)
 
 
 def _is_file(home: str) -> bool:
@@ -113,4 +164,4 @@ def _typed(value: object, parameter: inspect.Parameter | None) -> object:
     try:
         return _CONVERTERS[kind](value)
     except ValueError:
-        raise UsageError(f"--set {parameter.name}={value}: not a valid {kind}") from None
+        raise UsageError(f"--set {parameter.name}: not a valid {kind}") from None

@@ -52,23 +52,23 @@ def fits(value: Any, shape: Shape) -> bool:
     return bool(shape(value) if callable(shape) else value == shape)
 
 
-def parse_record(text: bytes, shape: Shape, path: Path) -> Record:
+def parse_record(text: bytes, shape: Shape, path: Path, newest: int = VERSION) -> Record:
     """Raises ValueError for what is no JSON, BadRecord for another shape, and UsageError if it is newer."""
     try:
         record: Record = json.loads(text)
     except RecursionError:
         raise BadRecord(path, "damaged") from None
-    if fits(record, {"version": int}) and record["version"] > VERSION:
+    if fits(record, {"version": int}) and record["version"] > newest:
         raise UsageError(f"{path}: written by a newer rayjobs; upgrade to use it")
     if not fits(record, shape):
         raise BadRecord(path, "damaged")
     return record
 
 
-def read_record(path: Path, shape: Shape, instead: str | None) -> Record | None:
+def read_record(path: Path, shape: Shape, instead: str | None, newest: int = VERSION) -> Record | None:
     """None if it is missing, or damaged: then a note says what happens `instead`, or BadRecord is raised."""
     try:
-        return None if (data := _read(path)) is None else parse_record(data, shape, path)
+        return None if (data := _read(path)) is None else parse_record(data, shape, path, newest)
     except (ValueError, BadRecord, IsADirectoryError):
         if instead is None:
             raise BadRecord(path, "damaged") from None
@@ -85,11 +85,11 @@ def write_record(path: Path, fields: Mapping[str, Any], mode: int = 0o666, inden
         write_text_atomically(path, text, mode)
 
 
-def read_lines(path: Path, shape: Shape) -> Iterator[Record]:
+def read_lines(path: Path, shape: Shape, newest: int = VERSION) -> Iterator[Record]:
     """A line that a kill has torn is skipped in silence, and one of another shape with a note."""
     for line in (_read(path) or b"").splitlines():
         try:
-            yield parse_record(line, shape, path)
+            yield parse_record(line, shape, path, newest)
         except BadRecord:
             note_once(f"{path} has damaged lines, which are skipped")
         except ValueError:

@@ -120,12 +120,16 @@ def read_frames(
     `fps="source"` gives each of the video's own frames once.
     A file that is missing, cut short or damaged raises VideoError, perhaps after some frames.
     """
-    if fps != "source" and (isinstance(fps, str) or not (math.isfinite(fps) and Timeline(fps).rate > 0)):
-        raise UsageError(f"fps must be above 0, not {fps}")
+    check_rate(fps)
     if min(start, stride, *(size or ())) < 1:
         raise UsageError(f"start, stride and size must be at least 1, not {start}, {stride} and {size}")
     timeline = timeline_of(Path(path), probe(path), None) if fps == "source" else Timeline(fps)
     yield from Video(Path(path), timeline).read(start, sys.maxsize if stop is None else stop, stride, size)
+
+
+def check_rate(fps: float | Fraction | str) -> None:
+    if fps != "source" and (isinstance(fps, str) or not (math.isfinite(fps) and Timeline(fps).rate > 0)):
+        raise UsageError(f"fps must be above 0, not {fps}")
 
 
 def read_every_frame(path: str | os.PathLike[str]) -> Generator[Image, None, None]:

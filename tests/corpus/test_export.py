@@ -9,7 +9,7 @@ from pose_format import Pose
 from pose_format.pose_visualizer import PoseVisualizer
 
 from rayjobs.corpus import tool_formats
-from rayjobs.corpus.export import Export
+from rayjobs.corpus.export import Export, ExportSummary
 from rayjobs.dataset import layout, settings
 from rayjobs.dataset.layout import Target
 from rayjobs.dataset.loading import load
@@ -133,7 +133,7 @@ def test_a_bad_video_fails_alone_and_a_second_run_does_what_is_left(dataset, tmp
     store(dataset, "bad")
     store(dataset, "redone", three_people(2))
     assert export(dataset, "openpose").stderr == "3 videos exported, 1 already there\n"
-    counts = {folder.name: len(list(folder.iterdir())) for folder in out.iterdir() if folder.is_dir()}
+    counts = {folder.name: len(list(folder.iterdir())) for folder in out.glob("[!.]*")}
     assert counts == {"bad": 6, "deleted": 6, "kept": 6, "redone": 2}
 
 
@@ -149,13 +149,13 @@ def test_no_result_is_overwritten(dataset, tmp_path):
 
 def test_on_ray_a_fault_of_the_output_keeps_its_cause(dataset, tmp_path, shared_ray):
     store(dataset, "clip")
-    job = Export(dataset, tmp_path / "out", Target.POSE, main_person=True)
+    job = Export(dataset, tmp_path / "out", Target.POSE, "dominant")
     (job.out / "clip.pose").mkdir(parents=True)
     with pytest.raises(IsADirectoryError):
-        list(job.run(["clip"], on_ray=True))
+        list(job.run(["clip"], ExportSummary(), on_ray=True))
     (job.out / "clip.pose").rmdir()
     temporary_name(job.out / "clip.pose").touch()  # as a killed task leaves it
-    assert list(job.run(["clip"], on_ray=True)) == []
+    assert list(job.run(["clip"], ExportSummary(), on_ray=True)) == []
     assert read_pose(job.out / "clip.pose").body.data.shape == (6, 1, 133, 2)
     assert sorted(contents(job.out)) == [".rayjobs-export", "clip.pose"]
 
@@ -173,13 +173,17 @@ def test_a_second_dataset_is_refused_the_same_folder(tmp_path, target):
 
 def test_an_interrupted_openpose_export_shows_no_part_of_a_video(dataset, tmp_path, monkeypatch):
     store(dataset, "clip")
-    job = Export(dataset, tmp_path / "out", Target.OPENPOSE, False)
+    job = Export(dataset, tmp_path / "out", Target.OPENPOSE)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(tool_formats, "_people", Mock(side_effect=[[], [], KeyboardInterrupt]))
-        list(job.run(["clip"], on_ray=False))
+        list(job.run(["clip"], ExportSummary(), on_ray=False))
     assert not (job.out / "clip").exists()
     export(dataset, "openpose", "--out", job.out)
-    assert sorted(path.name for path in job.out.iterdir()) == [".rayjobs-export", "clip"]
+    assert sorted(path.name for path in job.out.iterdir()) == [
+        ".rayjobs-export",
+        ".rayjobs-export-claims",
+        "clip",
+    ]
     assert len(list((job.out / "clip").iterdir())) == 6
 
 

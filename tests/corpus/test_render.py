@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from rayjobs import draw, load
-from rayjobs.corpus.export import VIDEOS, Export
+from rayjobs.corpus.export import VIDEOS, Export, ExportSummary
 from rayjobs.corpus.render import Look
 from rayjobs.dataset.layout import Format
 from rayjobs.video.reader import read_every_frame
@@ -107,6 +107,6 @@ def test_conditioning_videos_never_replace_the_sources(tmp_path):
 
 def test_conditioning_videos_are_drawn_on_ray(tmp_path, shared_ray):
     dataset = store(tmp_path / "dataset", "clip", WALKER).parent
-    job = Export(dataset, tmp_path / "out", VIDEOS, False, "signer", Look("mimicmotion"))
-    assert list(job.run(["clip"], on_ray=True)) == []
+    job = Export(dataset, tmp_path / "out", VIDEOS, "signer", Look("mimicmotion"))
+    assert list(job.run(["clip"], ExportSummary(), on_ray=True)) == []
     assert len(list(read_every_frame(job.out / "clip.mp4"))) == len(WALKER)

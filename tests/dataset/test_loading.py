@@ -1,3 +1,4 @@
+import re
 import zipfile
 
 import numpy as np
@@ -101,9 +102,15 @@ def test_a_flipped_bit_is_noticed_or_harmless(victim, at, bit):
 @settings(max_examples=300)
 @given(st.integers(0, 8), st.integers(0, 700), st.integers(0, 7))
 def test_nonsense_behind_a_good_checksum_gets_a_cause(victim, member, at, bit):
-    dataset, path, _, members, _ = victim
+    dataset, path, _, members, original = victim
     with zipfile.ZipFile(path, "w") as file:
         for position, (name, data) in enumerate(members.items()):
             file.writestr(name, flipped(data, at, bit) if position == min(member, len(members) - 1) else data)
     problem = check_result(dataset, "clip")
-    assert problem is None or problem.startswith(("poses.npz: ", ".complete: "))
+    if problem is None:  # The flip changed a value, or a byte that means nothing.
+        found = rayjobs.load(path)
+        assert found.keypoints.shape == original.keypoints.shape and np.isfinite(found.keypoints).all()
+        assert np.array_equal(found.frame_index, original.frame_index)
+    else:
+        assert re.match(r"(poses\.npz|\.complete): \S", problem) and "no such file" not in problem
+        assert "CRC" not in problem, "the checksum is good, so the cause must lie behind it"

@@ -119,17 +119,14 @@ def test_a_caption_that_nobody_quoted_is_kept_whole(read, delimiter, text):
 
 
 @pytest.mark.parametrize("column", ["video_id", "path"])
-def test_a_table_of_the_first_release_keeps_its_ids_and_is_told_of_clips(read, capsys, column):
+def test_times_mean_clips_whatever_the_videos_column_is_called(read, column):
     text = f"{column},clip_id,start,end,text\na,x,1,2,Hi\na,y,2,3,Bye\n"
 
-    assert clips(read(text)) == [("a", None, "")]
-    assert "add --columns clip=clip_id,start=start,end=end" in capsys.readouterr().err
-    assert (
-        clips(read(text, columns="clip=,start=,end="))
-        == clips(read(text, columns="start="))
-        == clips(read(text))
-    )
-    assert [entry.video_id for entry in read(text, columns="clip=clip_id,start=start,end=end")] == ["x", "y"]
+    assert [(entry.video_id, entry.clip.span, entry.text) for entry in read(text)] == [
+        ("x", "1-2", "Hi"),
+        ("y", "2-3", "Bye"),
+    ]
+    assert clips(read(text, columns="start=,end=")) == [("a", None, "")]
 
 
 def test_the_reported_tables(reference_data):

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import cv2
 import numpy as np
 import pytest
 
-from rayjobs import load, read_frames
+from rayjobs import Corpus, load, read_frames
+from rayjobs.errors import UsageError
 from tests.support.commands import rayjobs
 from tests.support.corpora import QUICK, SIZE, events, make_clip, results, status_of, stray_files
 from tests.support.markers import walking_frames
@@ -114,8 +116,58 @@ def test_clips_equal_the_whole_and_bad_ones_fail_alone(tmp_path, extract):
     table.write_text("video,clip_id,start,end\na,one,1,2\n")
     assert "holds seconds 1.01-2.5, not seconds 1-2" in extract(table, out, status=1).stdout
     table.write_text("video,clip_id,start,end\na,one,1.01,2.5\na,late,0,1\na,long,4,5\n")
-    assert "2 extracted, 1 already complete" in extract(table, out, "--delete-source").stdout
-    assert not video.exists() and "3 already complete" in extract(table, out).stdout
+    done = extract(table, out, "--delete-source")
+    assert "2 extracted, 1 already complete" in done.stdout
+    assert video.exists() and "a.mp4 was kept: its clips leave out the part from second 1" in done.stderr
+
+
+def test_a_source_is_deleted_only_once_its_clips_cover_it(tmp_path, extract):
+    videos = [make_clip(tmp_path / f"{name}.mp4", 24) for name in ("start", "end", "all")]
+    table, out = tmp_path / "clips.csv", tmp_path / "out"
+    table.write_text("video,start,end\nstart,0,0.5\nend,0.5,1\nall,0,0.5\nall,0.25,1\n")
+
+    said = extract(table, out, "--delete-source").stderr
+
+    assert [video.exists() for video in videos] == [True, True, False]
+    assert "start.mp4 was kept: its clips leave out the part from second 0.5" in said
+    assert "end.mp4 was kept: its clips leave out the part from second 0" in said
+    assert "4 already complete" in extract(table, out).stdout
+
+
+def test_new_times_under_an_old_id_are_refused_everywhere(tmp_path, extract):
+    video, table, out = make_clip(tmp_path / "a.mp4", 24), tmp_path / "clips.csv", tmp_path / "out"
+    table.write_text("video,clip_id,start,end,text\na,one,0,0.5,Old\n")
+    extract(table, out)
+    rayjobs("export", out, "--to=parquet", check=True)
+    table.write_text("video,clip_id,start,end,text\na,one,0.5,1,New\n")
+    video.unlink()
+
+    for corpus in (out, tmp_path / "out-parquet"):
+        with pytest.raises(UsageError, match=r"holds seconds 0-0.5 of a, and line 2 .* 0.5-1 .* --force"):
+            Corpus(corpus, clips=table)
+    assert rayjobs("export", out, "--to=parquet", "--clips", table, "--out", tmp_path / "new").returncode == 2
+    assert "holds seconds 0-0.5, not seconds 0.5-1" in extract(table, out, status=1).stdout
+    assert load(out / "one").meta.text == "Old"
+
+
+@pytest.mark.parametrize("format", ["native", "signverse", "signverse-per-frame"])
+def test_a_new_text_is_taken_without_new_poses(tmp_path, extract, format):
+    video, table, out = make_clip(tmp_path / "a.mp4", 6), tmp_path / "clips.csv", tmp_path / "out"
+    table.write_text("video,start,end,text\na,0,0.2,Old\n")
+    extract(table, out, "--format", format)
+    rayjobs("export", out, "--to=parquet", check=True)
+    before = load(out / "a_0-0.2")
+    table.write_text(f"video,start,end,text\na,0,0.2,Ça va{'!' * 5000}\n")
+    video.unlink()
+
+    assert "1 complete result got a new text" in extract(table, out).stdout
+
+    after = load(out / "a_0-0.2")
+    assert after.meta.text.startswith("Ça va!") and replace(after.meta, text="Old") == before.meta
+    assert np.array_equal(after.keypoints, before.keypoints) and len(events(out, "segment")) == 1
+    assert "new text" not in extract(table, out).stdout and rayjobs("verify", out).returncode == 0
+    rayjobs("export", out, "--to=parquet", check=True)
+    assert Corpus(tmp_path / "out-parquet")[0]["text"] == after.meta.text
 
 
 def test_the_source_rate_keeps_each_frame_and_its_time(tmp_path, extract):

@@ -3,12 +3,8 @@
 import json
 import subprocess
 
-import pytest
-
 from tests.support.clusters import Corpus
 from tests.support.slurm_lab import CLUSTER_SCRIPT
-
-pytestmark = pytest.mark.every_slurm
 
 
 def test_holds_outlast_requeues_and_are_shown(slurm_lab, tmp_path, marker_model):

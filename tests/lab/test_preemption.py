@@ -8,8 +8,6 @@ from tests.support.corpora import events
 from tests.support.slurm import new_lab
 from tests.support.slurm_lab import ARRAY_SCRIPT, CLUSTER_SCRIPT, slurm_version
 
-pytestmark = pytest.mark.every_slurm
-
 SCAVENGER = ("--partition=scavenge", "--nodelist=n2", "--gres=gpu:0", "--cpus-per-task=1")
 PREEMPTIONS = 7
 
@@ -52,7 +50,10 @@ def preempt(lab, job_id, times, corpus, before_the_last=lambda: None):
 
 @pytest.mark.parametrize(
     ("slurm_lab", "times", "end"),
-    [(1, PREEMPTIONS, ("PREEMPTED", "7")), (4, 3, ("COMPLETED", "4"))],
+    [
+        pytest.param(1, PREEMPTIONS, ("PREEMPTED", "7"), marks=pytest.mark.thorough),
+        pytest.param(3, 2, ("COMPLETED", "3"), marks=pytest.mark.every_slurm),
+    ],
     indirect=["slurm_lab"],
 )
 def test_a_cluster_outlives_its_preemptions_and_then_ends(slurm_lab, corpus, times, end):
@@ -67,6 +68,7 @@ def test_a_cluster_outlives_its_preemptions_and_then_ends(slurm_lab, corpus, tim
     assert_nothing_is_left(lab)
 
 
+@pytest.mark.thorough
 def test_a_worker_job_outlives_its_preemptions_and_then_ends(slurm_lab, corpus):
     lab = slurm_lab
     lab.start_cluster("--nodelist=n1", "--gres=gpu:0", "--cpus-per-task=1")
@@ -81,6 +83,7 @@ def test_a_worker_job_outlives_its_preemptions_and_then_ends(slurm_lab, corpus):
     assert not read_state(corpus.dataset).failures
 
 
+@pytest.mark.thorough
 def test_an_array_task_outlives_its_preemptions_and_then_ends(slurm_lab, corpus, marker_model):
     lab = slurm_lab
     lab.output("scontrol", "update", "partition=scavenge", "GraceTime=1", root=True)
@@ -95,6 +98,7 @@ def test_an_array_task_outlives_its_preemptions_and_then_ends(slurm_lab, corpus,
     assert "last" in corpus.done() and not read_state(corpus.dataset).failures
 
 
+@pytest.mark.every_slurm
 def test_nobody_waits_for_a_job_that_slurm_has_held(slurm_lab, corpus):
     lab = slurm_lab
     # It exits in its grace time, as a job does whose rayjobs was killed.

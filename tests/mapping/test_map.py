@@ -14,41 +14,7 @@ import rayjobs as api
 from tests.support import map_classes
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
 from tests.support.corpora import make_clip, status_of
-
-SCRIPTED = f"{map_classes.__file__}:Scripted"
-
-
-class Project:
-    def __init__(self, folder, env):
-        self.folder, self.videos, self.out, self.env = folder, folder / "videos", folder / "out", env
-        self._clip = make_clip(folder / "clip.mp4", 3)
-        self.videos.mkdir()
-
-    def add(self, *names):
-        for name in names:
-            shutil.copy(self._clip, self.videos / f"{name}.mp4")
-
-    def arguments(self, *options, target=SCRIPTED):
-        log = ("--set", f"log={self.folder}") if target == SCRIPTED else ()
-        return "map", target, self.videos, "--out", self.out, "--workers", 1, *log, *options
-
-    def run(self, *options, status=0, env=None, **target):
-        done = rayjobs(*self.arguments(*options, **target), env=self.env | (env or {}), cwd=self.folder)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done
-
-    def noted(self, name):
-        return (self.folder / name).read_text().split() if (self.folder / name).exists() else []
-
-    def words(self):
-        """Of each published folder."""
-        folders = (path for path in self.out.iterdir() if path.name != ".rayjobs")
-        return {folder.name: (folder / "deep/word.txt").read_text() for folder in folders}
-
-
-@pytest.fixture
-def project(tmp_path, shared_ray):
-    return Project(tmp_path, shared_ray.env)
+from tests.support.maps import SCRIPTED
 
 
 @pytest.mark.quick
@@ -79,11 +45,8 @@ def test_limit_force_and_retry_failed(project):
     project.run("--limit", 1)
     assert project.words() == {"a": "plain"}
     project.run(status=1)
-    refusal = project.run("--set", "word=new", status=2).stderr
-    assert "was made with Scripted(" in refusal and "word=new" in refusal
-
-    project.run("--set", "word=new", "--retry-failed")
-    assert project.words() == {"a": "plain", "b": "plain", "raises-once": "new"}
+    project.run("--retry-failed")
+    assert project.words() == dict.fromkeys(["a", "b", "raises-once"], "plain")
 
     (project.out / "a/old.txt").touch()
     project.run("--set", "word=forced", "--force")
@@ -235,12 +198,8 @@ def test_the_command_in_the_docs_runs(tmp_path):
     make_clip(tmp_path / "clip.mp4", 36)
     (tmp_path / "manifest.txt").write_text("clip\n")
     subprocess.run([sys.executable, "-m", *command.splitlines()[0].split()], cwd=tmp_path, check=True)
-    assert [path.name for path in sorted(tmp_path.glob("thumbnails/clip/*"))] == [
-        "000001.jpg",
-        "000002.jpg",
-        "000003.jpg",
-        "motion.json",
-    ]
+    names = [path.name for path in sorted(tmp_path.glob("thumbnails/clip/*"))]
+    assert names == ["000001.jpg", "000002.jpg", "000003.jpg"]
 
 
 def test_another_file_under_a_complete_id_clashes(project):

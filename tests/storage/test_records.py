@@ -104,7 +104,9 @@ def stored(tmp_path_factory):
 
 
 def mapped(root):
-    return MapOutput(root / "mapped", UserClass("json:JSONDecoder", {"a": "b"}), may_change=False)
+    return MapOutput(
+        root / "mapped", UserClass("json:JSONDecoder", {"a": "b"}), force=False, keep_results=False
+    )
 
 
 def use_dataset(root):

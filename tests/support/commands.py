@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 import time
+from itertools import count
 from pathlib import Path
 
 import pytest
+
+from rayjobs.cli.main import main
 
 RAYJOBS = str(Path(sys.executable).with_name("rayjobs"))
 
@@ -19,6 +22,27 @@ def _options(arguments, env):
 def rayjobs(*arguments, env=None, timeout=300, **options):
     """Run to the end. `env` adds to the test's environment."""
     return subprocess.run(**_options(arguments, env), capture_output=True, timeout=timeout, **options)
+
+
+def run_in_process(arguments, interrupt_at=None):
+    """A quick command's exit status. Ctrl-C comes just before its `interrupt_at`-th rename or removal."""
+    changes = count(1)
+
+    def interruptible(change):
+        def call(*paths, **options):
+            # A claim that this process left would stand for as long as the tests run.
+            is_claim = Path(paths[0]).parent.name in ("claims", "holders")
+            if not is_claim and next(changes) == interrupt_at:
+                raise KeyboardInterrupt
+            return change(*paths, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
+        for name in ("replace", "unlink"):
+            patch.setattr(os, name, interruptible(getattr(os, name)))
+        main([str(word) for word in arguments])
+    return ended.value.code
 
 
 def start_rayjobs(*arguments, env=None, gate=None, **options):

@@ -29,12 +29,18 @@ class Cleaning:
         if self.normalize not in (None, "shoulders"):
             raise UsageError(f"normalize must be 'shoulders' or None, not {self.normalize!r}")
 
-    def apply(self, xy: Floats, scores: Floats) -> Floats:
-        """A new (frames, points, 3). The points begin with the body if they are to be normalised."""
+    def apply(self, xy: Floats, scores: Floats, has_filled_points: bool = False) -> Floats:
+        """Return a new (frames, points, 3). The points begin with the body if they are to be normalised.
+
+        With `has_filled_points`, gaps were filled before, and a point with a place and the score 0 is one.
+        """
         places = _as_complex(xy)
         if not (self.fill_gaps or self.smooth or self.normalize):
             return _pose(places, scores)
         usable, absent = scores > CONFIDENT, scores <= 0
+        if has_filled_points:
+            filled = absent & (places != 0)
+            usable, absent = usable | filled, absent & ~filled
         if self.fill_gaps and not usable.all():
             places, filled = _filled(places, usable, self.fill_gaps)
             scores, usable, absent = np.where(filled, 0, scores), usable | filled, absent & ~filled

@@ -15,7 +15,8 @@ from rayjobs.corpus.samples.person import Person
 from rayjobs.corpus.samples.selection import Selection
 from rayjobs.corpus.samples.sources import Preparation, Results, Sample, Source
 from rayjobs.corpus.spread import require_dataset
-from rayjobs.dataset.layout import shard_files
+from rayjobs.dataset.splits import shard_files
+from rayjobs.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 
@@ -26,6 +27,7 @@ class Corpus:
     A sample is a dict: `id`, `pose` (frames, points, 3), `times`, `fps`, `text`, `video`, `start`, `end`,
     `width` and `height`. `clips` is a table and `captions` a folder of .vtt or .srt files, by which whole
     videos are cut. `person` is "largest", "signer", a track's id, or a function from Poses to one.
+    `split` chooses among those of a Parquet export: by default "train", or the only one.
     """
 
     def __init__(
@@ -41,12 +43,13 @@ class Corpus:
         fill_gaps: int = 0,
         smooth: int = 0,
         normalize: str | None = None,
+        split: str | None = None,
     ) -> None:
         selection = Selection(
             Path(clips) if clips else None, columns, Path(captions) if captions else None, where
         )
         self._source = open_source(
-            Path(path), Preparation.of(person, parts, Cleaning(fill_gaps, smooth, normalize))
+            Path(path), Preparation.of(person, parts, Cleaning(fill_gaps, smooth, normalize)), split
         )
         self._items, self.skipped = selection.items(self._source)
         """`skipped` has the cause for each clip that could not be cut."""
@@ -83,12 +86,14 @@ class Corpus:
         return {item.id: place for place, item in enumerate(self._items)}
 
 
-def open_source(path: Path, preparation: Preparation) -> Source:
-    if files := shard_files(path.absolute()):
+def open_source(path: Path, preparation: Preparation, split: str | None = None) -> Source:
+    if files := shard_files(path.absolute(), split):
         from rayjobs.corpus.samples.shards import Shards
 
         return Shards(path.absolute(), files, preparation)
     require_dataset(path)
+    if split:
+        raise UsageError(f"{path}: only a Parquet export has splits")
     return Results(path.absolute(), preparation)
 
 

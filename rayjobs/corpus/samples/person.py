@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from numbers import Integral
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,15 @@ from numpy.typing import NDArray
 from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.poses import Poses, frames_of, poses_of
 from rayjobs.errors import UsageError
+from rayjobs.files import refresh_code
 from rayjobs.people import CONFIDENT, LEFT_SHOULDER, LEFT_WRIST, RIGHT_SHOULDER, RIGHT_WRIST
 
 Choose = Callable[[Poses], int | None]
 Person = str | int | Choose
 """A name of _RULES, a track's id, a function, or where to find one."""
 Rows = NDArray[np.intp]
+DOMINANT = "dominant"
+"""The first of `poses.tracks`, joined with no other."""
 
 # How far a person may have moved, in their own sizes, and grown, when they are back. Among others, less.
 _REACH, _GROWTH = 0.5, 1.5
@@ -46,8 +50,12 @@ def checked(person: Person) -> Person:
         return int(person)
     if isinstance(person, str) and ":" in person:
         _function_at(person)
-    elif not (callable(person) or (isinstance(person, Integral) and person >= 0) or person in _RULES):
-        raise UsageError(f"person must be largest, signer, a track's id or a function, not {person!r}")
+    elif not (
+        callable(person) or (isinstance(person, Integral) and person >= 0) or person in (*_RULES, DOMINANT)
+    ):
+        raise UsageError(
+            f"person must be largest, signer, dominant, a track's id or a function, not {person!r}"
+        )
     return person
 
 
@@ -56,6 +64,8 @@ def rows_of(poses: Poses, person: Person) -> Rows:
     ids = poses.track_id
     if not isinstance(person, str) and not callable(person):
         return np.flatnonzero(ids == person)
+    if person == DOMINANT:
+        return np.flatnonzero(ids == next(iter(poses.tracks), -1))
     if not len(ids) or (person in _RULES and not np.count_nonzero(ids != ids[0])):
         return np.arange(len(ids))
     choose = person if callable(person) else _RULES.get(person) or _function_at(person)
@@ -144,6 +154,7 @@ def _by_track(poses: Poses) -> dict[int, Rows]:
 @cache
 def _function_at(place: str) -> Choose:
     module, _, name = place.rpartition(":")
+    refresh_code(Path(module).parent)
     try:
         found: Choose = (
             runpy.run_path(module)[name] if module.endswith(".py") else pkgutil.resolve_name(place)

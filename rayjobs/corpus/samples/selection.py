@@ -12,12 +12,13 @@ from rayjobs.corpus.samples.captions import caption_files, cues
 from rayjobs.corpus.samples.sources import Item, Source
 from rayjobs.corpus.stats import COLUMNS
 from rayjobs.corpus.where import Where
-from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, PAST_THE_END
+from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, PAST_THE_END, Clip
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.manifest.columns import Chooser, Chosen, parse_columns
 from rayjobs.dataset.manifest.entries import Entry, distinct, entry_of
 from rayjobs.dataset.manifest.folders import is_source_name, split_suffix
 from rayjobs.dataset.manifest.rows import read_rows, readings, splits
+from rayjobs.dataset.provenance import MadeFrom, differences
 from rayjobs.errors import UsageError
 from rayjobs.video.timeline import Timeline
 
@@ -72,9 +73,7 @@ class Selection:
                 yield from distinct(path, (entry_of(row, video_id, video_id) for row in cues(path, video_id)))
         if self.clips:
             find = cache(lambda name: _result_named(name, ids))
-            chooser = Chooser(
-                self.clips, lambda name: find(name)[0] in ids, parse_columns(self.columns), True
-            )
+            chooser = Chooser(self.clips, lambda name: find(name)[0] in ids, parse_columns(self.columns))
             rows = ((row, *find(row.video_id or row.name)) for row in read_rows(self.clips, chooser))
             yield from distinct(
                 self.clips,
@@ -100,16 +99,21 @@ def _result_named(name: str, ids: set[str]) -> tuple[str, str]:
 def _cut(source: Source, entries: list[Entry], ids: set[str], skipped: dict[str, str]) -> list[Item]:
     by_result: Mapping[str, list[Entry]] = defaultdict(list)
     found = {}
+    clip_of = cache(source.clip_of)
     for entry in entries:
-        if entry.fault:
-            skipped[entry.name] = entry.fault
-        elif entry.clip and entry.path in ids:
-            by_result[str(entry.path)].append(entry)
-        elif result := next((key for key in (entry.video_id, entry.path) if key in ids), None):
-            # It was extracted as a clip.
-            found[entry.video_id] = Item(entry.video_id, result, text=entry.text)
-        else:
-            skipped[f"{entry.video_id} (manifest line {entry.line})"] = NO_RESULT
+        try:
+            if entry.fault:
+                skipped[entry.name] = entry.fault
+            elif entry.clip and entry.path in ids and not clip_of(entry.path):
+                by_result[str(entry.path)].append(entry)
+            elif result := next((key for key in (entry.video_id, entry.path) if key in ids), None):
+                if entry.clip:  # It was extracted as a clip.
+                    _require_same_clip(source, entry, clip_of(result))
+                found[entry.video_id] = Item(entry.video_id, result, text=entry.text)
+            else:
+                skipped[f"{entry.video_id} (manifest line {entry.line})"] = NO_RESULT
+        except BadResult as error:
+            skipped[entry.name] = error.cause
     for result, clips in by_result.items():
         try:
             times, fps = source.times(result)
@@ -127,3 +131,21 @@ def _cut(source: Source, entries: list[Entry], ids: set[str], skipped: dict[str,
             else:
                 found[entry.video_id] = Item(entry.video_id, result, frames, entry.clip, entry.text)
     return [found[entry.video_id] for entry in entries if entry.video_id in found]
+
+
+def _require_same_clip(source: Source, entry: Entry, held: Clip | None) -> None:
+    """Or its poses would be given another sentence's text."""
+    assert entry.clip
+    asked = MadeFrom(_bare_name(entry.clip.video), entry.clip.span)
+    # A file that holds just the clip is extracted whole, under the clip's id. Nothing then tells its times.
+    if held and differences(MadeFrom(_bare_name(held.video), held.span), asked):
+        raise UsageError(
+            f"{source.path}: '{entry.video_id}' holds seconds {held.span} of {held.video}, and "
+            f"line {entry.line} of the table asks for {entry.clip.span} of {entry.clip.video}. "
+            "Redo it with `rayjobs extract TABLE --force`, where TABLE has the rows that changed."
+        )
+
+
+def _bare_name(video_id: str) -> str:
+    """Without the folders that --recursive puts in front."""
+    return unicodedata.normalize("NFC", video_id.rpartition("__")[2])

@@ -15,6 +15,7 @@ from pyarrow import parquet
 from rayjobs.corpus.samples.cleaning import Cleaning
 from rayjobs.corpus.samples.sources import Item, Preparation, Sample, points_of
 from rayjobs.corpus.stats import COLUMNS, Stats
+from rayjobs.dataset.clips import Clip
 from rayjobs.dataset.formats.archive import BadResult, Unreadable
 from rayjobs.errors import UsageError
 from rayjobs.people import BODY, PARTS
@@ -95,9 +96,9 @@ class Shards:
     def __init__(self, path: Path, files: Sequence[Path], asked: Preparation) -> None:
         self.path, self._files = path, files
         self._places: dict[str, _Place] = {}
-        stored = _made_with(files[0])
+        stored = options_of(files[0])
         for file in files:
-            if _made_with(file) != stored:
+            if options_of(file) != stored:
                 raise UsageError(f"{file} and {files[0]} were exported with other options; open one export")
             sizes = (_footer(file).row_group(n).num_rows for n in range(_footer(file).num_row_groups))
             places = (_Place(file, group, row) for group, size in enumerate(sizes) for row in range(size))
@@ -115,9 +116,16 @@ class Shards:
             raise UsageError(f"{path}: exported with {how}, which can't be undone; export the dataset again")
         self._points = [*map(held.index, points_of(asked.parts))] if asked.parts else slice(None)
         self._point_count = len(held)
+        self._has_filled_points = bool(stored["fill_gaps"])
 
     def ids(self) -> list[str]:
         return list(self._places)
+
+    def clip_of(self, result: str) -> Clip | None:
+        shard, group, row = self._places[result]
+        table = _read(shard, ("video", "start", "end"), group)
+        clip = Clip(*(table[name][row].as_py() for name in ("video", "start", "end")))
+        return None if clip.video == result and not clip.start_s else clip
 
     def times(self, result: str) -> tuple[NDArray[np.float64], float]:
         shard, group, row = self._places[result]
@@ -137,7 +145,7 @@ class Shards:
         table = _read(shard, ("pose", "times", *_ABOUT), group)
         frames = slice(item.frames.start, item.frames.stop) if item.frames else slice(None)
         pose = table["pose"][row].values.flatten().flatten().to_numpy().reshape(-1, self._point_count, 3)
-        pose = self._cleaning.apply(pose[frames, :, :2], pose[frames, :, 2])
+        pose = self._cleaning.apply(pose[frames, :, :2], pose[frames, :, 2], self._has_filled_points)
         about = {name: table[name][row].as_py() for name in _ABOUT}
         if item.clip:
             about |= {"text": item.text, "start": item.clip.start_s, "end": item.clip.end_s}
@@ -153,7 +161,7 @@ class Shards:
 _UNDONE = asdict(Cleaning())
 
 
-def _made_with(file: Path) -> dict[str, Any]:
+def options_of(file: Path) -> dict[str, Any]:
     stored: dict[str, Any] = json.loads((_footer(file).metadata or {}).get(b"rayjobs", "{}"))
     if not stored:
         raise BadResult(file, "not a shard that `rayjobs export` wrote")

@@ -15,7 +15,7 @@ from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset import layout
 from rayjobs.dataset.clips import Clip
 from rayjobs.dataset.formats.archive import BadResult
-from rayjobs.dataset.loading import read_part, read_times
+from rayjobs.dataset.loading import read_meta, read_part, read_times
 from rayjobs.dataset.poses import Poses
 from rayjobs.dataset.quality import measure
 from rayjobs.errors import UsageError
@@ -64,6 +64,9 @@ class Source(Protocol):
 
     def ids(self) -> list[str]: ...
 
+    def clip_of(self, result: str) -> Clip | None:
+        """The clip that it holds, or None for a whole video."""
+
     def times(self, result: str) -> tuple[NDArray[np.float64], float]:
         """Of each frame, and the frames' rate."""
 
@@ -82,6 +85,10 @@ class Results:
 
     def ids(self) -> list[str]:
         return sorted(layout.completed_ids(self.path))
+
+    def clip_of(self, result: str) -> Clip | None:
+        meta = read_meta(self.path, result)
+        return meta.clip if meta else None
 
     def times(self, result: str) -> tuple[NDArray[np.float64], float]:
         return read_times(self.path, result)

@@ -82,22 +82,22 @@ class Archive:
         is_small = wants_all and raw.status.st_size <= _SMALL_FILE_BYTES
         self._whole = memoryview(raw.read_at(0, raw.status.st_size)) if is_small else None
         members = plain_members(raw)
-        names = members or self._file.namelist()
+        names = members or self.zip.namelist()
         self._members = members or {
             info.filename: (info.header_offset, info.file_size, info.CRC)
-            for info in self._file.infolist()
+            for info in self.zip.infolist()
             if info.compress_type == zipfile.ZIP_STORED
         }
         self.names = {name[:-4] for name in names if name.endswith(".npy")}
 
     @cached_property
-    def _file(self) -> zipfile.ZipFile:
+    def zip(self) -> zipfile.ZipFile:
         return zipfile.ZipFile(self._raw.view())
 
     @property
     def note(self) -> dict[str, Any]:
         """Empty unless rayjobs wrote the file."""
-        return _parse_note(self._file.comment)
+        return _parse_note(self.zip.comment)
 
     def member(self, name: str) -> tuple[Header, memoryview]:
         """An array's header and its bytes, which have passed their checksum."""
@@ -105,7 +105,7 @@ class Archive:
             raise BadResult(self.path, f"has no array '{name}'")
         # Memory grows with the bytes that are there, never with a size that the file claims.
         data = bytearray()
-        with self._file.open(f"{name}.npy") as stream:
+        with self.zip.open(f"{name}.npy") as stream:
             while block := stream.read(_BLOCK_BYTES):
                 data += block
         start = 10 if data[6:7] == b"\x01" else 12
@@ -148,7 +148,7 @@ class Archive:
 
     def check_sums(self) -> None:
         """Read every array, and keep none."""
-        if name := self._file.testzip():
+        if name := self.zip.testzip():
             raise BadResult(self.path, f"'{name}' fails its checksum")
 
     def number(self, name: str) -> float:

@@ -24,7 +24,7 @@ from rayjobs.dataset.tracks import Tracker
 _SOUND_HANDS = {"hands": "on their owners"}
 _DETECT_RESOLUTION = 512
 _FEW_FRAMES = 1000
-_MAX_TEXT = 4000  # characters: a zip's comment holds 64 KiB, and JSON spends up to 12 bytes on one
+MAX_TEXT = 4000  # characters: a zip's comment holds 64 KiB, and JSON spends up to 12 bytes on one
 PLAIN_SETTINGS = {
     "precision": "fp32",
     "detect_every": 1,
@@ -36,7 +36,7 @@ PLAIN_SETTINGS = {
 
 def _first_note(meta: Meta, note: Note) -> dict[str, Any]:
     """For a result's first file, since the format has no place for the model or the source."""
-    return {**_SOUND_HANDS, "meta": replace(meta, text=meta.text[:_MAX_TEXT]).stored, **note()}
+    return {**_SOUND_HANDS, "meta": replace(meta, text=meta.text[:MAX_TEXT]).stored, **note()}
 
 
 def marker_fields(meta: Meta, per_frame: bool) -> dict[str, str]:

@@ -5,14 +5,13 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rayjobs.console import printable, say
 from rayjobs.errors import UsageError
 from rayjobs.settings import suggestion
 
 ID, PATH = "videoid", "path"
-"""The first release knew only these, and took whole videos whatever else a table held."""
 _FILE_NAMES = (PATH, "videopath", "videofile", "file", "filename", "filepath")
 USUAL_NAMES = {
     "video": (*_FILE_NAMES, ID, "video", "videoname", "youtubeid", "ytid", "yid", "vid"),
@@ -49,6 +48,8 @@ class Row(NamedTuple):
     text: str = ""
     fault: str = ""
     may_be_title: bool = False
+    cells: Mapping[str, Any] | None = None
+    """By column, if the Chooser keeps them."""
 
 
 class Places(NamedTuple):
@@ -85,8 +86,7 @@ class Chooser:
     manifest: Path
     names_video: Callable[[str], bool]
     chosen: Chosen = field(default_factory=dict)
-    wants_clips: bool = False
-    """The caller asks for clips, so the table can't be one of whole videos from the first release."""
+    keeps_cells: bool = False  # They take much memory in a large table.
 
     def rank(self, cells: Sequence[str]) -> tuple[int, bool] | None:
         """How much like a header a line is, or None if it names no column of videos."""
@@ -95,13 +95,12 @@ class Chooser:
             return None
         return len(names & typed.union(*USUAL_NAMES.values())), ID in names or PATH in names
 
-    def choose(self, header: Sequence[str], sample: Sequence[Sequence[str]], is_text: bool = True) -> Places:
-        """`sample` is the first rows. `is_text` is False for the formats that the first release refused."""
+    def choose(self, header: Sequence[str], sample: Sequence[Sequence[str]]) -> Places:
+        """`sample` is the first rows."""
         table = _Table(self.manifest, [name.strip() for name in header], sample, self.names_video)
-        if is_text and not (self.chosen or self.wants_clips) and table.was_read_before():
-            return table.as_before()
         places = table.places(self.chosen)
-        table.announce(places)
+        if len(header) > 1:
+            table.announce(places)
         return places
 
 
@@ -117,37 +116,6 @@ class _Table:
         self._names = list(map(plain_name, header))
         forms = (parse_columns(form) for sign, form in _CORPORA if sign in self._names)
         self._form = next((form for form in forms if {*form.values()} <= {"", *self._names}), {})
-
-    def was_read_before(self) -> bool:
-        """Not if its videos are in another column, since it then gave only missing ids."""
-        own = self._place(PATH, ID)
-        if own is None:
-            return False
-        rivals = [place for place in self._usual("video") if self._names[place] not in (ID, PATH)]
-        if not rivals or self._finds_videos(own):
-            return not (self._form and any(map(self._finds_videos, rivals)))
-        return not (self._form or self._usual("start") or any(map(self._finds_videos, rivals)))
-
-    def as_before(self) -> Places:
-        video = self._place(PATH, ID)
-        assert video is not None
-        clips = {role: found[0] for role in _OF_CLIPS if (found := self._usual(role))}
-        clips |= {
-            role: self._names.index(name) for role, name in self._form.items() if name and role in _OF_CLIPS
-        }
-        text = None if "start" in clips else self._place(*USUAL_NAMES["text"])
-        places = Places(video, self._id_beside(video), None, None, None, text)
-        if len(self._header) > 1:
-            self.announce(places)
-        if "clip" in clips or {"start", "end"} <= clips.keys():
-            say(
-                printable(
-                    f"{self._path}: taking WHOLE videos, as a table with a {self._header[video]} column "
-                    f"always has. For its clips, add {self._flag(clips)}; "
-                    f"to confirm whole videos, add --columns {'=,'.join(clips)}="
-                )
-            )
-        return places
 
     def places(self, chosen: Chosen) -> Places:
         form = self._form if "video" not in chosen or plain_name(chosen["video"]) != ID else {}

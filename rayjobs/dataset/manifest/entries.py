@@ -1,12 +1,14 @@
 """From a manifest, as people write them, to the videos that it names."""
 
+import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from rayjobs.console import printable_lines, say
 from rayjobs.dataset.clips import Clip
@@ -43,6 +45,17 @@ class Entry:
     text: str = ""
     fault: str = ""
     """Why its row can't be used."""
+    row: Mapping[str, Any] | None = field(default=None, hash=False, compare=False)
+    """Its cells by column, for work that may read them."""
+    is_poses: bool = False
+    """Whether `path` is the video's result in a dataset."""
+
+    @property
+    def row_digest(self) -> str | None:
+        """Of its text and cells, for work that may read them."""
+        if self.row is None:
+            return None
+        return hashlib.sha256(ascii([self.text, sorted(self.row.items())]).encode()).hexdigest()[:16]
 
     @property
     def name(self) -> str:
@@ -59,6 +72,7 @@ def read_manifest(
     *,
     columns: str | Chosen | None = None,
     image_folders: bool = False,
+    keep_rows: bool = False,
 ) -> list[Entry]:
     """The videos and clips of a list, a table, a folder or a single file, each once, in the order given.
 
@@ -71,7 +85,7 @@ def read_manifest(
             raise UsageError(f"--video-dir {folder}: not a folder")
     finder = Finder(path, video_dirs, recursive, image_folders)
     try:
-        entries = distinct(path, _entries(path, finder, lines, parse_columns(columns)))
+        entries = distinct(path, _entries(path, finder, lines, parse_columns(columns), keep_rows))
     except OSError as error:
         raise UsageError(f"{error.filename}: {error.strerror}") from None
     if not entries and lines is None:
@@ -94,10 +108,12 @@ def entry_of(row: Row, video_id: str, path: str | None) -> Entry:
     if not row.name:
         video_id, clip, fault = "no-video", None, "the row names no video"
     own_id = clip.default_id if clip else f"{video_id}_line-{row.line}" if fault else video_id
-    return Entry(row.clip_id or own_id, path, row.line, clip, row.text, fault)
+    return Entry(row.clip_id or own_id, path, row.line, clip, row.text, fault, row.cells)
 
 
-def _entries(path: Path, finder: Finder, lines: range | None, chosen: Chosen) -> Iterator[Entry]:
+def _entries(
+    path: Path, finder: Finder, lines: range | None, chosen: Chosen, keep_rows: bool
+) -> Iterator[Entry]:
     if is_folder(path) or (is_source_name(path.name) and exists(path)):
         parent = Folder(absolute(path.parent, ""), listed=False)
         found = finder.videos_in(path) if is_folder(path) else [found_file(parent, path.name)]
@@ -105,7 +121,7 @@ def _entries(path: Path, finder: Finder, lines: range | None, chosen: Chosen) ->
             if lines is None or line in lines:
                 yield Entry(video_id, file, line)
         return
-    chooser = Chooser(path, lambda name: bool(finder.look_up(name)), chosen)
+    chooser = Chooser(path, lambda name: bool(finder.look_up(name)), chosen, keep_rows)
     rows = (row for row in read_rows(path, chooser) if lines is None or row.line in lines)
     first_rows = list(islice(rows, _FEW_ROWS + 1))
     if len(first_rows) > _FEW_ROWS:

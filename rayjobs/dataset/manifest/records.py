@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import chain, islice
 from pathlib import Path
@@ -37,8 +37,8 @@ def json_rows(path: Path, text: str, chooser: Chooser) -> Iterator[Row]:
     ):
         raise UsageError(f"{path}: its records are keyed by name; give a list of records, or one a line")
     cells = [[_as_text(record.get(key)) for key in header] for _, record in sample]
-    keys = [None if place is None else header[place] for place in chooser.choose(header, cells, False)]
-    yield from _rows((line, map(record.get, keys)) for line, record in chain(sample, flat))
+    keys = [None if place is None else header[place] for place in chooser.choose(header, cells)]
+    yield from _rows(chain(sample, flat), keys, chooser)
 
 
 def parquet_rows(path: Path, chooser: Chooser) -> Iterator[Row]:
@@ -58,25 +58,27 @@ def parquet_rows(path: Path, chooser: Chooser) -> Iterator[Row]:
             sample = [
                 [*map(_as_text, row)] for row in zip(*map(cells, top.columns if top else ()), strict=True)
             ]
-            keys = [
-                None if place is None else header[place] for place in chooser.choose(header, sample, False)
-            ]
+            keys = [None if place is None else header[place] for place in chooser.choose(header, sample)]
             line = 1
-            for batch in file.iter_batches(
-                columns=list(dict.fromkeys(filter(None, keys))), use_threads=False
-            ):
-                columns = (cells(batch[key]) if key else [None] * len(batch) for key in keys)
-                yield from _rows(enumerate(zip(*columns, strict=True), line))
+            wanted = header if chooser.keeps_cells else list(dict.fromkeys(filter(None, keys)))
+            for batch in file.iter_batches(columns=wanted, use_threads=False):
+                columns = (cells(batch[name]) if name in keys else batch[name].to_pylist() for name in wanted)
+                records = (dict(zip(wanted, values, strict=True)) for values in zip(*columns, strict=True))
+                yield from _rows(enumerate(records, line), keys, chooser)
                 line += len(batch)
         except (pa.ArrowException, OSError) as error:
             raise UsageError(f"{path}: not a Parquet file, or a damaged one ({error})") from None
 
 
-def _rows(records: Iterable[tuple[int, Iterable[Any]]]) -> Iterator[Row]:
-    for line, values in records:
-        name, video_id, clip_id, start, end, text = map(_as_text, values)
+def _rows(records: Iterable[tuple[int, Any]], keys: Sequence[str | None], chooser: Chooser) -> Iterator[Row]:
+    """`keys` name the column of each of Row's fields."""
+    for line, record in records:
+        name, video_id, clip_id, start, end, text = map(_as_text, map(record.get, keys))
         if name or video_id or start or end:
-            yield Row(line, name or video_id, video_id if name else "", clip_id, start, end, text)
+            cells = record if chooser.keeps_cells else None
+            yield Row(
+                line, name or video_id, video_id if name else "", clip_id, start, end, text, cells=cells
+            )
 
 
 def _as_text(value: Any) -> str:

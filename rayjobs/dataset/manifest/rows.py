@@ -187,9 +187,15 @@ def _table_rows(
             continue  # Tables that were joined repeat their header.
         if name or video_id or any(map(str.isdigit, start + end)):  # not a row of units
             own_id = readings(video_id)[-1] if name and video_id else ""
-            yield Row(
+            row = Row(
                 number, name or video_id, own_id, clip_id, start, end, text, fault, name.lower() in _SUMS
             )
+            if chooser.keeps_cells:
+                pairs = zip(header.cells, cells, strict=False)
+                row = row._replace(
+                    cells={column.strip(_BLANKS): cell.strip(_BLANKS) for column, cell in pairs}
+                )
+            yield row
 
 
 class _Records:

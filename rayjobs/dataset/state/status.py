@@ -10,6 +10,7 @@ from rayjobs.dataset.layout import completed_ids, is_mapped, state_folder, video
 from rayjobs.dataset.state.failures import Attempt, Status
 from rayjobs.dataset.state.journal import Event, read_journals
 from rayjobs.dataset.state.plans import Missing, read_plans
+from rayjobs.dataset.state.recipes import finished_results
 from rayjobs.errors import UsageError
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.leases import claimed_keys, living_holders
@@ -93,7 +94,11 @@ def read_state(dataset: Path) -> State:
         if event["event"] in (Status.FAILED, Status.SKIPPED):
             state.statuses[video_id] = Status(event["event"])
     # The results, not the journals, say what is complete: they can be copied in or deleted.
-    complete = video_ids(dataset) if is_mapped(dataset) else completed_ids(dataset)
+    complete: Iterable[str] = completed_ids(dataset)
+    if is_mapped(dataset):
+        present = video_ids(dataset)
+        state.statuses = dict.fromkeys(present, Status.PENDING) | state.statuses
+        complete = finished_results(dataset, present)
     state.statuses.update(dict.fromkeys(complete, Status.OK))
     state.statuses.update(dict.fromkeys(claimed_keys(state_folder(dataset), holders), Status.RUNNING))
     for video_id, event in outcomes.items():

@@ -6,14 +6,15 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from pyarrow import parquet
+from pyarrow import ArrowInvalid, parquet
 
 from rayjobs import Corpus
+from rayjobs.corpus.export import ExportSummary
 from rayjobs.corpus.samples.sources import Item, Preparation
 from rayjobs.corpus.sharding import ShardExport
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.people import People
-from tests.support.commands import rayjobs, require
+from tests.support.commands import rayjobs, require, run_in_process
 from tests.support.poses import contents, rewrite, store
 from tests.support.scenes import interpreter, signer
 
@@ -75,7 +76,9 @@ def test_hugging_face_datasets_gives_equal_arrays(dataset, tmp_path, monkeypatch
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     shards, _ = export(dataset, clips=tmp_path / "clips.csv", shard_size=0.05)
+    export(dataset, split="validation", where="id == 'wall'")
     script = f"""import datasets, json
+assert datasets.get_dataset_split_names({str(shards)!r}) == ["train", "validation"]
 rows = datasets.load_dataset({str(shards)!r}, split="train").with_format("numpy")
 print(json.dumps([[row["text"], row["pose"].dtype.name, row["pose"].tolist()] for row in rows]))"""
     expected = Corpus(dataset, clips=tmp_path / "clips.csv")
@@ -102,9 +105,64 @@ def test_a_rerun_writes_only_what_changed(dataset):
 
 def test_shards_are_written_on_ray(dataset, tmp_path, shared_ray):
     job = ShardExport(dataset, tmp_path / "out", Preparation("signer"), 1)
-    kept, due = job.plan([Item(name, name) for name in ("news", "talk", "wall")])
-    assert (list(job.run(kept, due, on_ray=True)), len(due)) == ([], 3)
+    items = [Item(name, name) for name in ("news", "talk", "wall")]
+    assert list(job.run(items, ExportSummary(), on_ray=True)) == []
+    assert len(list(job.out.glob("data/*"))) == 3
     assert_same(Corpus(job.out), Corpus(dataset, person="signer"))
+
+
+def test_filled_points_outlast_later_cleaning(tmp_path):
+    frames = signer(12)
+    frames[5] = People.nobody()
+    dataset = store(tmp_path / "dataset", "talk", frames).parent
+    shards, _ = export(dataset, fill_gaps=3)
+
+    for later in ({"smooth": 5}, {"normalize": "shoulders"}):
+        assert Corpus(shards, **later)["talk"]["pose"][5, :, :2].any()
+        assert_same(Corpus(shards, **later), Corpus(dataset, fill_gaps=3, **later))
+
+
+def test_a_split_replaces_only_itself_and_only_from_its_own_table(dataset, tmp_path):
+    train, held_out = tmp_path / "clips.csv", tmp_path / "val.csv"
+    held_out.write_text("video,start,end,text\ntalk,0.5,1,Held out\n")
+    shards, _ = export(dataset, clips=train)
+    before = contents(shards)
+
+    said = export(dataset, status=2, clips=held_out)[1]
+    assert f"was made from {train}" in said and "--split NAME" in said and contents(shards) == before
+    export(dataset, clips=held_out, split="validation")
+    assert_same(Corpus(shards), Corpus(dataset, clips=train))
+    assert_same(Corpus(shards, split="validation"), Corpus(dataset, clips=held_out))
+    with pytest.raises(UsageError, match="no split 'test'; choose from train, validation"):
+        Corpus(shards, split="test")
+
+    train.write_text("video,start,end,text\nnews,0,1,Edited\n")
+    export(dataset, clips=train)
+    export(dataset, clips=train.rename(tmp_path / "moved.csv"))
+    assert [sample["text"] for sample in Corpus(shards)] == ["Edited"]
+    rayjobs("export", dataset, "--to=parquet", "--clips", held_out, "--force", check=True)
+    assert Corpus(shards).ids == Corpus(shards, split="validation").ids == ["talk_0.5-1"]
+
+
+def test_an_interrupted_export_leaves_the_old_shards_or_none_that_open(dataset):
+    shards, _ = export(dataset, shard_size=0.001)
+    command = ["export", dataset, "--to=parquet", "--shard-size=0.001", "--smooth=3"]
+    seen = []
+    while run_in_process(command, interrupt_at=len(seen) + 1) != 0:
+        try:
+            found = [sample["pose"].tobytes() for sample in Corpus(shards)]
+        except UsageError as error:
+            assert "run it again" in str(error)
+            with pytest.raises(ArrowInvalid):
+                parquet.read_table(shards / "data")
+            seen.append("refused")
+            continue
+        wholes = [[one["pose"].tobytes() for one in Corpus(dataset, smooth=smooth)] for smooth in (0, 3)]
+        assert found in wholes
+        seen.append("old" if found == wholes[0] else "new")
+
+    assert {"old", "refused"} <= set(seen)
+    assert_same(Corpus(shards), Corpus(dataset, smooth=3))
 
 
 def test_a_damaged_shard_is_named(dataset):

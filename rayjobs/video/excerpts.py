@@ -1,0 +1,76 @@
+"""A stretch of a video as a file of its own, with its sound."""
+
+import sys
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.video.reader import Video, probe, timeline_of
+from rayjobs.video.source import open_source
+from rayjobs.video.timeline import Timeline
+from rayjobs.video.writer import write_video
+
+_CRF = 10  # Copying the packets could only cut at a keyframe, so it is encoded anew, with little loss.
+_SEEK_MARGIN_S = 1.0
+_NO_END_S = 1e9
+
+
+def write_excerpt(source: Path, start_s: float, end_s: float | None, path: Path) -> None:
+    """Write an MP4 of the frames with start <= t < end, upright and at the source's mean rate."""
+    info = probe(source)
+    timeline = timeline_of(source, info, info.fps or Timeline.fps).clipped(start_s, end_s or _NO_END_S)
+    images = (image for _, image in Video(source, timeline).read(1, sys.maxsize))
+    write_video(path, images, timeline.fps, crf=_CRF, keep_size=True)
+    if not info.images:
+        first_s = timeline.skipped / float(timeline.fps)
+        _add_sound(path, source, first_s, first_s + (probe(path).duration_s or 0))
+
+
+def _add_sound(path: Path, source: Path, start_s: float, end_s: float) -> None:
+    with open_source(source) as opened:
+        if not opened.container.streams.audio:
+            return
+        sound = opened.container.streams.audio[0]
+        rate, layout = 48_000, "mono" if sound.channels == 1 else "stereo"
+        samples = np.zeros((1 if layout == "mono" else 2, round((end_s - start_s) * rate)), np.float32)
+        for time_s, block in _sound_blocks(
+            opened.container, start_s, av.AudioResampler("fltp", layout, rate)
+        ):
+            if time_s >= end_s:
+                break
+            first = round((time_s - start_s) * rate)
+            inside = block[:, max(0, -first) : samples.shape[1] - first]
+            samples[:, max(0, first) : max(0, first) + inside.shape[1]] = inside
+    silent = path.rename(path.with_suffix(".silent"))
+    with av.open(str(silent)) as pictures, av.open(str(path), "w", format="mp4") as both:
+        video = both.add_stream_from_template(pictures.streams.video[0])
+        audio: Any = both.add_stream("aac", rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
+        frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), 0
+        both.mux([*audio.encode(frame), *audio.encode()])
+        for packet in pictures.demux():
+            if packet.dts is not None:
+                packet.stream = video
+                both.mux(packet)
+    silent.unlink()
+
+
+def _sound_blocks(container: Any, start_s: float, resampler: Any) -> Iterator[tuple[float, NDArray[Any]]]:
+    """From just before `start_s`: each block's time from the file's start, and its (channels, samples)."""
+    origin = container.start_time or 0
+    if start_s > _SEEK_MARGIN_S:
+        container.seek(origin + round((start_s - _SEEK_MARGIN_S) * av.time_base))
+    time_s = None
+    for decoded in container.decode(audio=0):
+        for frame in resampler.resample(decoded):
+            stated_s = None if frame.time is None else frame.time - origin / av.time_base
+            # Some containers round times to milliseconds, and following those would click.
+            if time_s is None or (stated_s is not None and abs(stated_s - time_s) > 0.02):
+                time_s = stated_s or 0.0
+            yield time_s, frame.to_ndarray()
+            time_s += frame.samples / frame.sample_rate
