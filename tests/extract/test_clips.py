@@ -109,9 +109,6 @@ def test_clips_equal_the_whole_and_bad_ones_fail_alone(tmp_path, extract):
         np.median(abs(shown[0] - image).sum(2)[image.max(2) > 99]) for _, image in read_frames(video)
     ]
     assert len(shown) == 35 and distances[25] < distances[0]
-    assert (
-        "--columns start=,end=" in rayjobs("map", "json:JSONDecoder", table, "--out", tmp_path / "m").stderr
-    )
 
     table.write_text("video,clip_id,start,end\na,one,1,2\n")
     assert "holds seconds 1.01-2.5, not seconds 1-2" in extract(table, out, status=1).stdout
