@@ -70,7 +70,7 @@ def find_clusters() -> list[Cluster]:
             folder = folder_of(site, job.id, job.working_folder)
             clusters += [_cluster(folder, job, jobs.values())] if folder.exists() else []
     # A cluster that was cancelled in the queue, or lost, could not cancel its workers.
-    for name in {job.name for job in jobs.values() if job.state == "PENDING"}:
+    for name in {job.name for job in jobs.values() if job.is_waiting}:
         cluster_id = name.removeprefix(WORKER_PREFIX)
         if cluster_id != name and cluster_id.isdecimal() and cluster_id not in jobs:
             queries.cancel_named(name)

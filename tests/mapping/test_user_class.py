@@ -4,11 +4,12 @@ from typing import Optional
 
 import pytest
 
+from rayjobs import Stage
 from rayjobs.errors import UsageError
 from rayjobs.mapping.user_class import UserClass
 
 
-class Typed:
+class Typed(Stage):
     def __init__(
         self,
         plain,
@@ -24,7 +25,7 @@ class Typed:
     ):
         self.seen = {name: value for name, value in locals().items() if name != "self"}
 
-    def __call__(self, video, out):
+    def process(self, video, out):
         pass
 
 
@@ -39,7 +40,7 @@ def test_a_setting_is_text_unless_its_parameter_asks_for_a_simple_type():
 
 @pytest.mark.parametrize("wrong", [{"count": "1.5"}, {"is_fast": "maybe"}])
 def test_a_setting_of_the_wrong_type_is_named(wrong):
-    with pytest.raises(UsageError, match=f"--set {next(iter(wrong))}="):
+    with pytest.raises(UsageError, match=f"--set {next(iter(wrong))}: not a valid"):
         UserClass(Typed, {"plain": "", "count": "1"} | wrong).build()
 
 
@@ -47,16 +48,18 @@ def test_a_setting_of_the_wrong_type_is_named(wrong):
     ("name", "message"),
     [
         ("Captoner", "has no 'Captoner'; did you mean 'Captioner'"),
-        ("Captioner", "must be a class with a __call__"),
-        ("function", "must be a class with a __call__"),
+        ("Captioner", "be a class with a __call__"),
+        ("function", "be a class with a __call__"),
         ("OneArgument", "must take .video, out."),
+        ("NoParts", "its merge must take .parts, out."),
     ],
 )
 def test_what_is_no_such_class_is_explained(tmp_path, monkeypatch, name, message):
     monkeypatch.setattr(sys, "path", [*sys.path])
     (tmp_path / "queue.py").write_text(
         "class Captioner: pass\ndef function(video, out): pass\n"
-        "class OneArgument:\n def __call__(self, video): pass"
+        "class OneArgument:\n def __call__(self, video): pass\n"
+        "import rayjobs\nclass NoParts(rayjobs.Stage):\n process = print\n def merge(self, out): pass"
     )
     with pytest.raises(UsageError, match=message):
         UserClass(f"{tmp_path}/queue.py:{name}", {}).build()
