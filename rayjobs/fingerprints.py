@@ -25,13 +25,6 @@ def of_code(place: str) -> str | None:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:32] if path.is_file() else None
 
 
-def of_class(target: type) -> str | None:
-    """As `of_code`. For a script's or a notebook's class it covers the class, not the lines around it."""
-    if _is_importable(target):
-        return of_code(f"{sys.modules[target.__module__].__file__}:")
-    return of_value(target)
-
-
 def of_value(value: object) -> str:
     """Return a digest of what a value holds. Unlike a pickle, it depends on no set's order and no id."""
     digest = hashlib.sha256()
@@ -51,7 +44,7 @@ def _file_of_module(name: str) -> Path | None:
     return Path(spec.origin) if spec and spec.origin else None
 
 
-def _is_importable(thing: type | FunctionType) -> bool:
+def is_importable(thing: type | FunctionType) -> bool:
     has_file = getattr(sys.modules.get(thing.__module__), "__file__", None)
     return bool(has_file) and thing.__module__ != "__main__" and "<" not in thing.__qualname__
 
@@ -100,7 +93,7 @@ def _members(value: object) -> list[object]:
 
 def _definition(thing: type | FunctionType) -> list[object]:
     """A library's by its name, and the user's own by its code."""
-    if _is_importable(thing) or thing.__module__ in sys.builtin_module_names:
+    if is_importable(thing) or thing.__module__ in sys.builtin_module_names:
         return [thing.__module__, thing.__qualname__]
     if isinstance(thing, type):
         own = {name: member for name, member in vars(thing).items() if callable(member) or name[0] != "_"}

@@ -3,6 +3,7 @@
 import errno
 import faulthandler
 import os
+import pickle
 import sys
 import threading
 import time
@@ -91,7 +92,8 @@ def main() -> None:
             told_at = time.monotonic()
             send(Progress(seconds))
 
-    stage, raised = _attempt(lambda: connection.recv().build(), secrets)
+    pickled_class, file_digest = connection.recv()
+    stage, raised = _attempt(lambda: pickle.loads(pickled_class).build(file_digest), secrets)
     send(Answer(Built(hasattr(stage, "merge"), not isinstance(stage, FileStage)), raised))
     while True:
         method, given, out = connection.recv()

@@ -57,10 +57,12 @@ class MapJob(VideoJob):
         if not (gpus == 0 or 0.01 <= gpus < 1 or (gpus >= 1 and float(gpus).is_integer())):
             raise UsageError(f"--gpus-per-actor must be a whole number, or from 0.01 to 1, not {gpus:g}")
         check_output_folder(out)
-        self.output = MapOutput(out.absolute(), user_class, options.force, keep_results)
+        pickled = _pickled(user_class)  # so that only the child imports the user's code
+        recipe = user_class.recipe()
+        self._build_request = pickle.dumps((pickled, recipe.code if user_class.is_in_a_file else None))
+        self.output = MapOutput(out.absolute(), recipe, options.force, keep_results)
         self.output.check()  # Now, so that nothing is submitted, or written into a folder that is not ours.
         self._gpus, self._timeout_s, self._class_name = gpus, timeout_s, user_class.name
-        self._pickled_class = _pickled(user_class)  # so that only the child imports the user's code
         self._secrets = secrets_in(user_class.settings)
         self._variables, self._folder = portable_variables(), Path.cwd()
         self._import_path = [str(self._folder)] if isinstance(user_class.target, str) else sys.path
@@ -93,7 +95,7 @@ class MapJob(VideoJob):
         self._one_call = threading.Lock()  # A merge may come while a segment is in hand.
         self._runner = ClassRunner(environment, self._folder, self._import_path, self._secrets)
         try:
-            built, raised = self._runner.ask(self._pickled_class, self._class_name, None, None)
+            built, raised = self._runner.ask(self._build_request, self._class_name, None, None)
         except Crashed as crash:
             return Failure(Cause.ACTOR, f"{self._class_name} could not be built: {crash}")
         if raised is None:

@@ -14,7 +14,6 @@ from rayjobs.dataset.state.recipes import Recipe, Recipes, recipe_of_result, sou
 from rayjobs.engine.job import Output
 from rayjobs.engine.messages import Stale, VideoFile
 from rayjobs.errors import UsageError
-from rayjobs.mapping.user_class import UserClass
 from rayjobs.storage.caches import refresh
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.reading import exists, exists_now, is_folder
@@ -23,7 +22,7 @@ from rayjobs.storage.writing import discard, publish, rename, temporary_name
 
 
 class MapOutput(Output):
-    def __init__(self, folder: Path, user_class: UserClass, force: bool, keep_results: bool) -> None:
+    def __init__(self, folder: Path, recipe: Recipe, force: bool, keep_results: bool) -> None:
         """Either of the last two allows another class or other settings than the folder's results have.
 
         With `force` the old results are to be replaced, and with `keep_results` they count as this run's.
@@ -33,7 +32,7 @@ class MapOutput(Output):
         self.folder = folder
         self._force = force
         self._keep_results = keep_results
-        self._recipe = user_class.recipe()
+        self._recipe = recipe
         self._recipe_id = self._recipe.new_id
 
     def open(self, leases: Leases) -> str:

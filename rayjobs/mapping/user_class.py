@@ -57,8 +57,8 @@ class UserClass:
 
     def recipe(self) -> Recipe:
         """What shapes the results, as the folder records it."""
-        target, named = self.target, sorted(self.settings.items())
-        code = fingerprints.of_code(target) if isinstance(target, str) else fingerprints.of_class(target)
+        named = sorted(self.settings.items())
+        code = self._file_digest() if self.is_in_a_file else fingerprints.of_value(self.target)
         # A simple value counts as its text, so that 2 from Python is the 2 of `--set`.
         texts = {
             name: str(one) if isinstance(one, _SIMPLE) else fingerprints.of_value(one) for name, one in named
@@ -69,7 +69,19 @@ class UserClass:
             self.name, code, digests, digests | {name: digest_of(name, objects[name]) for name in objects}
         )
 
-    def build(self) -> Stage:
+    @property
+    def is_in_a_file(self) -> bool:
+        """Otherwise it is a script's or a notebook's, and its code is sent to the actors."""
+        return isinstance(self.target, str) or fingerprints.is_importable(self.target)
+
+    def _file_digest(self) -> str | None:
+        target = self.target
+        return fingerprints.of_code(target if isinstance(target, str) else f"{inspect.getfile(target)}:")
+
+    def build(self, file_digest: str | None = None) -> Stage:
+        """An actor may start days after its run did, so it checks that the file still has that digest."""
+        if file_digest and self._file_digest() not in (None, file_digest):
+            raise UsageError("its file was edited during the run; run the command again")
         found = _import(self.target) if isinstance(self.target, str) else self.target
         is_stage = isinstance(found, type) and issubclass(found, Stage)
         is_simple = isinstance(found, type) and any("__call__" in vars(base) for base in found.__mro__)

@@ -24,6 +24,14 @@ class Caller:
         if video.stem == "bad":
             raise ValueError(f"401 for {self.key}")
 """
+EDITS_ITSELF = """
+import os
+class Editor:
+    def __call__(self, video, out):
+        with open(__file__, "a") as file:
+            file.write("# edited")
+        os.abort()
+"""
 PRINT_DIGESTS = """
 import numpy, sys
 from rayjobs import fingerprints
@@ -33,7 +41,7 @@ class Mine:
 class Settings:
     def __init__(self):
         self.words, self.itself, self.mean = {{"a", "b", "c", "d"}}, self, numpy.float32([{mean}])
-print(fingerprints.of_class(Mine), fingerprints.of_value(Settings()))
+print(fingerprints.of_value(Mine), fingerprints.of_value(Settings()))
 """
 
 
@@ -71,6 +79,15 @@ def test_an_edited_class_stops_the_run_with_a_choice(project):
         assert "the code of Scripted has changed" in said and "--keep-results" in said
     run("--keep-results")
     assert project.words() == {"a": "plain", "b": "edited"} and "2 already complete" in run().stdout
+
+
+def test_an_actor_that_starts_after_an_edit_mixes_nothing_in(project):
+    project.add("a")
+    (project.folder / "mine.py").write_text(EDITS_ITSELF)
+
+    said = project.run(target="mine.py:Editor", status=2).stderr
+
+    assert "its file was edited during the run" in said and not (project.out / "a").exists()
 
 
 def test_another_object_of_the_same_type_is_another_setting(project):

@@ -91,7 +91,7 @@ def stored(tmp_path_factory):
     (root / "finished").mkdir()
     with Leases(root / "mapped/.rayjobs") as leases:
         mapped(root).record_settings(leases)
-        mapped(root).publish(root / "finished", VideoFile.at(Entry("a", str(root / "video.mp4"), 1)))
+        mapped(root).publish(root / "finished", VideoFile.at(Entry("a", str(root / "video.mp4"), 1)), True)
     cluster = ClusterFolder(root / "cluster")
     cluster.create()
     cluster.publish(Address("n1", "ray:1", "dashboard:2", "python", 0))
@@ -105,7 +105,7 @@ def stored(tmp_path_factory):
 
 def mapped(root):
     return MapOutput(
-        root / "mapped", UserClass("json:JSONDecoder", {"a": "b"}), force=False, keep_results=False
+        root / "mapped", UserClass("json:JSONDecoder", {"a": "b"}).recipe(), force=False, keep_results=False
     )
 
 
