@@ -24,7 +24,7 @@ def test_word():
 """
 
 
-@pytest.mark.parametrize("provider", ["cpu", "cuda"])
+@pytest.mark.parametrize("provider", ["cpu", pytest.param("cuda", marks=pytest.mark.thorough)])
 def test_the_two_commands_give_a_local_runs_poses(
     slurm_lab, tmp_path, tmp_path_factory, reference_data, provider
 ):
@@ -84,6 +84,7 @@ def test_a_run_sees_what_was_done_since_the_last_one(slurm_lab, tmp_path, marker
     assert results(tmp_path / "copy") == results(corpus.dataset)
 
 
+@pytest.mark.thorough
 def test_a_map_runs_the_class_as_it_is_now(slurm_lab, tmp_path):
     lab = slurm_lab
     Corpus(tmp_path, None, frame_count=3).list_videos(["a", "b", "c"])
