@@ -7,6 +7,7 @@ shift 2
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 
 mount -t proc proc /proc
+mount -t sysfs sysfs /sys
 mount -t tmpfs scratch /run
 mount -t tmpfs scratch /mnt
 mount -t tmpfs scratch /var/lib/nfs
@@ -28,9 +29,13 @@ rpc.nfsd --grace-time 10 4
 
 # Version 4 names an export from the root of all exports, which this one is.
 [[ $options == *vers=4* ]] && export=/ || export=/mnt/share
+number=0
 for host in "$@"; do
   mkdir "/mnt/$host"
-  mount -t nfs -o "nosharecache,nolock,$options" "127.0.0.1:$export" "/mnt/$host"
+  # Version 4 takes mounts of one address and name for one client, and does not tell a client of its own writes.
+  number=$((number + 1))
+  printf %s "$host" >/sys/module/nfs/parameters/nfs4_unique_id
+  mount -t nfs -o "nosharecache,nolock,$options" "127.0.0.$number:$export" "/mnt/$host"
 done
 
 exec "$python" -I -S "$(dirname "$0")/calls.py"
