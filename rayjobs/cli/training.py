@@ -97,12 +97,12 @@ def export(
     The options from --clips to --split are for --to parquet.
     """
     from rayjobs.corpus.export import Export, ExportSummary
-    from rayjobs.corpus.export_log import Consent
     from rayjobs.corpus.samples.cleaning import Cleaning
     from rayjobs.corpus.samples.person import DOMINANT
     from rayjobs.corpus.samples.selection import Selection
     from rayjobs.corpus.samples.sources import Preparation, Results
     from rayjobs.corpus.spread import require_dataset
+    from rayjobs.dataset.provenance import Consent
 
     require_dataset(dataset)
     dataset = real_path(dataset)
@@ -175,11 +175,11 @@ def render(
     """Draw a video's skeletons over its source, as H.264. With --style, draw conditioning videos."""
     from rayjobs.corpus import render as drawing
     from rayjobs.corpus.export import VIDEOS, Export
-    from rayjobs.corpus.export_log import Consent
     from rayjobs.corpus.samples import person as choice
     from rayjobs.corpus.spread import require_dataset
     from rayjobs.dataset.layout import RESULT_FOLDER, data_file
     from rayjobs.dataset.loading import find_result, read_result
+    from rayjobs.dataset.provenance import Consent
 
     if source and (black or style):
         raise UsageError(f"--source can't be combined with {'--black' if black else '--style'}")

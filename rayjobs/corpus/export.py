@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rayjobs.corpus.export_log import Consent, ExportLog, Group, Written
+from rayjobs.corpus.export_log import ExportLog, Group, Written
 from rayjobs.corpus.samples.person import Person, only, rows_of
 from rayjobs.corpus.spread import each_video, marker_stamp
 from rayjobs.corpus.tool_formats import remove_openpose, write_openpose, write_pose
@@ -15,7 +15,7 @@ from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.layout import Target
 from rayjobs.dataset.loading import describe, read_checked
 from rayjobs.dataset.poses import Poses, frames_of
-from rayjobs.dataset.provenance import MadeFrom
+from rayjobs.dataset.provenance import Consent, MadeFrom
 from rayjobs.dataset.results import remove_result, write_result
 from rayjobs.errors import UsageError
 from rayjobs.storage.reading import exists, exists_now

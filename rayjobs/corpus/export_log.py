@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rayjobs import fingerprints
 from rayjobs.console import say
 from rayjobs.dataset import layout, settings
-from rayjobs.dataset.provenance import MadeFrom, differences
+from rayjobs.dataset.provenance import Consent, MadeFrom, differences
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.records import LineWriter, Record, fits, read_lines
@@ -43,18 +43,6 @@ class Group:
     files: dict[str, Written] = field(default_factory=dict)
     facts: dict[str, str | None] = field(default_factory=dict)  # of the whole, such as its table
     is_from_version_1: bool = False  # which forgot files when the options changed
-
-
-@dataclass(frozen=True)
-class Consent:
-    """The user's answers to changes that an export does not act on unasked."""
-
-    force: bool = False
-    keep_results: bool = False
-
-    def __post_init__(self) -> None:
-        if self.force and self.keep_results:
-            raise UsageError("--force redoes the results, and --keep-results keeps them: give just one")
 
 
 class ExportLog:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from rayjobs.console import say
 from rayjobs.corpus.export import ExportSummary
-from rayjobs.corpus.export_log import Consent, ExportLog, Group, Written
+from rayjobs.corpus.export_log import ExportLog, Group, Written
 from rayjobs.corpus.samples.shards import described, options_of, write_shard
 from rayjobs.corpus.samples.sources import Item, Preparation, Results, Sample, points_of
 from rayjobs.corpus.spread import each_video, marker_stamp
@@ -24,7 +24,7 @@ from rayjobs.dataset import layout, splits
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.loading import describe, read_checked
 from rayjobs.dataset.origin import Origin
-from rayjobs.dataset.provenance import MadeFrom
+from rayjobs.dataset.provenance import Consent, MadeFrom
 from rayjobs.dataset.quality import measure
 from rayjobs.errors import UsageError
 from rayjobs.storage.reading import exists, exists_now, is_folder, names_in, real_path

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rayjobs.errors import UsageError
+
 WHOLE = ""
 """The span of a whole video."""
 
@@ -24,6 +26,18 @@ class MadeFrom:
     source: str | None = None
     span: str | None = None
     settings: Mapping[str, str | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Consent:
+    """The user's answers to changes that a command does not act on unasked."""
+
+    force: bool = False
+    keep_results: bool = False
+
+    def __post_init__(self) -> None:
+        if self.force and self.keep_results:
+            raise UsageError("--force redoes the results, and --keep-results keeps them: give just one")
 
 
 class Difference(NamedTuple):

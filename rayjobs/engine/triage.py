@@ -1,4 +1,4 @@
-"""Which of a manifest's videos are done, to do or missing, and which files they still need."""
+"""Which of a manifest's videos are done, to do or missing."""
 
 from collections.abc import Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor

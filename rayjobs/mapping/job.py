@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rayjobs.console import counted, say
 from rayjobs.dataset.layout import check_output_folder
+from rayjobs.dataset.provenance import Consent
 from rayjobs.dataset.state.failures import Location
 from rayjobs.dataset.state.workspace import Span
 from rayjobs.engine.job import RunOptions, VideoJob
@@ -60,7 +61,7 @@ class MapJob(VideoJob):
         pickled = _pickled(user_class)  # so that only the child imports the user's code
         recipe = user_class.recipe()
         self._build_request = pickle.dumps((pickled, recipe.code if user_class.is_in_a_file else None))
-        self.output = MapOutput(out.absolute(), recipe, options.force, keep_results)
+        self.output = MapOutput(out.absolute(), recipe, Consent(options.force, keep_results))
         self.output.check()  # Now, so that nothing is submitted, or written into a folder that is not ours.
         self._gpus, self._timeout_s, self._class_name = gpus, timeout_s, user_class.name
         self._secrets = secrets_in(user_class.settings)

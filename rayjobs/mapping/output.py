@@ -9,7 +9,7 @@ from rayjobs.dataset import origin
 from rayjobs.dataset.layout import SETTINGS_RECORD, state_folder, video_ids
 from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.origin import Origin
-from rayjobs.dataset.provenance import WHOLE
+from rayjobs.dataset.provenance import WHOLE, Consent
 from rayjobs.dataset.state.recipes import Recipe, Recipes, recipe_of_result, source_record
 from rayjobs.engine.job import Output
 from rayjobs.engine.messages import Stale, VideoFile
@@ -22,23 +22,20 @@ from rayjobs.storage.writing import discard, publish, rename, temporary_name
 
 
 class MapOutput(Output):
-    def __init__(self, folder: Path, recipe: Recipe, force: bool, keep_results: bool) -> None:
-        """Either of the last two allows another class or other settings than the folder's results have.
+    def __init__(self, folder: Path, recipe: Recipe, consent: Consent) -> None:
+        """`consent` allows another class or other settings than the folder's results have.
 
         With `force` the old results are to be replaced, and with `keep_results` they count as this run's.
         """
-        if force and keep_results:
-            raise UsageError("--force redoes the results, and --keep-results keeps them: give just one")
         self.folder = folder
-        self._force = force
-        self._keep_results = keep_results
+        self._consent = consent
         self._recipe = recipe
         self._recipe_id = self._recipe.new_id
 
     def open(self, leases: Leases) -> str:
         recipes = self.check(leases.has_company)
         self._recipe_id = recipes.id_of(self._recipe)
-        if self._keep_results or recipes.has_plain_values:  # Also if no video is left to do.
+        if self._consent.keep_results or recipes.has_plain_values:  # Also if no video is left to do.
             self.record_settings(leases)
         return self._recipe_id
 
@@ -54,7 +51,7 @@ class MapOutput(Output):
                 f"{self.folder}: holds {found}, which no `rayjobs map` made; choose another --out"
             )
         recipes = recipes or Recipes()
-        if not (self._force or self._keep_results):
+        if not (self._consent.force or self._consent.keep_results):
             if others := recipes.results_of_others(self._recipe, self.folder, results):
                 raise self._refusal(recipes.by_id.get(others[0][1]), [name for name, _ in others])
             if recipes.current and recipes.current.differences(self._recipe) and is_shared():
@@ -73,7 +70,7 @@ class MapOutput(Output):
     def record_settings(self, leases: Leases) -> None:
         with leases.alone():
             recipes = self.check(leases.has_company)
-            recipes.use(self._recipe, self._recipe_id, for_all=self._keep_results)
+            recipes.use(self._recipe, self._recipe_id, for_all=self._consent.keep_results)
             recipes.write(self.folder)
 
     def finish(self, leases: Leases) -> str | None:
@@ -98,7 +95,7 @@ class MapOutput(Output):
 
     def is_of_this_run(self, video_id: str) -> bool:
         # Without --force, `check` has seen to that.
-        return not self._force or recipe_of_result(self.folder, video_id) == self._recipe_id
+        return not self._consent.force or recipe_of_result(self.folder, video_id) == self._recipe_id
 
     def marker(self, video_id: str) -> Path:
         return self.folder / video_id
@@ -107,10 +104,13 @@ class MapOutput(Output):
         return Origin.parse(self._source_record(entry))
 
     def row_digest(self, entry: Entry) -> str | None:
-        return None if self._keep_results else self._source_record(entry).get("row")
+        return None if self._consent.keep_results else self._source_record(entry).get("row")
 
     def has_text(self, entry: Entry) -> bool:
-        return not self._keep_results or self._source_record(entry).get("row") in (None, entry.row_digest)
+        return not self._consent.keep_results or self._source_record(entry).get("row") in (
+            None,
+            entry.row_digest,
+        )
 
     def replace_text(self, entry: Entry) -> None:
         """With --keep-results, the result counts as made from the new row."""

@@ -15,6 +15,7 @@ from rayjobs.cluster.jobs import Job, JobRequest, jobs_of
 from rayjobs.cluster.registry import Address, ClusterFolder
 from rayjobs.dataset import settings
 from rayjobs.dataset.manifest.entries import Entry
+from rayjobs.dataset.provenance import Consent
 from rayjobs.dataset.state.failures import Attempt, FailureRecord, Status, read_failure, write_failure
 from rayjobs.dataset.state.journal import Journal
 from rayjobs.dataset.state.plans import Outdated, Plan
@@ -104,9 +105,7 @@ def stored(tmp_path_factory):
 
 
 def mapped(root):
-    return MapOutput(
-        root / "mapped", UserClass("json:JSONDecoder", {"a": "b"}).recipe(), force=False, keep_results=False
-    )
+    return MapOutput(root / "mapped", UserClass("json:JSONDecoder", {"a": "b"}).recipe(), Consent())
 
 
 def use_dataset(root):

@@ -14,7 +14,7 @@ from rayjobs.storage.records import read_record, write_record
 
 _VERSION = 2
 _RECIPE = {"class": str, "code": (str, None), "settings": {str: str}}
-_SHAPE = ({"version": 2, "current": str, "recipes": {str: _RECIPE}}, {"version": 1, **_RECIPE})
+_SHAPE = ({"version": _VERSION, "current": str, "recipes": {str: _RECIPE}}, {"version": 1, **_RECIPE})
 _VERSION_1_ID = ""
 """That version had one recipe, which its results do not name."""
 
