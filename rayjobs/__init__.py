@@ -8,9 +8,9 @@ from rayjobs.errors import RayjobsError, VideoError
 if TYPE_CHECKING:
     from rayjobs.corpus.samples.corpus import Corpus, collate
     from rayjobs.dataset.loading import load
+    from rayjobs.engine.stage import Stage
+    from rayjobs.inputs.video import Video
     from rayjobs.mapping.api import map_videos
-    from rayjobs.mapping.stage import Stage
-    from rayjobs.mapping.video import Video
     from rayjobs.pose.estimator import Estimator
     from rayjobs.video.conditioning import draw
     from rayjobs.video.reader import read_frames
@@ -37,8 +37,8 @@ _HOMES = {
     "Estimator": "rayjobs.pose.estimator",
     "load": "rayjobs.dataset.loading",
     "map_videos": "rayjobs.mapping.api",
-    "Stage": "rayjobs.mapping.stage",
-    "Video": "rayjobs.mapping.video",
+    "Stage": "rayjobs.engine.stage",
+    "Video": "rayjobs.inputs.video",
     "read_frames": "rayjobs.video.reader",
 }
 

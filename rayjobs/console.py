@@ -2,10 +2,27 @@
 
 import math
 import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_PROGRESS_EVERY_S = 5.0
 
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def with_progress(items: Sequence[Item], verb: str, noun: str) -> Iterator[Item]:
+    """Yield the items, and say every few seconds how many are done."""
+    told_at = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - told_at > _PROGRESS_EVERY_S:
+            told_at = time.monotonic()
+            say(f"progress: {verb} {done:,} of {len(items):,} {noun}")
 
 
 def duration(seconds: float) -> str:

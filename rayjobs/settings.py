@@ -17,7 +17,7 @@ from rayjobs.files import read_typed_text
 from rayjobs.storage.caches import refresh, refresh_from_root
 from rayjobs.storage.reading import names_in
 from rayjobs.storage.retries import StorageError, briefly
-from rayjobs.storage.writing import is_private, make_folder
+from rayjobs.storage.writing import is_private, make_folder, make_writable_folder
 
 CACHE_VARIABLE = "RAYJOBS_CACHE"
 HOME_VARIABLE = "RAYJOBS_HOME"
@@ -41,8 +41,7 @@ def cache_folder(name: str, may_be_read_only: bool = False) -> Path:
     with suppress(OSError):
         if may_be_read_only and names_in(folder):
             return folder
-        make_folder(folder)
-        tempfile.TemporaryFile(dir=folder).close()
+        make_writable_folder(folder)
         return folder
     local = Path(tempfile.gettempdir(), f"rayjobs-cache-{os.getuid()}")
     local.mkdir(mode=0o700, exist_ok=True)

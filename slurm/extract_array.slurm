@@ -14,7 +14,35 @@
 
 # shellcheck disable=SC1090,SC2317
 trap '' USR1 # Slurm's warning must not end the job before rayjobs is there to hear it.
+
+# From here to the matching line below: a copy of rayjobs/slurm/activate.sh.
 fail() { echo "rayjobs: $1" >&2; exit "${2:-1}"; }
+
+# `module` is a shell function, which a batch shell has only where the site exports it.
+run_module() {
+  local init
+  for init in "$MODULESHOME/init/bash" /etc/profile.d/{lmod,modules}.sh; do
+    type module &>/dev/null || { [[ -r $init ]] && source "$init"; }
+  done
+  module "$@" || fail "could not $1 the module${2:+ }${2:-s}"
+}
+
+# Takes the environment's name or folder, and may take the conda or mamba that knows it.
+activate_conda() {
+  local name=$1 program=${2:-${CONDA_EXE:-${MAMBA_EXE:-conda}}} tool=conda hook
+  if [[ -z $2 && -n $CONDA_SH ]]; then
+    source "$CONDA_SH"
+  elif [[ ${program##*/} == *mamba* ]]; then
+    tool=${program##*/}
+    hook=$("$program" shell hook --shell bash) && eval "$hook"
+  else
+    hook=$("$program" shell.bash hook) && eval "$hook"
+  fi || fail "could not activate the environment $name: no conda was found; set CONDA_SH to your conda.sh"
+  "$tool" activate "$name" || fail "could not activate the environment $name"
+  # conda puts its folder where the last one stood, which may be behind a venv's.
+  export PATH=$CONDA_PREFIX/bin:$PATH
+}
+# End of the copy.
 
 if [[ $# -gt 0 && $1 != --* ]]; then MANIFEST=$1; shift; fi
 [[ -n $MANIFEST ]] || fail "name a manifest, as the first argument or in MANIFEST" 2
@@ -34,15 +62,15 @@ remove_claims() {
 }
 [[ -f $MANIFEST ]] && trap remove_claims EXIT
 
+for name in $RAYJOBS_MODULES; do run_module load "$name"; done
 if [[ -n $CONDA_ENV ]]; then
-  source "${CONDA_SH:-$("${CONDA_EXE:-conda}" info --base)/etc/profile.d/conda.sh}" || fail "set CONDA_SH to your conda.sh"
-  conda activate "$CONDA_ENV" || fail "could not activate the conda environment $CONDA_ENV"
+  activate_conda "$CONDA_ENV"
   # The system's libstdc++ is often too old for the environment's packages.
-  export PATH=$CONDA_PREFIX/bin:$PATH LD_LIBRARY_PATH=$CONDA_PREFIX/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  export LD_LIBRARY_PATH=$CONDA_PREFIX/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 elif ! command -v rayjobs >/dev/null; then
   # Slurm runs a copy of this file, and only the controller knows where the original lies.
   original=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o | head -n1)
-  PATH=$(dirname "$(realpath -m "${original%%.slurm *}")")/../.venv/bin:$SLURM_SUBMIT_DIR/.venv/bin:$PATH
+  PATH=$(dirname "$(realpath -m "${original/.slurm */.slurm}")")/../.venv/bin:$SLURM_SUBMIT_DIR/.venv/bin:$PATH
 fi
 command -v rayjobs >/dev/null || fail "no rayjobs on PATH or in the checkout's .venv; activate its environment, or set CONDA_ENV"
 

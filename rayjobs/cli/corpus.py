@@ -24,7 +24,7 @@ def workers(
     name: str, dataset: Path, video_ids: Sequence[str], local: bool, cluster: str | None, weight: int = 1
 ) -> Iterator[bool]:
     """Whether these videos go to Ray, which is then connected. Exits once a cluster has run the command."""
-    from rayjobs.corpus.spread import is_large
+    from rayjobs.corpus.datasets import is_large
 
     if not cluster and not is_large(dataset, video_ids, weight):
         yield False
@@ -55,7 +55,7 @@ def verify(
 ) -> None:
     """Check that every result opens, is whole and finite, and matches its marker. Exits 1 if any is bad."""
     from rayjobs.corpus import verify as checks
-    from rayjobs.corpus.spread import require_dataset
+    from rayjobs.corpus.datasets import require_dataset
 
     require_dataset(dataset)
     finished, unfinished = checks.list_results(dataset)
@@ -93,11 +93,11 @@ def report(
     cluster: Cluster = None,
 ) -> None:
     """Write one self-contained page: progress, failures, speed, confidence and the flagged videos."""
+    from rayjobs.corpus.datasets import require_dataset
     from rayjobs.corpus.report import FILE_NAME, check_place, write_report
-    from rayjobs.corpus.spread import require_dataset
     from rayjobs.corpus.summaries import Summaries
-    from rayjobs.dataset.state.failures import Status
-    from rayjobs.dataset.state.status import read_state
+    from rayjobs.engine.state.failures import Status
+    from rayjobs.engine.state.status import read_state
 
     require_dataset(dataset)
     out = out or dataset

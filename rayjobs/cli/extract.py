@@ -120,9 +120,9 @@ def extract(
     """Turn the videos of a manifest into whole-body poses. Run it again to resume."""
     from rayjobs.cluster.client import hand_off
     from rayjobs.cluster.session import ray_session
-    from rayjobs.dataset.manifest.entries import read_manifest
     from rayjobs.engine.driver import slurm_signals
     from rayjobs.extract import job
+    from rayjobs.inputs.entries import read_manifest
     from rayjobs.models.catalogue import resolve
 
     if decoder == "nvdec" and provider in CPU_PROVIDERS:

@@ -45,9 +45,10 @@ def map_videos(
     """Build CLASS once in each actor, and run it on each video, clip or result. Rerun it to resume."""
     from rayjobs.cluster.client import hand_off
     from rayjobs.cluster.session import ray_session
+    from rayjobs.dataset.provenance import Consent
     from rayjobs.engine.driver import run_job, slurm_signals
     from rayjobs.mapping.inputs import read_inputs
-    from rayjobs.mapping.job import MapJob
+    from rayjobs.mapping.job import map_job
     from rayjobs.mapping.user_class import UserClass, parse_settings
 
     user_class = UserClass(target, parse_settings(settings or ()))
@@ -55,7 +56,7 @@ def map_videos(
         workers, segment_frames, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed
     )
     with slurm_signals() as drain:
-        job = MapJob(user_class, out, run, gpus_per_actor, video_timeout, keep_results)
+        job = map_job(user_class, out, Consent(force, keep_results), gpus_per_actor, video_timeout)
         entries = read_inputs(manifest, video_dir or (), recursive, columns, image_folders)[:limit]
         name = f"map-{user_class.name}"
         status = hand_off(sys.argv[1:], name=name, local=local, cluster=cluster, detach=detach, resume=True)

@@ -13,8 +13,8 @@ from typer import Argument, Option
 from rayjobs.cli import command
 from rayjobs.cluster.workers import Holds
 from rayjobs.console import counted, duration, printable_lines
-from rayjobs.dataset.state.failures import Location, Status, failure_lines
-from rayjobs.dataset.state.status import State, read_state
+from rayjobs.engine.state.failures import Location, Status, failure_lines
+from rayjobs.engine.state.status import State, read_state
 from rayjobs.slurm.queries import QueuedJob
 
 _JSON_VERSION = 1

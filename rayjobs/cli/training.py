@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
@@ -11,17 +12,19 @@ from typer import Argument, Exit, Option
 from rayjobs.cli import command, options
 from rayjobs.cli.corpus import Cluster, Dataset, Local, workers
 from rayjobs.console import counted, printable, printable_lines, say
-from rayjobs.dataset.layout import Target
+from rayjobs.dataset import splits
 from rayjobs.errors import UsageError
+from rayjobs.export import formats
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, real_path
 
 if TYPE_CHECKING:
-    from rayjobs.corpus.export import Export, ExportSummary
     from rayjobs.corpus.samples.sources import Source
+    from rayjobs.export.videos import Export, ExportSummary
 
 _DRAWING_WEIGHT = 100  # Drawing and encoding a frame takes at least so many times as long as reading it.
 
+Target = StrEnum("Target", formats.names())  # type: ignore[misc]
 Where = Annotated[str | None, Option(metavar="CONDITION", help='On the columns of stats: "frames >= 48".')]
 Person = Annotated[
     str | None,
@@ -96,13 +99,13 @@ def export(
 
     The options from --clips to --split are for --to parquet.
     """
-    from rayjobs.corpus.export import Export, ExportSummary
+    from rayjobs.corpus.datasets import require_dataset
     from rayjobs.corpus.samples.cleaning import Cleaning
     from rayjobs.corpus.samples.person import DOMINANT
     from rayjobs.corpus.samples.selection import Selection
     from rayjobs.corpus.samples.sources import Preparation, Results
-    from rayjobs.corpus.spread import require_dataset
     from rayjobs.dataset.provenance import Consent
+    from rayjobs.export.videos import Export, ExportSummary
 
     require_dataset(dataset)
     dataset = real_path(dataset)
@@ -114,17 +117,19 @@ def export(
         DOMINANT if main_person else person, parts, Cleaning(fill_gaps, smooth, normalize)
     )
     consent = Consent(force, keep_results)
-    if to is not Target.PARQUET:
+    if to != formats.PARQUET:
         if selection.cuts or split or preparation != Preparation(preparation.person):
             raise UsageError(
                 "clips, parts, cleaning and splits are for --to parquet; other formats hold whole results"
             )
-        _export_each(Export(dataset, out, to, preparation.person, None, consent), where, local, cluster)
+        _export_each(Export(dataset, out, to.value, preparation.person, None, consent), where, local, cluster)
 
-    from rayjobs.corpus.sharding import ShardExport
+    from rayjobs.export.sharding import ShardExport
 
     shard_bytes = round(shard_size * 1e6)
-    job = ShardExport(dataset, out, preparation, shard_bytes, split or "train", clips or captions, consent)
+    job = ShardExport(
+        dataset, out, preparation, shard_bytes, split or splits.DEFAULT, clips or captions, consent
+    )
     job.check()
     source = (
         _summarised(dataset, local, cluster)
@@ -174,12 +179,12 @@ def render(
 ) -> None:
     """Draw a video's skeletons over its source, as H.264. With --style, draw conditioning videos."""
     from rayjobs.corpus import render as drawing
-    from rayjobs.corpus.export import VIDEOS, Export
+    from rayjobs.corpus.datasets import require_dataset
     from rayjobs.corpus.samples import person as choice
-    from rayjobs.corpus.spread import require_dataset
     from rayjobs.dataset.layout import RESULT_FOLDER, data_file
     from rayjobs.dataset.loading import find_result, read_result
     from rayjobs.dataset.provenance import Consent
+    from rayjobs.export.videos import VIDEOS, Export
 
     if source and (black or style):
         raise UsageError(f"--source can't be combined with {'--black' if black else '--style'}")
@@ -239,9 +244,9 @@ def _summarised(dataset: Path, local: bool, cluster: str | None) -> "Source":
 
 
 def _export_each(job: "Export", where: str | None, local: bool, cluster: str | None) -> NoReturn:
-    from rayjobs.corpus.export import ExportSummary
     from rayjobs.corpus.samples.selection import Selection
     from rayjobs.corpus.verify import list_results
+    from rayjobs.export.videos import ExportSummary
 
     selection = Selection(where=where)
     job.check()
@@ -270,7 +275,7 @@ def _list_problems(problems: Iterable[tuple[str, str]], verb: str) -> None:
 
 
 def _list_skipped(skipped: dict[str, str]) -> None:
-    from rayjobs.dataset.state.failures import failure_lines
+    from rayjobs.engine.state.failures import failure_lines
 
     for cause in dict.fromkeys(skipped.values()):
         names = [(name, ()) for name, own in skipped.items() if own == cause]

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,11 +11,10 @@ from rayjobs.storage.caches import announce, refresh_from_root
 from rayjobs.storage.leases import living_holders
 from rayjobs.storage.reading import exists_now, names_in, open_to_read
 from rayjobs.storage.records import read_record, write_record
-from rayjobs.storage.writing import is_private, make_folder, remove
+from rayjobs.storage.writing import is_private, make_folder, make_writable_folder, remove
 
 WORKER_PREFIX = "rayjobs-worker-"
 
-_ADDRESS = {"head": str, "ray": str, "dashboard": str, "python": str, "restarts": int}
 _SPARE_HOME = f".rayjobs-home-{os.getuid()}"
 
 
@@ -101,10 +99,9 @@ class ClusterFolder:
 
     def address(self) -> Address | None:
         try:
-            record = read_record(self.path / "address.json", _ADDRESS, "the cluster counts as not ready")
+            return read_record(self.path / "address.json", Address, "the cluster counts as not ready")
         except (OSError, UsageError):
             return None
-        return Address(*(record[name] for name in _ADDRESS)) if record else None
 
     def withdraw(self) -> None:
         """Remove all that belongs to one start of the cluster. Its jobs outlast a requeue."""
@@ -142,7 +139,8 @@ def ensure_home(working_folder: Path) -> None:
     try:
         if not is_chosen:
             home.parent.stat()  # In a container, a home folder that we made would be ours alone.
-        _try_writing(home / "clusters")
+        make_writable_folder(home)
+        make_folder(home / "clusters")
         return
     except OSError as error:
         problem = f"{os.uname().nodename} can't write to {home}: {error.strerror}"
@@ -158,12 +156,6 @@ def ensure_home(working_folder: Path) -> None:
     except OSError as error:
         raise UsageError(f"{problem}, nor to {spare}: {error.strerror}. {advice}") from None
     os.environ[HOME_VARIABLE] = str(spare)
-
-
-def _try_writing(folder: Path) -> None:
-    refresh_from_root(folder)
-    make_folder(folder)
-    tempfile.TemporaryFile(dir=folder.parent).close()
 
 
 def _remove_folder(path: Path) -> None:

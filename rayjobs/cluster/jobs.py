@@ -22,20 +22,12 @@ from rayjobs.process.environment import portable_variables
 from rayjobs.redaction import without_values
 from rayjobs.storage.caches import announce, refresh
 from rayjobs.storage.reading import exists_now, names_in, open_to_read
-from rayjobs.storage.records import read_record, write_record
+from rayjobs.storage.records import Amount, read_record, write_record
 from rayjobs.storage.writing import atomic_writer, remove
 
 STOPPED = 130
 UNFINISHED = os.EX_TEMPFAIL
 """The exit status of a driver that was warned, and has work left."""
-
-_REQUEST = {
-    "command": [str],
-    "working_folder": str,
-    "variables": {str: str},
-    "resume": bool,
-    "submitted_at": float,
-}
 
 
 @dataclass(frozen=True)
@@ -44,7 +36,7 @@ class JobRequest:
     working_folder: str
     variables: dict[str, str]  # on top of the cluster's
     resume: bool  # It takes SIGUSR1 as a warning, and resumes when it is run again.
-    submitted_at: float = field(default_factory=time.time)
+    submitted_at: Amount = field(default_factory=time.time)
 
     @staticmethod
     def from_here(command: list[str], resume: bool) -> "JobRequest":
@@ -102,9 +94,9 @@ class Job:
         announce(self.cluster.path, self.path.parent, self.path)
 
     def request(self) -> JobRequest:
-        if not (record := read_record(self.path / "request.json", _REQUEST, None)):
+        if not (record := read_record(self.path / "request.json", JobRequest, None)):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path / "request.json"))
-        return JobRequest(*(record[name] for name in _REQUEST))
+        return record
 
     def start(self, address: Address) -> None:
         # The user's words reach the job through its request. The shell sees them only in a comment.
@@ -157,7 +149,9 @@ def append(path: Path, data: bytes) -> None:
 def jobs_of(cluster: ClusterFolder) -> list[Job]:
     folders = (cluster.path / "jobs" / name for name in names_in(cluster.path / "jobs"))
     return [
-        Job(path) for path in folders if read_record(path / "request.json", _REQUEST, "that job is left out")
+        Job(path)
+        for path in folders
+        if read_record(path / "request.json", JobRequest, "that job is left out")
     ]
 
 

@@ -1,1 +1,1 @@
-"""Tools for finished datasets: render, verify, report and export."""
+"""Reading a finished dataset back: samples, figures, checks and the report."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import refuse_as_output
-from rayjobs.dataset.manifest.folders import Folder
 from rayjobs.dataset.poses import Poses
 from rayjobs.errors import UsageError, VideoError
+from rayjobs.inputs.folders import Folder
 from rayjobs.pose.options import SOURCE_RATE_KEY
 from rayjobs.storage.caches import refresh
 from rayjobs.storage.reading import status_of
@@ -53,29 +53,36 @@ def _videos_of(meta: Meta, folder: Path) -> list[Path]:
     return [folder / name for name in Folder(str(folder), listed=False).videos_with_id(video_id)]
 
 
-def render(
-    poses: Poses, out: Path, source: Path | None, look: Look = _PLAIN, may_be_a_source: bool = False
-) -> None:
+def render(poses: Poses, out: Path, source: Path | None, look: Look = _PLAIN) -> None:
     """Draw over `source`, or on black. With a stride, the rate drops so that the length stays true."""
     meta = poses.meta
+    # Under any other name, it could be another result's source, or one that is yet to be extracted.
+    check_place(meta, out, source, may_be_a_source=out.name != FILE_NAME)
+    drawn = drawn_frames(poses, source, look)
+    write_video(out, drawn, meta.fps / meta.frame_stride, lossless=look.lossless, keep_size=bool(look.style))
+
+
+def check_place(meta: Meta, out: Path, source: Path | None, may_be_a_source: bool) -> None:
+    """Raises UsageError unless that result can be drawn, and into `out` without a loss."""
     refresh(out)
     originals = (path for path in (source, meta.source) if path and os.access(path, os.F_OK))
     if out.exists() and any(map(out.samefile, originals)):
         raise UsageError(f"{out}: that is the source video; choose another --out")
     refuse_as_output(out)
-    # It could be another result's source, or one that is yet to be extracted.
-    may_be_a_source |= out.name != FILE_NAME
-    if (status := status_of(out)) and status.st_size and may_be_a_source and not was_written_here(out):
+    status = status_of(out)
+    if status and status.st_size and may_be_a_source and not was_written_here(out):
         raise UsageError(f"{out}: exists, and may be a source video; delete it, or choose another --out")
     if meta.width * meta.height > _MAX_PIXELS:
         raise UsageError(f"{meta.video_id}: {meta.width}x{meta.height} is too large to draw")
+
+
+def drawn_frames(poses: Poses, source: Path | None, look: Look) -> Iterator[Image]:
+    meta = poses.meta
     if look.style:
-        drawn = (draw(frame, look.size or (meta.width, meta.height), look.style) for frame in poses)
-    else:
-        black = np.zeros((meta.height, meta.width, 3), np.uint8)
-        pictures = _source_pictures(poses, source) if source else (black for _ in range(len(poses)))
-        drawn = (draw_skeletons(image, one, one.track_id) for one, image in zip(poses, pictures, strict=True))
-    write_video(out, drawn, meta.fps / meta.frame_stride, lossless=look.lossless, keep_size=bool(look.style))
+        return (draw(frame, look.size or (meta.width, meta.height), look.style) for frame in poses)
+    black = np.zeros((meta.height, meta.width, 3), np.uint8)
+    pictures = _source_pictures(poses, source) if source else (black for _ in range(len(poses)))
+    return (draw_skeletons(image, one, one.track_id) for one, image in zip(poses, pictures, strict=True))
 
 
 def source_video(meta: Meta, source: Path) -> Video:

@@ -20,7 +20,7 @@ from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.loading import read_part
 from rayjobs.dataset.quality import CROWD, SCORE_BINS, SKETCH_UNSEEN
-from rayjobs.dataset.state.status import State
+from rayjobs.engine.state.status import State
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.storage.reading import real_path, status_of
 from rayjobs.storage.retries import briefly

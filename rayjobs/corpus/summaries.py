@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rayjobs.corpus.spread import each_video
+from rayjobs.console import with_progress
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import data_path, read_result
@@ -36,8 +36,8 @@ class Summaries:
         """All that is known without reading any poses."""
         summaries = Summaries(dataset.absolute())
         cache = summaries._read_cache()
-        look_up = partial(summaries._look_up, cache)
-        for video_id, quality in each_video(look_up, video_ids, on_ray=False, folders=[], verb="looked at"):
+        for video_id in with_progress(video_ids, "looked at", "videos"):
+            quality = summaries._look_up(cache, video_id)
             if quality:
                 summaries.qualities[video_id] = quality
             else:
@@ -48,18 +48,16 @@ class Summaries:
         """Read the poses of the missing ones. What is learnt is kept, even if that is interrupted."""
         if not self.missing:
             return
+        from rayjobs.engine.calls import CallFailed, call_for_each
+
+        measure_one = partial(_measure, self.dataset)
+        ids = {video_id: video_id for video_id in self.missing}
         try:
-            for video_id, result in each_video(
-                partial(_measure, self.dataset),
-                self.missing,
-                on_ray=on_ray,
-                folders=[self.dataset],
-                verb="read",
-            ):
+            for video_id, result in call_for_each(measure_one, ids, self.dataset, on_ray=on_ray, verb="read"):
                 if isinstance(result, Quality):
                     self.qualities[video_id] = result
                 else:
-                    self.unreadable[video_id] = result
+                    self.unreadable[video_id] = result.cause if isinstance(result, CallFailed) else result
         finally:
             self._write_cache()
 
@@ -85,7 +83,7 @@ class Summaries:
 
     def _read_cache(self) -> dict[str, Any]:
         try:
-            return read_record(self._cache_path, {}, "it is made anew") or {}
+            return read_record(self._cache_path, dict[str, Any], "it is made anew") or {}
         except PermissionError:
             return {}
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayjobs.dataset import layout
-from rayjobs.dataset.state.status import FinishedSegment
+from rayjobs.engine.state.status import FinishedSegment
 
 _MAX_BINS = 96
 _SHORTEST_S = 1e-3

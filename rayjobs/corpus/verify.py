@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rayjobs.corpus.spread import each_video, marker_stamp
+from rayjobs.corpus.datasets import marker_stamp
 from rayjobs.dataset import layout, settings
 from rayjobs.dataset.formats.archive import BadResult, Unreadable
 from rayjobs.dataset.loading import describe, read_checked
-from rayjobs.dataset.state.journal import Journal
+from rayjobs.engine.calls import CallFailed, call_for_each
+from rayjobs.engine.state.journal import Journal
 from rayjobs.storage.writing import publish
 
 
@@ -38,8 +39,12 @@ def list_results(dataset: Path) -> tuple[list[str], list[str]]:
 def verify(dataset: Path, video_ids: Sequence[str], *, on_ray: bool) -> Iterator[Finding]:
     by_settings: dict[str, list[tuple[str, int | None]]] = defaultdict(list)
     examine = partial(_examine, dataset.absolute())
-    checked = each_video(examine, video_ids, on_ray=on_ray, folders=[dataset.absolute()], verb="checked")
-    for video_id, (stamp, found) in checked:
+    ids = {video_id: video_id for video_id in video_ids}
+    for video_id, result in call_for_each(examine, ids, dataset.absolute(), on_ray=on_ray, verb="checked"):
+        if isinstance(result, CallFailed):
+            yield Finding(video_id, result.cause, is_damage=False, marker_stamp=None)
+            continue
+        stamp, found = result
         if isinstance(found, Finding):
             yield found
         else:

@@ -37,16 +37,6 @@ class Format(StrEnum):
     SIGNVERSE_PER_FRAME = "signverse-per-frame"
 
 
-class Target(StrEnum):
-    """What a dataset can be exported to."""
-
-    POSE = "pose"
-    OPENPOSE = "openpose"
-    SIGNVERSE = "signverse"
-    NATIVE = "native"
-    PARQUET = "parquet"
-
-
 def state_folder(dataset: Path) -> Path:
     return dataset / STATE_FOLDER
 
@@ -149,7 +139,7 @@ def marker_in(folder: Path, name: str = MARKER) -> dict[str, str] | None:
 
 
 def marker_text(marker: Mapping[str, str]) -> str:
-    return "".join(f"{key}={value}\n" for key, value in marker.items())
+    return "".join(f"{key}={one_line(value)}\n" for key, value in marker.items())
 
 
 def one_line(value: str) -> str:

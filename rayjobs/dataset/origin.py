@@ -8,12 +8,11 @@ from typing import Any
 
 from rayjobs.files import images_in
 from rayjobs.storage.reading import is_folder, open_checked
-from rayjobs.storage.records import fits
+from rayjobs.storage.records import convert
 from rayjobs.storage.retries import retried
 
 ORIGIN_KEY = "origin_1"
 """Names it in a result's note. Change it whenever the digest changes."""
-SHAPE = {"path": str, "size_bytes": int, "modified_ns": int, "digest": str}
 _BLOCKS, _BLOCK_BYTES = 8, 2**17
 
 
@@ -24,6 +23,7 @@ class Origin:
     modified_ns: int
     digest: str
     span: str = ""  # of a clip
+    row: str | None = None  # a digest of the table's row, if a stage could read that
 
     @staticmethod
     @retried
@@ -44,9 +44,7 @@ class Origin:
 
     @staticmethod
     def parse(fields: Any) -> "Origin | None":
-        if not fits(fields, SHAPE):
-            return None
-        return Origin(**{name: fields[name] for name in SHAPE}, span=str(fields.get("span", "")))
+        return convert(fields, Origin)
 
     def is_file(self, path: str, size_bytes: int, modified_ns: int) -> bool:
         if (path, size_bytes, modified_ns) == (self.path, self.size_bytes, self.modified_ns):

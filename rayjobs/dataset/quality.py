@@ -11,7 +11,7 @@ from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.poses import Poses, frames_of
 from rayjobs.people import BODY, CONFIDENT, FACE, LEFT_HAND, RIGHT_HAND, People
-from rayjobs.storage.records import fits
+from rayjobs.storage.records import Amount, Count, convert
 
 QUALITY_KEY = "quality_2"
 """Names the summary in a result's note. Change it whenever Quality changes its meaning."""
@@ -20,38 +20,32 @@ SCORE_BINS = 10
 SKETCH_POINTS = np.r_[BODY, LEFT_HAND, RIGHT_HAND]
 SKETCH_UNSEEN = 255
 _SKETCH_PEOPLE = 4
-_SHAPE = {
-    **dict.fromkeys(("duration_s", "aspect", "confidence"), float),
-    **{name: [int] for name in ("people", "body", "face", "hands", "frames_with_part")},
-    **dict.fromkeys(("frames_with_a_hand", "extra_tracks", "most_people", "sketch_frame"), int),
-    "sketch": str,
-}
 
 
 @dataclass(frozen=True)
 class Quality:
     """Counts only, so that it does not depend on how the frames were cut into segments."""
 
-    duration_s: float
-    aspect: float
-    people: list[int]  # frames with 0, 1, ... and CROWD or more people
-    body: list[int]  # people by the mean score of that part, in SCORE_BINS bins from 0 to 1
-    face: list[int]
-    hands: list[int]
-    frames_with_a_hand: int
-    extra_tracks: int  # beyond the most people in any one frame
+    duration_s: Amount
+    aspect: Amount
+    people: list[Count]  # frames with 0, 1, ... and CROWD or more people
+    body: list[Count]  # people by the mean score of that part, in SCORE_BINS bins from 0 to 1
+    face: list[Count]
+    hands: list[Count]
+    frames_with_a_hand: Count
+    extra_tracks: Count  # beyond the most people in any one frame
     sketch: str  # base64 of (people, SKETCH_POINTS, 2) bytes, from the peopled frame nearest the middle
-    sketch_frame: int
-    most_people: int
-    frames_with_part: list[int]  # a face, a left hand, a right hand
-    confidence: float  # the mean score of all people's points
+    sketch_frame: Count
+    most_people: Count
+    frames_with_part: list[Count]  # a face, a left hand, a right hand
+    confidence: Amount  # the mean score of all people's points
 
     @staticmethod
     def parse(fields: Any) -> "Quality":
         """From stored JSON. Raises TypeError or ValueError if that is not a summary."""
-        if not fits(fields, _SHAPE):
+        quality = convert(fields, Quality)
+        if quality is None:
             raise ValueError("fields of other types")
-        quality = Quality(**fields)
         histograms = quality.people, quality.body, quality.face, quality.hands, quality.frames_with_part
         if [len(counts) for counts in histograms] != [CROWD + 1, *3 * [SCORE_BINS], 3]:
             raise ValueError("histograms of other sizes")

@@ -1,29 +1,29 @@
 """Writing a video's result so that it is whole or absent, in any format."""
 
 import errno
+import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats import native, signverse
-from rayjobs.dataset.formats.archive import BadResult, open_archive
-from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.dataset.formats.archive import BadResult, Note, open_archive
+from rayjobs.dataset.formats.frames import Linked, PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.loading import check_result, describe
+from rayjobs.dataset.loading import describe
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.quality import QUALITY_KEY, QualityMeter
 from rayjobs.dataset.tracks import Tracker
 from rayjobs.storage.retries import naming, retry
 from rayjobs.storage.writing import (
-    discard,
     make_folder,
     new_file,
     publish,
@@ -31,49 +31,84 @@ from rayjobs.storage.writing import (
     remove_if_empty,
     rename,
     sync,
-    temporary_name,
 )
 
-__all__ = ["Meta", "check_result", "read_back", "remove_result", "write_result"]
+_COMPLETED_AT = "completed_at"
+
+
+class _Writer(NamedTuple):
+    write: Callable[[Path, Meta, Linked, Note, NDArray[np.float64] | None], None]
+    marker_fields: Callable[[Meta], dict[str, str]]
+
+
+_WRITERS = {
+    Format.NATIVE: _Writer(native.write, native.marker_fields),
+    Format.SIGNVERSE: _Writer(signverse.write, partial(signverse.marker_fields, per_frame=False)),
+    Format.SIGNVERSE_PER_FRAME: _Writer(
+        signverse.write_per_frame, partial(signverse.marker_fields, per_frame=True)
+    ),
+}
 
 
 def write_result(
-    dataset: Path,
+    folder: Path,
     meta: Meta,
     chunks: Iterable[PoseFrames],
     format: Format,
-    before_publish: Callable[[], None] = lambda: None,
     *,
     link: Callable[[PoseFrames], NDArray[np.int32]] | None = None,
     origin: Origin | None = None,
     times: NDArray[np.float64] | None = None,
 ) -> None:
-    """Link a video's frames into tracks (unless `link` knows them) and store them.
+    """Link a video's frames into tracks, unless `link` knows them, and write its files for `publish_result`.
 
-    Any old result stays until the new one is whole and `before_publish` has returned. Raises BadResult
-    if the frames are not the ones that `meta` promises, or hold values that are not finite.
+    Raises BadResult if the frames are not the ones that `meta` promises, or hold values that are not finite.
     """
-    folder = layout.result_folder(dataset, meta.video_id)
-    stage = temporary_name(folder)
     link = link or Tracker(meta.fps, meta.frame_stride).link
+    meter = QualityMeter(meta)
+
+    def linked() -> Iterator[tuple[PoseFrames, NDArray[np.int32]]]:
+        for frames in _checked(meta, chunks):
+            track_id = link(frames)
+            meter.add(frames, track_id)
+            yield frames, track_id
+
+    def note() -> dict[str, Any]:
+        return {QUALITY_KEY: asdict(meter.summary()), **({ORIGIN_KEY: asdict(origin)} if origin else {})}
+
+    writer = _WRITERS[format]
+    with naming(folder):
+        writer.write(folder, meta, linked(), note, times)
+    marker = {
+        "video_id": meta.video_id,
+        "fps": str(meta.fps).removesuffix(".0"),
+        "frames": str(meta.total_frames),
+        **writer.marker_fields(meta),
+        _COMPLETED_AT: time.strftime("%Y-%m-%d %H:%M:%S"),
+    }
+    with new_file(folder / layout.MARKER) as file:
+        file.write(layout.marker_text(marker).encode(errors="surrogateescape"))
+
+
+def publish_result(finished: Path, dataset: Path, video_id: str) -> None:
+    """Move what `write_result` wrote, and what was then synced, into the place of any old result."""
+    folder = layout.result_folder(dataset, video_id)
+    is_new = make_folder(folder.parent)
     try:
-        is_new = make_folder(folder.parent)
-        make_folder(stage)
-        with naming(folder):
-            _write_data(stage, meta, _checked(folder, meta, chunks), format, link, origin, times)
-        marker = {key: layout.one_line(value) for key, value in _marker(meta, format).items()}
-        stamped = {**marker, "completed_at": time.strftime("%Y-%m-%d %H:%M:%S")}
-        with new_file(stage / layout.MARKER) as file:
-            file.write(layout.marker_text(stamped).encode(errors="surrogateescape"))
-        sync(stage)
-        before_publish()
-        if not (is_new and _publish_new(stage, folder)):
-            _publish_over(stage, _data_files(meta, format), folder, marker)
-        sync(dataset)
+        if not (is_new and _publish_new(finished, folder)):
+            _publish_over(finished, folder)
     except BaseException:
-        discard(stage)
         remove_if_empty(folder.parent)
         raise
+    sync(dataset)
+
+
+def marker_of_new(finished: Path) -> dict[str, str]:
+    """Of a result that is yet to be published, without the time at which it was written."""
+    marker = layout.marker_in(finished)
+    if marker is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(finished))
+    return {key: value for key, value in marker.items() if key != _COMPLETED_AT}
 
 
 def remove_result(dataset: Path, video_id: str) -> None:
@@ -84,9 +119,9 @@ def remove_result(dataset: Path, video_id: str) -> None:
     layout.discard_partial(folder)
 
 
-def read_back(dataset: Path, meta: Meta, format: Format) -> str | None:
+def read_back(dataset: Path, video_id: str, marker: Mapping[str, str]) -> str | None:
     """Whether the storage gives back what `write_result` checked and wrote. Its memory stays flat."""
-    folder = layout.result_folder(dataset, meta.video_id)
+    folder = layout.result_folder(dataset, video_id)
 
     def check(name: str) -> None:
         with open_archive(folder / name) as archive:
@@ -95,77 +130,40 @@ def read_back(dataset: Path, meta: Meta, format: Format) -> str | None:
             archive.check_sums()
 
     try:
-        for name in _data_files(meta, format):
+        for name in _data_files(marker):
             retry(partial(check, name))
     except BadResult as error:
         return describe(error)
-    wanted = {key: layout.one_line(value) for key, value in _marker(meta, format).items()}
-    return None if wanted.items() <= (layout.marker_in(folder) or {}).items() else "its marker differs"
+    return None if marker.items() <= (layout.marker_in(folder) or {}).items() else "its marker differs"
 
 
-def _data_files(meta: Meta, format: Format) -> list[str]:
-    if format == Format.SIGNVERSE_PER_FRAME:
-        return [layout.frame_file_name(index) for index in meta.kept_frames]
-    return [layout.POSES]
+def _data_files(marker: Mapping[str, str]) -> list[str]:
+    """Not from a listing, which would miss the files that another job has just cleared away."""
+    if layout.format_of(marker) is not Format.SIGNVERSE_PER_FRAME:
+        return [layout.POSES]
+    numbers = range(1, int(marker["frames"]) + 1, signverse.marker_stride(marker))
+    return [layout.frame_file_name(number) for number in numbers]
 
 
-def _checked(folder: Path, meta: Meta, chunks: Iterable[PoseFrames]) -> Iterator[PoseFrames]:
+def _checked(meta: Meta, chunks: Iterable[PoseFrames]) -> Iterator[PoseFrames]:
     due = meta.kept_frames
     for frames in chunks:
         if problem := frames.problem():
-            raise BadResult(folder, problem)
+            raise BadResult(meta.video_id, problem)
         if name := frames.non_finite_array():
-            raise BadResult(folder, f"'{name}' has values that are not finite")
+            raise BadResult(meta.video_id, f"'{name}' has values that are not finite")
         if frames.frame_index.tolist() != list(due[: len(frames)]):
-            raise BadResult(folder, "frames are missing, repeated or out of order")
+            raise BadResult(meta.video_id, "frames are missing, repeated or out of order")
         due = due[len(frames) :]
         yield frames
     if due or not meta.kept_frames:
-        raise BadResult(folder, f"frames are missing from number {due.start}")
+        raise BadResult(meta.video_id, f"frames are missing from number {due.start}")
 
 
-def _write_data(
-    stage: Path,
-    meta: Meta,
-    chunks: Iterable[PoseFrames],
-    format: Format,
-    link: Callable[[PoseFrames], NDArray[np.int32]],
-    origin: Origin | None,
-    times: NDArray[np.float64] | None,
-) -> None:
-    meter = QualityMeter(meta)
-
-    def linked() -> Iterator[tuple[PoseFrames, NDArray[np.int32]]]:
-        for frames in chunks:
-            track_id = link(frames)
-            meter.add(frames, track_id)
-            yield frames, track_id
-
-    def note() -> dict[str, Any]:
-        return {QUALITY_KEY: asdict(meter.summary()), **({ORIGIN_KEY: asdict(origin)} if origin else {})}
-
-    if format == Format.NATIVE:
-        native.write(stage, meta, linked(), note, times)
-    else:
-        write = signverse.write if format == Format.SIGNVERSE else signverse.write_per_frame
-        write(stage, meta, (frames for frames, _ in linked()), note)
-
-
-def _marker(meta: Meta, format: Format) -> dict[str, str]:
-    common = {
-        "video_id": meta.video_id,
-        "fps": str(meta.fps).removesuffix(".0"),
-        "frames": str(meta.total_frames),
-    }
-    if format == Format.NATIVE:
-        return {**common, **native.marker_fields(meta)}
-    return {**common, **signverse.marker_fields(meta, per_frame=format == Format.SIGNVERSE_PER_FRAME)}
-
-
-def _publish_new(stage: Path, folder: Path) -> bool:
+def _publish_new(finished: Path, folder: Path) -> bool:
     """In one rename. False if another writer has been there since."""
     try:
-        publish(stage, folder)
+        publish(finished, folder)
     except OSError as error:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
             raise
@@ -173,7 +171,9 @@ def _publish_new(stage: Path, folder: Path) -> bool:
     return True
 
 
-def _publish_over(stage: Path, data: list[str], folder: Path, marker: dict[str, str]) -> None:
+def _publish_over(finished: Path, folder: Path) -> None:
+    marker = marker_of_new(finished)
+    data = _data_files(marker)
     make_folder(folder)
     # The old marker may stay only if it is true of the new data too: then a crash here loses nothing.
     old = layout.marker_in(folder)
@@ -181,11 +181,11 @@ def _publish_over(stage: Path, data: list[str], folder: Path, marker: dict[str, 
         remove(folder / layout.MARKER)
         sync(folder)
     for name in data:
-        rename(stage / name, folder / name)
+        rename(finished / name, folder / name)
     older = {path.name for path in layout.frame_files(folder)} | {layout.POSES, layout.REJECTED_MARKER}
     for name in older.difference(data):
         remove(folder / name)
     sync(folder)
-    publish(stage / layout.MARKER, folder / layout.MARKER)
-    layout.discard_partial(folder)  # Our own stage too.
+    publish(finished / layout.MARKER, folder / layout.MARKER)
+    layout.discard_partial(folder)
     sync(folder.parent)

@@ -4,9 +4,10 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats import signverse
@@ -16,15 +17,8 @@ from rayjobs.errors import UsageError
 from rayjobs.pose.options import SOURCE_RATE, SOURCE_RATE_KEY, Sampling
 from rayjobs.storage.leases import Leases
 from rayjobs.storage.reading import exists
-from rayjobs.storage.records import read_record, write_record
+from rayjobs.storage.records import Amount, convert, note_once, read_record, write_record
 
-_SHAPE = {
-    "version": int,
-    "format": tuple(Format),
-    "model": (str, None),
-    "model_hashes": ({str: str}, None),
-    "fps": (float, SOURCE_RATE, None),
-}
 _MARKERS_SAMPLED = 25
 
 Settings = dict[str, Any]
@@ -36,6 +30,17 @@ DEFAULTS = Sampling().settings
 _IN_EVERY_DIGEST = (
     "model_hashes fps frame_stride detect_resolution precision detect_every tight_detector decoder_scaling"
 )
+
+
+@dataclass
+class _Recorded:
+    """The settings whose types matter. A record has the others too."""
+
+    version: int
+    format: Format
+    model: str | None = None
+    model_hashes: dict[str, str] | None = None
+    fps: Amount | Literal["source"] | None = None
 
 
 def check(dataset: Path, wanted: Settings, is_shared: Callable[[], bool] = lambda: False) -> Settings:
@@ -71,8 +76,14 @@ def store(dataset: Path, settings: Settings, leases: Leases) -> None:
 
 
 def recorded(dataset: Path) -> Settings:
-    record = read_record(_path(dataset), _SHAPE, "the settings are taken from the results")
-    return DEFAULTS | {name: value for name, value in record.items() if name != "version"} if record else {}
+    instead = "the settings are taken from the results"
+    record = read_record(_path(dataset), dict[str, Any], instead)
+    if record is None:
+        return {}
+    if convert(record, _Recorded) is None:
+        note_once(f"{_path(dataset)} is damaged; {instead}")
+        return {}
+    return DEFAULTS | {name: value for name, value in record.items() if name != "version"}
 
 
 def in_use(dataset: Path) -> Settings:

@@ -1,81 +1,26 @@
 """What the driver asks of an actor, and what it hears back. Pixels and results stay out of these."""
 
-import os
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rayjobs.console import printable_lines
-from rayjobs.dataset.manifest.entries import Entry
-from rayjobs.dataset.state.workspace import Span, Workspace
+from rayjobs.engine.state.workspace import Span, Workspace
 from rayjobs.errors import Fault, RayjobsError, UsageError, VideoError, classify
-from rayjobs.storage.caches import refresh, refresh_from_root
+from rayjobs.inputs.video_file import WHOLE_VIDEO, VideoFile
 from rayjobs.storage.leases import Claim
 from rayjobs.storage.mounts import explain
-from rayjobs.storage.retries import StorageError, is_transient, retried, retry
+from rayjobs.storage.retries import StorageError, is_transient
 
-WHOLE_VIDEO = range(1, 2**40)
+TaskKey = tuple[str, range | str]
+"""A video's id, with a segment's frames or another task's label."""
 
 
 class Stale(Exception):
     """What a task was planned on no longer holds."""
-
-
-@dataclass(frozen=True, slots=True)
-class VideoFile:
-    """A video, or a clip of one, and the state of its file."""
-
-    entry: Entry
-    size_bytes: int
-    modified_ns: int
-
-    @staticmethod
-    @retried
-    def at(entry: Entry) -> "VideoFile":
-        """As this host has cached it. That is enough to order the work, and the actors check it."""
-        status = os.stat(str(entry.path))  # noqa: PTH116 (asked of every video)
-        return VideoFile(entry, status.st_size, status.st_mtime_ns)
-
-    @property
-    def video_id(self) -> str:
-        return self.entry.video_id
-
-    @property
-    def path(self) -> str:
-        return str(self.entry.path)
-
-    @property
-    def fingerprint(self) -> str:
-        """Changes with anything that may change the video's result, other than the settings."""
-        entry = self.entry
-        span = f"@{entry.clip.span}" if entry.clip else ""
-        row = f"+{entry.row_digest}" if entry.row is not None and (entry.row or entry.text) else ""
-        return f"{self.size_bytes}-{self.modified_ns}{span}{row}"
-
-    def catch_up(self) -> None:
-        """On an actor: if this host's cache shows another file than the driver saw, ask the server."""
-        with suppress(OSError):
-            if VideoFile.at(self.entry) == self:
-                return
-        refresh_from_root(self.path)
-
-    def is_readable(self) -> bool:
-        refresh(self.path)
-        try:
-            retry(lambda: os.close(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)))
-        except OSError:
-            return False
-        return True
-
-    def is_unchanged(self) -> bool:
-        refresh(self.path)
-        try:
-            return VideoFile.at(self.entry) == self
-        except OSError:
-            return False
 
 
 @dataclass(frozen=True)
@@ -85,16 +30,23 @@ class Probe:
     source: VideoFile
     label = "probing"
 
+    @property
+    def key(self) -> TaskKey:
+        return self.source.video_id, self.label
+
 
 @dataclass(frozen=True)
 class Segment:
     source: VideoFile
-    info: Any = field(compare=False)
-    """From the probe. A failure names its tasks by copies, which must be equal whatever this holds."""
-    workspace: Workspace
+    info: Any  # from the probe
+    workspace: Workspace | None  # None for a job without an output
     frames: range
     finalize: "Finalize | None" = None
-    """Given if these frames should be the whole video. The job may then finalize it without a workspace."""
+    """Given if these frames should be the whole video, so that one task may do it all."""
+
+    @property
+    def key(self) -> TaskKey:
+        return self.source.video_id, self.frames
 
     @property
     def label(self) -> str:
@@ -104,13 +56,17 @@ class Segment:
 @dataclass(frozen=True)
 class Finalize:
     source: VideoFile
-    info: Any = field(compare=False)
+    info: Any
     workspace: Workspace
     spans: tuple[Span, ...]
     claim: Claim
     read_back: bool  # since the source is to be deleted
     delete_source: bool  # False while other clips need it
     label = "joining"
+
+    @property
+    def key(self) -> TaskKey:
+        return self.source.video_id, self.label
 
     def check_current(self) -> None:
         """To be called just before a result is published."""
@@ -131,7 +87,7 @@ def title(task: Task) -> str:
 @dataclass(frozen=True)
 class Probed:
     frames: int  # as the header states them; 0 if it does not
-    info: Any = None  # whatever the job wants to know again in the video's later tasks
+    info: Any = None  # whatever the stage wants to know again in the video's later tasks
     cut_points: Sequence[int] = ()  # where a segment can start without decoding frames that it does not need
     is_splittable: bool = True  # Otherwise the video is one segment.
 
@@ -141,7 +97,7 @@ class Processed:
     span: Span
     frames: int
     seconds: dict[str, float]
-    """The "elapsed" time, this segment's "busy" share of it, and any stages that the job times."""
+    """The "elapsed" time, this segment's "busy" share of it, and any steps that the stage times."""
     finalized: "Finalized | None" = None
 
 
@@ -149,6 +105,7 @@ class Processed:
 class Finalized:
     seconds: float = 0.0
     warning: str | None = None
+    value: Any = None
 
 
 class Cause(Enum):
@@ -164,19 +121,42 @@ class Cause(Enum):
     RESTARTED = auto()  # Ray replaced the process, and it is not set up yet
 
 
+class TaskFailed(Exception):
+    """Raised by a stage that knows the cause better than the kind of an error could tell."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class SharedError(Exception):
+    """An error of something that an actor's segments share, such as its model, which can't be used again."""
+
+    def __init__(self, error: Exception, tasks: Sequence[TaskKey | None]) -> None:
+        self.error = error
+        self.tasks = tasks  # that it was working on
+
+
 @dataclass(frozen=True)
 class Failure:
     cause: Cause
     message: str
-    tasks: tuple[object, ...] = ()  # those that the actor was on, if the fault is its own
+    tasks: tuple[TaskKey | None, ...] = ()  # those that the actor was on, if the fault is its own
+    path: str | None = None  # that could not be written
 
     @property
     def needs_restart(self) -> bool:
         return self.cause in (Cause.USAGE, Cause.MEMORY, Cause.ACTOR, Cause.RESTARTED)
 
     @staticmethod
-    def of(error: Exception, task: Task | None) -> "Failure":
+    def of(error: Exception, task: Task | None, folder: Path) -> "Failure":
+        """For an error of that task, or of an actor's start, in a job that writes into `folder`."""
+        key = task.key if task else None
         match error:
+            case TaskFailed():
+                return Failure(error.cause, str(error), (key,))
+            case SharedError():
+                return _of_actor(error.error, error.tasks)
             case VideoError():
                 is_systems = isinstance(error.__context__, OSError)
                 return Failure(Cause.INPUT if is_systems else Cause.VIDEO, error.cause)
@@ -189,17 +169,17 @@ class Failure:
             case FileNotFoundError() if task:  # whoever took the video over has cleared its work away
                 return Failure(Cause.STALE, f"{error.filename} is gone")
             case OSError() if isinstance(task, Segment | Finalize):
-                return Failure(Cause.OUTPUT, explain(error, task.workspace.dataset))
+                return Failure(Cause.OUTPUT, explain(error, folder), path=error.filename2 or error.filename)
             case UsageError():
                 return Failure(Cause.USAGE, str(error))
-        return Failure.of_actor(error, [task])
+        return _of_actor(error, [key])
 
-    @staticmethod
-    def of_actor(error: Exception, tasks: Sequence[object]) -> "Failure":
-        traceback.print_exception(error)
-        cause = Cause.MEMORY if classify(error) is Fault.OUT_OF_MEMORY else Cause.ACTOR
-        text = str(error) if isinstance(error, RayjobsError) else f"{type(error).__name__}: {error}"
-        return Failure(cause, " ".join(text.split()), tuple(tasks))
+
+def _of_actor(error: Exception, tasks: Sequence[TaskKey | None]) -> Failure:
+    traceback.print_exception(error)
+    cause = Cause.MEMORY if classify(error) is Fault.OUT_OF_MEMORY else Cause.ACTOR
+    text = str(error) if isinstance(error, RayjobsError) else f"{type(error).__name__}: {error}"
+    return Failure(cause, " ".join(text.split()), tuple(tasks))
 
 
 TaskResult = Probed | Processed | Finalized | Failure

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from rayjobs.console import counted, duration, printable_lines, say
-from rayjobs.dataset.state.failures import Location, Status
 from rayjobs.engine.messages import Report
+from rayjobs.engine.state.failures import Location, Status
 
 _RATE_WINDOW_S = 120.0
 
@@ -27,7 +27,8 @@ class Counts(NamedTuple):
 class Progress:
     """Writes lines: often at first, and once a minute in the long run."""
 
-    def __init__(self) -> None:
+    def __init__(self, noun: str) -> None:
+        self._noun = noun
         self._started = self._due = time.monotonic()
         self._history: deque[tuple[float, int]] = deque()
         self._notes: set[str] = set()
@@ -67,9 +68,8 @@ class Progress:
         then, frames_then = self._history[0]
         return max(0.0, (frames - frames_then) / (now - then)) if now > then else 0.0
 
-    @staticmethod
-    def _describe(counts: Counts, rate: float) -> str:
-        parts = [f"{counts.finished:,}/{counts.videos:,} videos"]
+    def _describe(self, counts: Counts, rate: float) -> str:
+        parts = [f"{counts.finished:,}/{counts.videos:,} {self._noun}"]
         if counts.failed:
             parts.append(f"{counts.failed:,} failed")
         if not counts.actors:
@@ -77,18 +77,18 @@ class Progress:
         elif counts.held_by_others and not counts.frames_left:
             parts.append(f"waiting for {counted(counts.held_by_others, 'video')} that other jobs hold")
         else:
-            parts.append(counted(counts.frames, "frame"))
+            parts += [counted(counts.frames, "frame")] if counts.frames else []
             parts += [f"{rate:,.1f} frames/s", f"ETA {duration(counts.frames_left / rate)}"] if rate else []
         return ", ".join(parts)
 
 
 class _Bar(Progress):
-    def __init__(self) -> None:
+    def __init__(self, noun: str) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, TaskProgressColumn, TextColumn
         from rich.progress import Progress as Display
 
-        super().__init__()
+        super().__init__(noun)
         columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
         self.display = Display(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
         self._task = self.display.add_task("starting", total=None)
@@ -107,11 +107,11 @@ class _Bar(Progress):
 
 
 @contextmanager
-def open_progress() -> Iterator[Progress]:
+def open_progress(noun: str = "videos") -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield Progress()
+        yield Progress(noun)
         return
-    bar = _Bar()
+    bar = _Bar(noun)
     with bar.display:
         yield bar
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rayjobs.console import counted, duration, printable_lines
-from rayjobs.dataset.state.failures import Attempt, Location, Status, failure_lines
+from rayjobs.engine.state.failures import Attempt, Location, Status, failure_lines
 
 
 @dataclass

@@ -7,20 +7,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
 
 from rayjobs.errors import UsageError
 from rayjobs.storage.reading import exists_now, open_to_read
 from rayjobs.storage.records import read_record, write_record
 
-_SHAPE = {
-    "backend": str,
-    **dict.fromkeys(("nodes", "gpus", "cpus"), int),
-    "time_limit_s": (int, None),
-    "after": [str],
-    "job_id": (str, None),
-    "attach": (bool, None),
-}
 MAX_NAME_BYTES = 200
 
 
@@ -90,12 +81,7 @@ class Run:
 
     def record(self) -> Record | None:
         """None for a folder that holds no run. Nothing else tells what a run was, so damage is an error."""
-        stored = read_record(self.state / "run.json", _SHAPE, None)
-        if stored is None:
-            return None
-        fields: dict[str, Any] = {name: stored.get(name) for name in _SHAPE}
-        fields |= {"after": tuple(stored["after"]), "attach": bool(stored.get("attach"))}
-        return Record(**fields)
+        return read_record(self.state / "run.json", Record, None)
 
     def create(self) -> None:
         """Take the name. Of two who try at once, one is refused."""

@@ -12,13 +12,13 @@ from typing import Any
 
 from rayjobs.console import say
 from rayjobs.dataset.layout import is_complete
-from rayjobs.dataset.manifest.entries import Entry
-from rayjobs.dataset.state.failures import Status
 from rayjobs.engine.driver import Session
+from rayjobs.engine.state.failures import Status
 from rayjobs.engine.summary import Summary
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.extract.job import extract
 from rayjobs.extract.request import Request
+from rayjobs.inputs.entries import Entry
 from rayjobs.slurm import requeueing
 from rayjobs.slurm.allocation import Allocation
 from rayjobs.slurm.queries import SlurmError

@@ -17,21 +17,21 @@ import ray
 from rayjobs.console import counted, duration, printable_lines, three_figures
 from rayjobs.dataset import layout, settings
 from rayjobs.dataset.formats.frames import PoseFrames
-from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.results import write_result
+from rayjobs.engine.actors.pool import most_gpus_on_a_node
 from rayjobs.engine.driver import Session
-from rayjobs.engine.messages import VideoFile
-from rayjobs.engine.pool import most_gpus_on_a_node
 from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.extract.job import choose_provider, load_for
-from rayjobs.extract.joining import describe
 from rayjobs.extract.precision import settle_precision
-from rayjobs.extract.probing import Footage
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import ModelError, SegmentRunner
+from rayjobs.extract.stage import describe
 from rayjobs.extract.survey import Readable, Survey
 from rayjobs.extract.trials import results_of
 from rayjobs.hardware import allowed_cpus
+from rayjobs.inputs.entries import Entry
+from rayjobs.inputs.extent import Extent
+from rayjobs.inputs.video_file import VideoFile
 from rayjobs.pose.options import CPU_PROVIDERS
 
 _SAMPLED_VIDEOS = 5
@@ -102,7 +102,7 @@ def _time_sample(request: Request, provider: str, videos: list[Readable]) -> _Sa
         try:
             numbers = range(1, 1 + length, sampling.frame_stride)
             frames, seconds = runner.estimate(
-                video.source.path, numbers, limit_s=_SAMPLE_S, timeline=video.footage.timeline
+                video.source.path, numbers, limit_s=_SAMPLE_S, timeline=video.extent.timeline
             )
         except VideoError:
             return _Sample()
@@ -112,7 +112,7 @@ def _time_sample(request: Request, provider: str, videos: list[Readable]) -> _Sa
             return _Sample()
         # A sample that ran out of time may have holes, which no result has.
         frames = replace(frames, frame_index=np.array(numbers[: len(frames)], np.int32))
-        stored_bytes = _stored_bytes(request, video.source, video.footage, frames)
+        stored_bytes = _stored_bytes(request, video.source, video.extent, frames)
         return _Sample(len(frames), len(frames.people), seconds["busy"], stored_bytes)
 
     # All at once, as an actor would have them.
@@ -120,10 +120,10 @@ def _time_sample(request: Request, provider: str, videos: list[Readable]) -> _Sa
         return _Sample(*map(sum, zip(*callers.map(sample, videos), strict=True)))
 
 
-def _stored_bytes(request: Request, source: VideoFile, footage: Footage, frames: PoseFrames) -> int:
+def _stored_bytes(request: Request, source: VideoFile, extent: Extent, frames: PoseFrames) -> int:
     assert request.format
     with tempfile.TemporaryDirectory() as folder:
-        meta = describe(request, source, footage, int(frames.frame_index[-1]))
+        meta = describe(request, source.video_id, extent, int(frames.frame_index[-1]))
         write_result(Path(folder), meta, [frames], request.format)
         return sum(path.stat().st_size for path in Path(folder).rglob("*.npz"))
 
@@ -131,7 +131,7 @@ def _stored_bytes(request: Request, source: VideoFile, footage: Footage, frames:
 def _costs(request: Request, provider: str, survey: Survey, sample: _Sample) -> list[str]:
     probed, scale, frames = survey.readable, survey.scale, survey.frames
     videos = len(probed) * scale
-    length_s = scale * sum(one.frames / float(one.footage.timeline.fps) for one in probed)
+    length_s = scale * sum(one.frames / float(one.extent.timeline.fps) for one in probed)
     rate, unit = sample.frames / sample.seconds, "core" if provider in CPU_PROVIDERS else "GPU"
     files = videos + (frames if request.format is layout.Format.SIGNVERSE_PER_FRAME else videos)
     nearest = next(folder for folder in (request.dataset, *request.dataset.parents) if folder.exists())

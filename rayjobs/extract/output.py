@@ -1,24 +1,27 @@
 """A dataset of poses, as the engine sees it."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from rayjobs.dataset import layout, settings
 from rayjobs.dataset.clips import Clip
 from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import read_meta
-from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.provenance import WHOLE
+from rayjobs.dataset.results import marker_of_new, publish_result, read_back
 from rayjobs.dataset.texts import has_text, replace_text
-from rayjobs.engine.job import Output
-from rayjobs.engine.messages import VideoFile
+from rayjobs.engine.messages import Finalize, Stale
+from rayjobs.engine.output import Output
 from rayjobs.extract.request import Request
+from rayjobs.inputs.entries import Entry
+from rayjobs.inputs.video_file import VideoFile
 from rayjobs.storage.leases import Leases
+from rayjobs.storage.writing import remove
 
 
 class PoseOutput(Output):
-    segment_suffix = ".npz"
-
     def __init__(self, request: Request) -> None:
         self.folder = request.dataset
         self.settings = request.settings
@@ -47,16 +50,21 @@ class PoseOutput(Output):
             return None
         return meta.clip.span if meta and meta.clip else WHOLE
 
-    def has_text(self, entry: Entry) -> bool:
-        return has_text(self.folder, entry.video_id, entry.text)
+    def text_update(self, entry: Entry) -> Callable[[], None] | None:
+        if has_text(self.folder, entry.video_id, entry.text):
+            return None
+        return partial(replace_text, self.folder, entry.video_id, entry.text)
 
-    def replace_text(self, entry: Entry) -> None:
-        replace_text(self.folder, entry.video_id, entry.text)
+    def publish(self, finished: Path, task: Finalize) -> str | None:
+        video_id = task.source.video_id
+        written = marker_of_new(finished) if task.read_back else None
+        publish_result(finished, self.folder, video_id)
+        if written and (problem := read_back(self.folder, video_id, written)):
+            remove(self.marker(video_id))
+            raise Stale(f"the result did not read back ({problem})")
+        return self.delete_source(task.source, [task.source.entry.clip]) if task.delete_source else None
 
     def delete_source(self, source: VideoFile, clips: list[Clip | None]) -> str | None:
-        from rayjobs.extract.joining import delete
+        from rayjobs.extract.deleting import delete
 
         return delete(source, clips)
-
-    def remove_partial(self, video_id: str) -> None:
-        layout.discard_partial(layout.result_folder(self.folder, video_id))

@@ -24,7 +24,7 @@ def settle_precision(request: Request, session: Session) -> Iterator[tuple[Reque
 def lowest_precision(hardware: Hardware) -> Precision:
     """That every node at work can give. Needs Ray."""
     from rayjobs.cluster.workers import GpuWorkers
-    from rayjobs.engine.pool import living_machines, most_gpus_on_a_node
+    from rayjobs.engine.actors.pool import living_machines, most_gpus_on_a_node
 
     if hardware.cpu_provider or hardware.provider == "cpu":
         return "fp32"

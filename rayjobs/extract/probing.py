@@ -2,28 +2,19 @@
 
 import math
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, PAST_THE_END
-from rayjobs.engine.messages import Probed, VideoFile
+from rayjobs.engine.messages import Probed
 from rayjobs.errors import VideoError
+from rayjobs.inputs.extent import Extent
+from rayjobs.inputs.video_file import VideoFile
 from rayjobs.pose.options import Sampling
-from rayjobs.video.reader import Keyframe, VideoInfo, probe, timeline_of
+from rayjobs.video.reader import VideoInfo, probe, timeline_of
 from rayjobs.video.timeline import Timeline
 
 _REMEMBERED_FILES = 8
-
-
-@dataclass(frozen=True)
-class Footage:
-    """What a video's later tasks need to know of it."""
-
-    size: tuple[int, int]
-    index: Sequence[Keyframe]
-    timeline: Timeline
 
 
 class Prober:
@@ -40,7 +31,8 @@ class Prober:
             info, timeline = self._whole(source.path, source.size_bytes, source.modified_ns)
         is_counted = bool(info.images) or timeline.times_s is not None
         frames = timeline.count if is_counted else math.ceil((info.duration_s or 0) * timeline.fps)
-        if clip := source.entry.clip:
+        clip = source.entry.clip
+        if clip:
             length_s = max(info.duration_s or 0, frames / float(timeline.fps))
             timeline = timeline.clipped(clip.start_s, clip.end_s)
             is_sure = is_counted or (self._is_rough and length_s)
@@ -49,7 +41,9 @@ class Prober:
             if not (frames := timeline.count):
                 raise VideoError(source.path, NO_FRAME)
         points = timeline.cut_points(info.keyframes_s, self._sampling.alignment)
-        return Probed(frames, Footage((info.width, info.height), info.index, timeline), points)
+        size = info.width, info.height
+        extent = Extent(source.path, timeline, clip, source.entry.text, frames, size=size, index=info.index)
+        return Probed(frames, extent, points)
 
     def _read(self, path: str, size_bytes: int, modified_ns: int) -> tuple[VideoInfo, Timeline]:
         info = probe(path, for_seeking=not self._is_rough)

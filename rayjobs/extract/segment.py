@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.engine.job import MAX_DECODING_THREADS
@@ -31,7 +31,7 @@ _SHORTEST_PIECE_FRAMES, _SHORTEST_PIECE_DETECTIONS = 96, 12
 class ModelError(Exception):
     """The model or its device failed, and can't be used again. `tags` name the segments that it was on."""
 
-    def __init__(self, error: Exception, tags: list[object]) -> None:
+    def __init__(self, error: Exception, tags: list[Any]) -> None:
         self.error, self.tags = error, tags
 
 

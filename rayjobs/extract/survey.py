@@ -10,13 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rayjobs.dataset.manifest.entries import Entry
-from rayjobs.dataset.state.failures import failure_lines
-from rayjobs.engine.messages import VideoFile
-from rayjobs.engine.triage import NOT_FOUND
+from rayjobs.engine.state.failures import failure_lines
+from rayjobs.engine.state.triage import NOT_FOUND
 from rayjobs.errors import VideoError
-from rayjobs.extract.probing import Footage, Prober
+from rayjobs.extract.probing import Prober
 from rayjobs.hardware import allowed_cpus
+from rayjobs.inputs.entries import Entry
+from rayjobs.inputs.extent import Extent
+from rayjobs.inputs.video_file import VideoFile
 from rayjobs.pose.options import Sampling
 from rayjobs.storage.retries import StorageError
 from rayjobs.video.reader import Video
@@ -26,7 +27,7 @@ _MOST_PROBED = 2000
 
 class Readable(NamedTuple):
     source: VideoFile
-    footage: Footage
+    extent: Extent
     frames: int  # before the stride
 
 

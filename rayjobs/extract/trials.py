@@ -14,10 +14,10 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from rayjobs.cluster.session import living_nodes
 from rayjobs.console import say
 from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.engine.actors.shares import Node, Share, cpu_share, share_of
 from rayjobs.engine.job import MAX_DECODING_THREADS
-from rayjobs.engine.shares import Node, Share, cpu_share, share_of
 from rayjobs.errors import RayjobsError, VideoError
-from rayjobs.extract.job import Loader, PoseJob
+from rayjobs.extract.job import Loader, PosePlacement, set_up_timeout_s
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import ModelError, SegmentRunner
 from rayjobs.extract.survey import Readable
@@ -50,7 +50,7 @@ class TrialActor:
         self._runner = SegmentRunner(self._model, request.sampling, threads)
         self._callers = min(threads, MAX_DECODING_THREADS) + 1 if self._model.runtime.on_gpu else 1
         # A tight detector is loaded for each shape of picture, which a long run would not notice.
-        for excerpt in {one.video.footage.size: one for one in first}.values():
+        for excerpt in {one.video.extent.size: one for one in first}.values():
             self._estimate(excerpt._replace(numbers=excerpt.numbers[:1]), 0)
 
     def measure(self, excerpts: Sequence[Excerpt], seconds: float) -> Measurement:
@@ -70,11 +70,11 @@ class TrialActor:
         return Measurement(rate, frames, [*self._model.runtime.warnings, *self._model.runtime.notes])
 
     def _estimate(self, excerpt: Excerpt, limit_s: float) -> tuple[PoseFrames, float] | None:
-        source, footage, _ = excerpt.video
+        source, extent, _ = excerpt.video
         try:
             with suppress(VideoError, StorageError):
                 frames, seconds = self._runner.estimate(
-                    source.path, excerpt.numbers, limit_s=limit_s, timeline=footage.timeline
+                    source.path, excerpt.numbers, limit_s=limit_s, timeline=extent.timeline
                 )
                 return frames, seconds["busy"]
         except ModelError as failed:
@@ -120,7 +120,7 @@ class Reservation:
 
     def share_for(self, request: Request) -> Share:
         if not self.on_gpu:
-            return cpu_share(self.node, PoseJob(request, self._loader).cpu_actor_bytes)
+            return cpu_share(self.node, PosePlacement(request).cpu_actor_bytes)
         actors = request.hardware.workers_per_gpu
         return share_of(self.node, [self.node], 1 / actors, None, False)._replace(actors=actors)
 
@@ -135,7 +135,7 @@ class Reservation:
                 actor.set_up.remote(request, self._loader, share.threads, cpus, hand[:_WARMED_EXCERPTS])
                 for actor, cpus, hand in zip(actors, places, hands, strict=True)
             ]
-            results_of(calls, max(timeout_s, PoseJob(request, self._loader).set_up_timeout_s))
+            results_of(calls, max(timeout_s, set_up_timeout_s(request)))
             yield Trial(actors, timeout_s)
         finally:
             for actor in actors:

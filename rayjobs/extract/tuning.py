@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from rayjobs.cluster.workers import GpuWorkers
 from rayjobs.console import say
 from rayjobs.dataset.formats.frames import PoseFrames
-from rayjobs.engine.pool import most_gpus_on_a_node
-from rayjobs.engine.shares import Node
+from rayjobs.engine.actors.pool import most_gpus_on_a_node
+from rayjobs.engine.actors.shares import Node
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.extract.job import Loader, choose_provider, load_for
 from rayjobs.extract.request import Hardware, Request

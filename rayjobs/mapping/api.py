@@ -12,12 +12,14 @@ from typing import Any
 from rayjobs.cluster.client import goes_to_cluster
 from rayjobs.cluster.session import ray_session
 from rayjobs.console import say
-from rayjobs.dataset.state.failures import Status
-from rayjobs.dataset.state.status import read_state
+from rayjobs.dataset.provenance import Consent
 from rayjobs.engine.job import RunOptions
+from rayjobs.engine.state.failures import Status
+from rayjobs.engine.state.status import read_state
 from rayjobs.errors import UsageError
 from rayjobs.mapping.inputs import read_inputs
-from rayjobs.mapping.job import IN_CLASS_VARIABLE, MapJob
+from rayjobs.mapping.job import map_job
+from rayjobs.mapping.stage import IN_CLASS_VARIABLE
 from rayjobs.mapping.submitted import MapCall, submit, unfinished
 from rayjobs.mapping.user_class import UserClass
 
@@ -78,7 +80,7 @@ def map_videos(
         workers, segment_frames, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed
     )
     user_class = UserClass(target, dict(settings or {}))
-    job = MapJob(user_class, Path(out), options, gpus_per_actor, video_timeout, keep_results)
+    job = map_job(user_class, Path(out), Consent(force, keep_results), gpus_per_actor, video_timeout)
     entries = read_inputs(Path(manifest), [*map(Path, video_dirs)], recursive, columns, image_folders)[:limit]
     call = MapCall(job, options, entries)
     if not (local or is_connected) and goes_to_cluster():
@@ -88,12 +90,12 @@ def map_videos(
         say(str(summary))
         not_done = unfinished(summary)
 
-    ids, output = [entry.video_id for entry in entries], job.output
-    state = read_state(output.folder)
+    ids = [entry.video_id for entry in entries]
+    state = read_state(job.folder)
     failures = state.failures
     causes = {video_id: failures[video_id].cause for video_id in ids if video_id in failures}
     complete = (one for one in ids if state.statuses.get(one) is Status.OK and one not in not_done)
     return MapResult(
-        {video_id: output.marker(video_id) for video_id in complete},
+        {video_id: job.folder / video_id for video_id in complete},
         causes | not_done,
     )

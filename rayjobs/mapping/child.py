@@ -98,7 +98,7 @@ def main() -> None:
     while True:
         method, given, out = connection.recv()
         if method == "process":
-            given = replace(given, _on_frame=on_frame)
+            given = replace(given, on_frame=on_frame)
         send(Answer(None, _attempt(partial(getattr(stage, method), given, out), secrets, out)[1]))
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from rayjobs.dataset import layout
 from rayjobs.dataset.loading import data_path
-from rayjobs.dataset.manifest.columns import Chosen
-from rayjobs.dataset.manifest.entries import Entry, read_manifest
-from rayjobs.dataset.manifest.folders import is_video_name
+from rayjobs.inputs.columns import Chosen
+from rayjobs.inputs.entries import Entry, read_manifest
+from rayjobs.inputs.folders import is_video_name
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import names_in
 

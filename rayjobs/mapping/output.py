@@ -1,23 +1,30 @@
 """The folder that a map fills: a subfolder for each video, and a record of what made each."""
 
+import stat
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rayjobs.console import counted
-from rayjobs.dataset import origin
 from rayjobs.dataset.layout import SETTINGS_RECORD, state_folder, video_ids
-from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.provenance import WHOLE, Consent
-from rayjobs.dataset.state.recipes import Recipe, Recipes, recipe_of_result, source_record
-from rayjobs.engine.job import Output
-from rayjobs.engine.messages import Stale, VideoFile
+from rayjobs.engine.messages import Finalize, Stale
+from rayjobs.engine.output import Output
+from rayjobs.engine.state.recipes import (
+    Recipe,
+    Recipes,
+    SourceRecord,
+    read_source_record,
+    recipe_of_result,
+    write_source_record,
+)
 from rayjobs.errors import UsageError
+from rayjobs.inputs.entries import Entry
 from rayjobs.storage.caches import refresh
 from rayjobs.storage.leases import Leases
-from rayjobs.storage.reading import exists, exists_now, is_folder
-from rayjobs.storage.records import Record, read_record, write_record
+from rayjobs.storage.reading import exists, exists_now, status_of
 from rayjobs.storage.writing import discard, publish, rename, temporary_name
 
 
@@ -91,7 +98,8 @@ class MapOutput(Output):
 
     def is_complete(self, video_id: str) -> bool:
         refresh(self.marker(video_id))
-        return is_folder(self.marker(video_id))
+        status = status_of(self.marker(video_id), recheck=False)
+        return status is not None and stat.S_ISDIR(status.st_mode)
 
     def is_of_this_run(self, video_id: str) -> bool:
         # Without --force, `check` has seen to that.
@@ -101,44 +109,35 @@ class MapOutput(Output):
         return self.folder / video_id
 
     def origin(self, entry: Entry) -> Origin | None:
-        return Origin.parse(self._source_record(entry))
+        found = read_source_record(self.folder, entry.video_id)
+        return replace(found, row=None) if found and self._consent.keep_results else found
 
-    def row_digest(self, entry: Entry) -> str | None:
-        return None if self._consent.keep_results else self._source_record(entry).get("row")
+    def text_update(self, entry: Entry) -> Callable[[], None] | None:
+        """With --keep-results, the result is to count as made from the new row."""
+        found = read_source_record(self.folder, entry.video_id) if self._consent.keep_results else None
+        if found is None or found.row in (None, entry.row_digest):
+            return None
+        return partial(write_source_record, self.folder, entry.video_id, replace(found, row=entry.row_digest))
 
-    def has_text(self, entry: Entry) -> bool:
-        return not self._consent.keep_results or self._source_record(entry).get("row") in (
-            None,
-            entry.row_digest,
-        )
-
-    def replace_text(self, entry: Entry) -> None:
-        """With --keep-results, the result counts as made from the new row."""
-        record = self._source_record(entry) | {"row": entry.row_digest}
-        write_record(source_record(self.folder, entry.video_id), record)
-
-    def _source_record(self, entry: Entry) -> Record:
-        shape = origin.SHAPE | {"row": (str, None)}
-        return (
-            read_record(source_record(self.folder, entry.video_id), shape, "its source is not checked") or {}
-        )
-
-    def publish(self, finished: Path, source: VideoFile, had_row: bool) -> None:
+    def publish(self, finished: Path, task: Finalize) -> None:
         """The record changes while there is no result, so the two never disagree.
 
-        A crash in between loses nothing: the next run finds `finished` and publishes it.
+        A crash in between loses nothing: the next run finds the video's parts, and publishes them.
         """
+        source = task.source
         place = self.marker(source.video_id)
         old = temporary_name(finished)
         if not exists_now(finished):  # An earlier try got that far, or another job did.
             raise Stale(f"{finished} is gone")
         entry = source.entry
-        record = asdict(Origin.of(source.path))
-        record["span"] = entry.clip.span if entry.clip else WHOLE
-        record["row"] = entry.row_digest if had_row else None
-        record["recipe"] = self._recipe_id
+        origin = replace(
+            Origin.of(source.path),
+            span=entry.clip.span if entry.clip else WHOLE,
+            row=entry.row_digest if task.info.reads_row else None,
+        )
+        record = SourceRecord(**vars(origin), recipe=self._recipe_id)
         if self.is_complete(source.video_id):
             rename(place, old)
-        write_record(source_record(self.folder, source.video_id), record)
+        write_source_record(self.folder, source.video_id, record)
         publish(finished, place)
         discard(old)

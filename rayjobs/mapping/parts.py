@@ -1,6 +1,7 @@
 """The segments' folders that a stage merges."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from rayjobs.engine.messages import Stale
@@ -8,6 +9,11 @@ from rayjobs.storage.caches import refresh
 from rayjobs.storage.reading import exists_now
 from rayjobs.storage.records import read_record, write_record
 from rayjobs.storage.writing import discard, remove, rename, temporary_name
+
+
+@dataclass
+class _Contents:
+    sizes: dict[str, int]  # by path
 
 
 def require_intact(parts: Sequence[Path]) -> None:
@@ -19,10 +25,10 @@ def require_intact(parts: Sequence[Path]) -> None:
             remove(record_path)
             raise Stale(f"{part} is gone")
         sizes = _sizes_in(part)
-        record = read_record(record_path, {"sizes": {str: int}}, "its segment is taken as it is")
+        record = read_record(record_path, _Contents, "its segment is taken as it is")
         if record is None:
             write_record(record_path, {"sizes": sizes})
-        elif record["sizes"] != sizes:
+        elif record.sizes != sizes:
             hidden = temporary_name(part)
             rename(part, hidden)
             remove(record_path)

@@ -6,28 +6,34 @@ The call goes into the job's folder, which only its owner can enter, and so does
 import os
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from threading import Event
 
 from rayjobs.cluster import client
 from rayjobs.console import say
-from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.engine.driver import Session, run_job
-from rayjobs.engine.job import RunOptions
+from rayjobs.engine.job import Job, RunOptions
 from rayjobs.engine.summary import Summary
 from rayjobs.errors import RayjobsError, UsageError
-from rayjobs.mapping.job import MapJob
+from rayjobs.inputs.entries import Entry
 from rayjobs.process.environment import FOLDER_VARIABLE
 from rayjobs.storage.records import read_record, write_record
 
-_CALL, _OUTCOME = "call.pickle", "outcome.json"
-_OUTCOME_SHAPE = {"unfinished": ({str: str}, None), "error": (str, None), "is_usage": (bool, None)}
+_CALL = "call.pickle"
+_ENDING = "outcome.json"
+
+
+@dataclass(frozen=True)
+class _Ending:
+    unfinished: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
+    is_usage: bool = False
 
 
 @dataclass(frozen=True)
 class MapCall:
-    job: MapJob
+    job: Job
     options: RunOptions
     entries: Sequence[Entry]
 
@@ -44,14 +50,14 @@ def submit(call: MapCall, name: str) -> dict[str, str]:
     """Run the call on the user's cluster, and show its output. Gives its `unfinished` videos."""
     job = client.submit(["map-call"], name=name, resume=True, files={_CALL: pickle.dumps(call)})
     status = client.follow(job)
-    outcome = read_record(job.path / _OUTCOME, _OUTCOME_SHAPE, None)
+    outcome = read_record(job.path / _ENDING, _Ending, None)
     if outcome is None and job.exit_status() is None and job.exists():
         raise KeyboardInterrupt  # It ended only the following.
     if outcome is None:
         raise RayjobsError(f"job {job.id} ended with status {status}; its messages are above")
-    if outcome.get("error"):
-        raise (UsageError if outcome["is_usage"] else RayjobsError)(outcome["error"])
-    return dict(outcome["unfinished"])
+    if outcome.error:
+        raise (UsageError if outcome.is_usage else RayjobsError)(outcome.error)
+    return outcome.unfinished
 
 
 def serve(session: Session, drain: Event) -> int:
@@ -61,9 +67,9 @@ def serve(session: Session, drain: Event) -> int:
     try:
         summary = call.run(session, drain)
     except RayjobsError as error:
-        write_record(folder / _OUTCOME, {"error": str(error), "is_usage": isinstance(error, UsageError)})
+        write_record(folder / _ENDING, asdict(_Ending({}, str(error), isinstance(error, UsageError))))
         raise
     say(str(summary))
     if not summary.is_drained:
-        write_record(folder / _OUTCOME, {"unfinished": unfinished(summary)})
+        write_record(folder / _ENDING, asdict(_Ending(unfinished(summary))))
     return summary.exit_status

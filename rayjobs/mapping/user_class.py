@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rayjobs import fingerprints
-from rayjobs.dataset.state.recipes import Recipe
+from rayjobs.engine.stage import Stage
+from rayjobs.engine.state.recipes import Recipe
 from rayjobs.errors import UsageError
 from rayjobs.files import refresh_code
-from rayjobs.mapping.stage import Stage
 from rayjobs.redaction import digest_of
 from rayjobs.settings import suggestion
 from rayjobs.storage.caches import refresh_from_root
 
 if TYPE_CHECKING:
-    from rayjobs.mapping.video import Video
+    from rayjobs.inputs.video import Video
 
 _SIMPLE = str | int | float | Path | None
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")

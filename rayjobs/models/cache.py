@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,10 +55,9 @@ def fill_once(folder: Path, is_full: Callable[[], bool], fill: Callable[[], None
 @contextmanager
 def _claimed(folder: Path) -> Iterator[None]:
     # A folder for each user, who may not be allowed to write in another's.
-    with Leases(folder.parent / f".leases-{os.getuid()}", LEASE_S) as leases:
-        if not leases.acquire(folder.name):
-            say(f"Waiting for another process to fill {folder}")
-            while not leases.acquire(folder.name):
-                time.sleep(0.1)
+    with (
+        Leases(folder.parent / f".leases-{os.getuid()}", LEASE_S) as leases,
+        leases.holding(folder.name, lambda: say(f"Waiting for another process to fill {folder}")),
+    ):
         yield
         leases.sweep()

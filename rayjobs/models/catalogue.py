@@ -58,6 +58,11 @@ class HubPair:
 
 
 @dataclass(frozen=True)
+class _Hashes:
+    sha256: dict[str, str]  # by role
+
+
+@dataclass(frozen=True)
 class ConvertedNetworks:
     """MediaPipe's networks, which are converted to ONNX on their way into the cache."""
 
@@ -84,9 +89,10 @@ class ConvertedNetworks:
         return Model(name, "holistic", files, self._recorded_hashes(folder))
 
     def _recorded_hashes(self, folder: Path) -> dict[str, str]:
-        shape = {"sha256": dict.fromkeys(self.roles, str)}
-        record = read_record(folder / "hashes.json", shape, "the model is fetched anew")
-        return {role: record["sha256"][role] for role in self.roles} if record else {}
+        record = read_record(folder / "hashes.json", _Hashes, "the model is fetched anew")
+        if record is None or not record.sha256.keys() >= set(self.roles):
+            return {}
+        return {role: record.sha256[role] for role in self.roles}
 
 
 PAIR_FILE_NAMES = {

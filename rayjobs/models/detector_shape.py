@@ -1,8 +1,8 @@
 """Freeing a YOLOX export from its one input shape, so that it takes batches of rectangles."""
 
-import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from rayjobs.models.cache import fill_once
 from rayjobs.settings import cache_folder
 from rayjobs.storage.reading import exists
-from rayjobs.storage.records import read_record
-from rayjobs.storage.writing import atomic_writer, write_text_atomically
+from rayjobs.storage.records import read_record, write_record
+from rayjobs.storage.writing import atomic_writer
 
 if TYPE_CHECKING:
     import onnx
@@ -25,36 +25,44 @@ class FixedShape(Exception):
     """The detector works only as it was exported. The message says how that showed."""
 
 
+@dataclass(frozen=True)
+class _Verdict:
+    problem: str = ""
+    width: int = 0
+    height: int = 0
+
+
 def free_shape(path: Path, sha256: str, usual_size: tuple[int, int]) -> tuple[Path, tuple[int, int]]:
     """The cached rewrite of a detector, and the width and height that the original takes.
 
     `usual_size` stands in where the original names no size. The result is cached too, whichever it is.
     """
     folder = cache_folder(f"free-detectors-v{REWRITE_VERSION}/{sha256}", may_be_read_only=True)
-    freed, result_file = folder / path.name, folder / "verdict.json"
+    freed = folder / path.name
+    verdict_file = folder / "verdict.json"
 
     def is_made() -> bool:
-        result = _read_result(result_file)
-        return bool(result.get("problem") or (result and exists(freed)))
+        verdict = _read_verdict(verdict_file)
+        return bool(verdict.problem or (verdict.width and verdict.height and exists(freed)))
 
     def make() -> None:
-        write_text_atomically(result_file, json.dumps(_rewrite(path, freed, usual_size)))
+        write_record(verdict_file, asdict(_rewrite(path, freed, usual_size)))
 
     fill_once(folder, is_made, make)
-    result = _read_result(result_file)
-    if result.get("problem"):
-        raise FixedShape(result["problem"])
-    return freed, (result["width"], result["height"])
+    verdict = _read_verdict(verdict_file)
+    if verdict.problem:
+        raise FixedShape(verdict.problem)
+    return freed, (verdict.width, verdict.height)
 
 
-def _read_result(path: Path) -> dict[str, Any]:
+def _read_verdict(path: Path) -> _Verdict:
     try:
-        return read_record(path, ({"problem": str}, {"width": int, "height": int}), "it is made anew") or {}
+        return read_record(path, _Verdict, "it is made anew") or _Verdict()
     except OSError:
-        return {}
+        return _Verdict()
 
 
-def _rewrite(path: Path, freed: Path, usual_size: tuple[int, int]) -> dict[str, Any]:
+def _rewrite(path: Path, freed: Path, usual_size: tuple[int, int]) -> _Verdict:
     import onnx
 
     try:
@@ -69,10 +77,10 @@ def _rewrite(path: Path, freed: Path, usual_size: tuple[int, int]) -> dict[str, 
         # Not cached: it may have been a lack of memory.
         raise FixedShape(f"it cannot be rewritten ({' '.join(str(error).split())})") from error
     if problem:
-        return {"problem": problem}
+        return _Verdict(problem)
     with atomic_writer(freed) as file:
         file.write(rewritten)
-    return {"width": width, "height": height}
+    return _Verdict("", width, height)
 
 
 def _free_axes(graph: "onnx.GraphProto") -> None:

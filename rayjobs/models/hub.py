@@ -1,25 +1,19 @@
 """Downloads from the Hugging Face hub, checked by hash.
 
-The hub's library gives the address, the token and the connection. Its own downloader is left out: it
-takes a flock, and waits for a silent hub as long as HF_HUB_ETAG_TIMEOUT says.
+`hf_hub_download` takes a flock, which shared file systems often lack, so this calls the function beneath it.
 """
 
 import hashlib
 import sys
-from collections.abc import Iterator
-from http import HTTPStatus
 from pathlib import Path
 
 from huggingface_hub import get_session, get_token, hf_hub_url
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColumn
+from huggingface_hub.file_download import http_get
 
 from rayjobs.errors import RayjobsError
 from rayjobs.storage.writing import atomic_writer
 
 FIRST_ANSWER_TIMEOUT_S = 8.0
-STALL_TIMEOUT_S = 120.0
-MAX_RESUMES = 5
 
 
 class HubError(RayjobsError):
@@ -31,17 +25,17 @@ def download(repository: str, target: Path, sha256: str) -> None:
     url = hf_hub_url(repository, target.name)
     size = _ask_size(url)
     print(f"Downloading {url}", file=sys.stderr, flush=True)
-    digest = hashlib.sha256()
-    columns = BarColumn(), DownloadColumn(), TransferSpeedColumn()
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with bar, atomic_writer(target) as file:
-        task = bar.add_task(target.name, total=size)
-        for chunk in _chunks(url):
-            file.write(chunk)
-            digest.update(chunk)
-            bar.advance(task, len(chunk))
-        if digest.hexdigest() != sha256:
-            raise HubError(f"{url} has the wrong hash (sha256 {digest.hexdigest()}, expected {sha256})")
+    with atomic_writer(target) as file:
+        try:
+            http_get(url, file, headers=_headers(), expected_size=size, displayed_filename=target.name)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno:  # It is the cache that failed, not the hub.
+                raise
+            raise HubError(f"the download of {url} broke off: {_describe(error)}") from None
+        file.seek(0)
+        found = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        if found != sha256:
+            raise HubError(f"{url} has the wrong hash (sha256 {found}, expected {sha256})")
 
 
 def _headers() -> dict[str, str]:
@@ -50,7 +44,7 @@ def _headers() -> dict[str, str]:
 
 
 def _ask_size(url: str) -> int | None:
-    """Doubles as the quick test of a hub that a firewall hides."""
+    """Also the quick test of a hub that a firewall hides, whatever the library's own timeouts are."""
     try:
         answer = get_session().head(url, headers=_headers(), timeout=FIRST_ANSWER_TIMEOUT_S)
     except Exception as error:  # the HTTP library, and so its errors, differ between the hub's versions
@@ -59,29 +53,6 @@ def _ask_size(url: str) -> int | None:
         raise HubError(f"the hub answered {answer.status_code} {answer.reason_phrase} for {url}")
     length = answer.headers.get("Content-Length", "")
     return int(length) if length.isdecimal() else None
-
-
-def _chunks(url: str) -> Iterator[bytes]:
-    """The file's bytes, taken up where they stopped if the connection drops."""
-    received, cause = 0, ""
-    for _ in range(1 + MAX_RESUMES):
-        headers = _headers() | ({"Range": f"bytes={received}-"} if received else {})
-        try:
-            with get_session().stream("GET", url, headers=headers, timeout=STALL_TIMEOUT_S) as answer:
-                if answer.is_error:
-                    cause = f"the hub answered {answer.status_code} {answer.reason_phrase}"
-                    continue
-                # A mirror may ignore the range and start again.
-                position = received if answer.status_code == HTTPStatus.PARTIAL_CONTENT else 0
-                for chunk in answer.iter_bytes():
-                    new = chunk[received - position :]
-                    position += len(chunk)
-                    received += len(new)
-                    yield new
-                return
-        except Exception as error:
-            cause = _describe(error)
-    raise HubError(f"the download of {url} broke off after {received:,} bytes: {cause}")
 
 
 def _describe(error: Exception) -> str:

@@ -4,24 +4,18 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 from rayjobs.process.environment import ADDRESS_VARIABLE, variables
 from rayjobs.slurm.profiles import VARIABLE_NAME, Profile
 from rayjobs.slurm.sbatch import command_line, quote
 
-# `module` is a shell function, which a batch shell has only where the site exports it.
-_DEFINE_MODULE = (
-    'for init in "$MODULESHOME/init/bash" /etc/profile.d/{lmod,modules}.sh; do',
-    '  type module &>/dev/null || { [[ -r $init ]] && source "$init"; }',
-    "done",
-)
-
 
 @dataclass(frozen=True)
 class Environment:
     name: str
-    activation: tuple[str, ...]  # commands, each of which must succeed
+    activation: tuple[str, ...]  # commands, which end the job if they fail
     python: str  # a word of bash, which is right after the activation
 
 
@@ -34,7 +28,7 @@ def find_environment(name: str | None = None) -> Environment:
     if "/" in name or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir():
         return _at(folder.absolute())
     # A site's conda may appear only once its module is loaded.
-    return _conda(name, _conda_program() or "conda")
+    return _conda(name, _conda_program())
 
 
 def own_environment() -> Environment:
@@ -47,23 +41,24 @@ def own_environment() -> Environment:
 
 def setup_lines(profile: Profile, environment: Environment) -> list[str]:
     """A step that fails ends the job, which would otherwise run on with some other Python."""
-    lines = ['fail() { echo "rayjobs: $1" >&2; exit 1; }']
-    if profile.module_purge or profile.modules:
-        lines += _DEFINE_MODULE
+    lines = shell_functions().splitlines()
     if profile.module_purge:
-        lines.append(_or_fail("module purge", "could not purge the modules"))
-    for module in profile.modules:
-        lines.append(_or_fail(f"module load {quote(module)}", f"could not load the module {module}"))
-    cause = f"could not activate the environment {environment.name}"
-    lines += [_or_fail(command, cause) for command in environment.activation]
+        lines.append("run_module purge")
+    lines += [f"run_module load {quote(module)}" for module in profile.modules]
+    lines += environment.activation
     # Under SBATCH_EXPORT=NONE, a job has only the variables that its script sets.
     ours = variables(without="*", but="RAYJOBS_* XDG_CACHE_HOME")
     own = {name: ours[name] for name in ours if VARIABLE_NAME.fullmatch(name) and name != ADDRESS_VARIABLE}
     return lines + [f"export {name}={quote(value)}" for name, value in (own | profile.variables).items()]
 
 
-def _or_fail(command: str, cause: str) -> str:
-    return f"{command} || fail {quote(cause)}"
+def shell_functions() -> str:
+    """Slurm runs a copy of a script, which can count on no file beside it. So each script holds these."""
+    return files(__package__).joinpath("activate.sh").read_text().partition("\n")[2]
+
+
+def _or_fail(command: str, name: Path) -> str:
+    return f"{command} || fail {quote(f'could not activate the environment {name}')}"
 
 
 def _active_prefix() -> Path | None:
@@ -76,26 +71,23 @@ def _active_prefix() -> Path | None:
 def _at(prefix: Path) -> Environment:
     python = prefix / "bin/python"
     if not (prefix / "conda-meta").is_dir():
-        return Environment(str(prefix), (f"source {quote(prefix / 'bin/activate')}",), quote(python))
+        command = _or_fail(f"source {quote(prefix / 'bin/activate')}", prefix)
+        return Environment(str(prefix), (command,), quote(python))
     program = _conda_program()
     return _conda(str(prefix), program) if program else _on_path(python)
 
 
 def _on_path(python: Path) -> Environment:
-    commands = (f"test -x {quote(python)}", f'export PATH={quote(python.parent)}:"$PATH"')
+    commands = (
+        _or_fail(f"test -x {quote(python)}", python.parent.parent),
+        f'export PATH={quote(python.parent)}:"$PATH"',
+    )
     return Environment(str(python.parent.parent), commands, quote(python))
 
 
-def _conda(name: str, program: str) -> Environment:
-    function = Path(program).name if "mamba" in Path(program).name else "conda"
-    hook = ["shell.bash", "hook"] if function == "conda" else ["shell", "hook", "--shell", "bash"]
-    commands = (
-        f'hook=$({command_line([program, *hook])}) && eval "$hook"',
-        command_line([function, "activate", name]),
-        # conda puts its folder where the last one stood, which may be behind a venv's.
-        'export PATH="$CONDA_PREFIX/bin:$PATH"',
-    )
-    return Environment(name, commands, '"$CONDA_PREFIX/bin/python"')
+def _conda(name: str, program: str | None) -> Environment:
+    command = command_line(["activate_conda", name, *([program] if program else [])])
+    return Environment(name, (command,), '"$CONDA_PREFIX/bin/python"')
 
 
 def _conda_program() -> str | None:

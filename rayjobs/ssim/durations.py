@@ -47,7 +47,7 @@ class Durations:
 
     def _stored(self) -> dict[str, object]:
         try:
-            stored = read_record(self.file, {"version": VERSION}, None)
+            stored = read_record(self.file, dict[str, object], None)
         except (OSError, RayjobsError):
             return {}
-        return stored or {}
+        return stored if stored and stored.get("version") == VERSION else {}

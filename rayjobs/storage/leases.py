@@ -12,17 +12,18 @@ import socket
 import stat
 import threading
 import time
-from collections.abc import Iterator, Set
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Set
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
+import msgspec
 import psutil
 
 from rayjobs.errors import UsageError
 from rayjobs.storage.reading import modified_ns, names_in, open_to_read, read_link, status_of
-from rayjobs.storage.records import BadRecord, fits, note_once, parse_record, write_record
+from rayjobs.storage.records import convert, note_once, parse_record, write_record
 from rayjobs.storage.retries import StorageError, briefly, naming, retried, retry
 from rayjobs.storage.writing import discard, make_folder, remove, rename
 
@@ -30,7 +31,15 @@ LEASE_S = 45.0
 _BEATS_A_LEASE = 9
 _LOCK_KEY = ""
 _POLL_S = 0.1
-_HOLDER = {"pid_space": str, "pid": lambda pid: fits(pid, int) and 0 < pid < 2**31, "started": (int, None)}
+
+
+@dataclass(frozen=True)
+class _Identity:
+    """What a holder's file says, so that a process on its host can tell at once that it is gone."""
+
+    pid_space: str
+    pid: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
+    started: int | None = None
 
 
 @dataclass(frozen=True)
@@ -92,14 +101,20 @@ class Leases:
             retry(lambda: claim.link.unlink(missing_ok=True) if claim.stands() else None)
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
-        """For a moment's work that only one holder at a time may do."""
-        while not self.acquire(_LOCK_KEY):
-            time.sleep(_POLL_S)
+    def holding(self, key: str, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
+        """Wait for the claim on `key`, and release it on leaving. `on_wait` is called if it is taken."""
+        if not self.acquire(key):
+            on_wait()
+            while not self.acquire(key):
+                time.sleep(_POLL_S)
         try:
             yield
         finally:
-            self.release(_LOCK_KEY)
+            self.release(key)
+
+    def alone(self) -> AbstractContextManager[None]:
+        """For a moment's work that only one holder at a time may do."""
+        return self.holding(_LOCK_KEY)
 
     def others(self) -> list[str]:
         """The other holders that may be alive."""
@@ -174,8 +189,8 @@ class Leases:
         return self._folder / "holders" / holder
 
     def _write_identity(self) -> None:
-        identity = {"pid_space": _pid_space(), "pid": os.getpid(), "started": _start_of(os.getpid())}
-        write_record(self._holder_file(self.holder), identity)
+        identity = _Identity(_pid_space(), os.getpid(), _start_of(os.getpid()))
+        write_record(self._holder_file(self.holder), asdict(identity))
 
     def _beat(self) -> None:
         try:
@@ -194,10 +209,10 @@ class Leases:
 
 
 def living_holders(folder: Path, for_sure: bool = False, old_too: bool = False) -> set[str]:
-    """For one who holds nothing. A beat that looks old may come from a slow clock, so it is watched.
+    """Return the live holders without taking a lease.
 
-    Unless `for_sure`, that takes one beat's time at most, and beats that look hours old are watched only
-    with `old_too`.
+    A beat that looks old by our clock may come from a slow one, so it is watched. Unless `for_sure`, that
+    takes one beat's time at most, and beats that look hours old are watched only with `old_too`.
     """
     beats = {holder: _last_beat_ns(folder / "holders" / holder) for holder in _holders(folder)}
     ages_s = {holder: abs(time.time() - ns / 1e9) for holder, ns in beats.items() if ns is not None}
@@ -240,16 +255,18 @@ def _last_beat_ns(holder_file: Path) -> int | None:
         # Opening, unlike stat, gets past NFS's attribute cache.
         with naming(holder_file), open_to_read(holder_file) as file:
             beat_ns, text = os.fstat(file.fileno()).st_mtime_ns, file.read()
-        identity = parse_record(text, _HOLDER, holder_file)
+        identity = convert(parse_record(text, holder_file), _Identity)
     except (FileNotFoundError, IsADirectoryError):
         return None
     except PermissionError:
         return modified_ns(holder_file)
-    except (ValueError, BadRecord, UsageError):
+    except (ValueError, UsageError):
+        identity = None
+    if identity is None:
         note_once(f"{holder_file} is damaged; only its time is used")
         return beat_ns
-    local = identity["pid_space"] == _pid_space()
-    return None if local and _start_of(identity["pid"]) != identity.get("started") else beat_ns
+    is_local = identity.pid_space == _pid_space()
+    return None if is_local and _start_of(identity.pid) != identity.started else beat_ns
 
 
 def _pid_space() -> str:

@@ -1,14 +1,15 @@
-"""Stored JSON: read with its shape and version checked, and written whole or a line at a time."""
+"""Stored JSON: read with its types and version checked, and written whole or a line at a time."""
 
 import json
-import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
+
+import msgspec
 
 from rayjobs.console import printable, say
 from rayjobs.errors import FileError, UsageError
@@ -21,59 +22,50 @@ VERSION = 1
 _SYNC_EVERY_S = 1.0
 
 Record = dict[str, Any]
-Shape = Any
-"""A type; None; a tuple of choices; [shape] for a list; {str: shape} for any keys; {"key": shape}; or a test.
-
-A key that is absent counts as None.
-"""
+Stored = TypeVar("Stored")
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Amount = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
+"""Neither negative, infinite nor NaN."""
 
 
 class BadRecord(FileError):
     """A stored record that is not what it should be."""
 
 
-def fits(value: Any, shape: Shape) -> bool:
-    if isinstance(shape, dict):
-        if not isinstance(value, dict):
-            return False
-        if str in shape:
-            return all(fits(item, shape[str]) for item in value.values())
-        return all(fits(value.get(key), part) for key, part in shape.items())
-    if shape is float:
-        return type(value) in (int, float) and abs(value) < 2**63 and math.isfinite(value)
-    if shape is int:
-        return type(value) is int and abs(value) < 2**63
-    if isinstance(shape, type):
-        return type(value) is shape
-    if isinstance(shape, tuple):
-        return any(fits(value, choice) for choice in shape)
-    if isinstance(shape, list):
-        return isinstance(value, list) and all(fits(item, shape[0]) for item in value)
-    return bool(shape(value) if callable(shape) else value == shape)
-
-
-def parse_record(text: bytes, shape: Shape, path: Path, newest: int = VERSION) -> Record:
-    """Raises ValueError for what is no JSON, BadRecord for another shape, and UsageError if it is newer."""
+def convert(value: object, kind: type[Stored]) -> Stored | None:
+    """Return parsed JSON as a dataclass, or any other type that msgspec knows. None if it does not fit."""
     try:
-        record: Record = json.loads(text)
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError):
+        return None
+
+
+def parse_record(text: bytes, path: Path, newest: int = VERSION) -> Any:
+    """Raises ValueError for what is no JSON, and UsageError for a record of a later version."""
+    try:
+        record = json.loads(text)  # msgspec's own parser refuses the names of files that are not UTF-8.
     except RecursionError:
-        raise BadRecord(path, "damaged") from None
-    if fits(record, {"version": int}) and record["version"] > newest:
+        return None
+    version = record.get("version") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > newest:
         raise UsageError(f"{path}: written by a newer rayjobs; upgrade to use it")
-    if not fits(record, shape):
-        raise BadRecord(path, "damaged")
     return record
 
 
-def read_record(path: Path, shape: Shape, instead: str | None, newest: int = VERSION) -> Record | None:
+def read_record(path: Path, kind: type[Stored], instead: str | None, newest: int = VERSION) -> Stored | None:
     """None if it is missing, or damaged: then a note says what happens `instead`, or BadRecord is raised."""
     try:
-        return None if (data := _read(path)) is None else parse_record(data, shape, path, newest)
-    except (ValueError, BadRecord, IsADirectoryError):
+        data = _read(path)
+        if data is None:
+            return None
+        record = convert(parse_record(data, path, newest), kind)
+    except (ValueError, IsADirectoryError):
+        record = None
+    if record is None:
         if instead is None:
-            raise BadRecord(path, "damaged") from None
+            raise BadRecord(path, "damaged")
         note_once(f"{path} is damaged; {instead}")
-        return None
+    return record
 
 
 def write_record(path: Path, fields: Mapping[str, Any], mode: int = 0o666, indent: int | None = None) -> None:
@@ -85,15 +77,18 @@ def write_record(path: Path, fields: Mapping[str, Any], mode: int = 0o666, inden
         write_text_atomically(path, text, mode)
 
 
-def read_lines(path: Path, shape: Shape, newest: int = VERSION) -> Iterator[Record]:
-    """A line that a kill has torn is skipped in silence, and one of another shape with a note."""
+def read_lines(path: Path, parse: Callable[[Any], Stored | None], newest: int = VERSION) -> Iterator[Stored]:
+    """A line that a kill has torn is skipped in silence, and one that `parse` can't use with a note."""
     for line in (_read(path) or b"").splitlines():
         try:
-            yield parse_record(line, shape, path, newest)
-        except BadRecord:
-            note_once(f"{path} has damaged lines, which are skipped")
+            fields = parse_record(line, path, newest)
         except ValueError:
             continue
+        record = parse(fields)
+        if record is None:
+            note_once(f"{path} has damaged lines, which are skipped")
+        else:
+            yield record
 
 
 class LineWriter:

@@ -5,12 +5,13 @@ import os
 import secrets
 import shutil
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from rayjobs.storage.caches import recheck_if_missing, refresh
+from rayjobs.storage.caches import recheck_if_missing, refresh, refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, names_in, status_of
 from rayjobs.storage.retries import StorageError, briefly, is_transient, naming, retried, retry
 
@@ -119,6 +120,13 @@ def make_folder(path: Path, tries: int = 5) -> bool:
         return make_folder(path, tries - 1)
     _share_as_parent_does(path)
     return True
+
+
+def make_writable_folder(path: Path) -> None:
+    """Raises OSError unless this host can make a file in it."""
+    refresh_from_root(path)
+    make_folder(path)
+    tempfile.TemporaryFile(dir=path).close()
 
 
 def is_private(folder: Path) -> bool:

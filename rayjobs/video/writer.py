@@ -1,7 +1,7 @@
 """Writing H.264 that a browser plays."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
 from rayjobs.errors import RayjobsError, VideoError
+from rayjobs.storage.retries import naming
 from rayjobs.storage.writing import discard, publish, sync, temporary_name
 from rayjobs.video.pictures import Image
 from rayjobs.video.source import open_source
@@ -29,30 +30,44 @@ def write_video(
     lossless: bool = False,
     keep_size: bool = False,
 ) -> None:
-    """Write an MP4 that takes the place of `path` only once it is whole. A lower `crf` keeps more detail.
-
-    Browsers need even sides, so an odd one grows by a copy of its last row or column. To `keep_size`
-    it then gets full chroma instead, which, like `lossless` RGB, only other players take.
-    """
+    """As `encode_video`, but the file takes the place of `path` only once it is whole."""
     path = Path(path).absolute()
+    temporary = temporary_name(path)
     images = iter(frames)
     first = next(images, None)
     if first is None:
         raise RayjobsError(f"{path}: there are no frames to write")
-    temporary, is_odd = temporary_name(path), first.shape[0] % 2 or first.shape[1] % 2
-    pixels = "rgb24" if lossless else "yuv444p" if keep_size and is_odd else "yuv420p"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # By name, not through `atomic_writer`: FFmpeg opens the file again to move the index to its front.
-        _encode(
-            temporary, first, images, Fraction(fps).limit_denominator(1001), 0 if lossless else crf, pixels
-        )
-        sync(temporary)
+        encode_video(temporary, chain([first], images), fps, crf=crf, lossless=lossless, keep_size=keep_size)
         publish(temporary, path)
     except (av.FFmpegError, OSError) as error:
         raise RayjobsError(f"{path}: cannot write the video: {error.strerror}") from None
     finally:
         discard(temporary)
+
+
+def encode_video(
+    path: Path,
+    frames: Iterator[Image],
+    fps: float | Fraction,
+    *,
+    crf: int = 18,
+    lossless: bool = False,
+    keep_size: bool = False,
+) -> None:
+    """Write and sync an MP4 of at least one frame. A lower `crf` keeps more detail.
+
+    Browsers need even sides, so an odd one grows by a copy of its last row or column. To `keep_size`
+    it then gets full chroma instead, which, like `lossless` RGB, only other players take.
+    """
+    first = next(frames)
+    is_odd = first.shape[0] % 2 or first.shape[1] % 2
+    pixels = "rgb24" if lossless else "yuv444p" if keep_size and is_odd else "yuv420p"
+    with naming(path):
+        _encode(path, first, frames, Fraction(fps).limit_denominator(1001), 0 if lossless else crf, pixels)
+    sync(path)
 
 
 def was_written_here(path: Path) -> bool:

@@ -15,7 +15,7 @@ import pytest
 
 from rayjobs.cluster.client import hand_off
 from rayjobs.cluster.session import ray_session
-from rayjobs.corpus.spread import LARGE_VIDEOS
+from rayjobs.corpus.datasets import LARGE_VIDEOS
 from rayjobs.errors import UsageError
 from rayjobs.process.environment import ADDRESS_VARIABLE
 from tests.lane.processes import is_alive

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from rayjobs import draw, load
-from rayjobs.corpus.export import VIDEOS, Export, ExportSummary
 from rayjobs.corpus.render import Look
 from rayjobs.dataset.layout import Format
+from rayjobs.export.videos import VIDEOS, Export, ExportSummary
 from rayjobs.video.reader import read_every_frame
 from tests.support.commands import rayjobs
 from tests.support.poses import HEIGHT, WIDTH, people_at, store, store_old

@@ -9,9 +9,9 @@ from rayjobs import Corpus
 from rayjobs.corpus import flags, throughput
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.state.journal import Journal
-from rayjobs.dataset.state.plans import Plan
-from rayjobs.dataset.state.status import FinishedSegment
+from rayjobs.engine.state.journal import Journal
+from rayjobs.engine.state.plans import Plan
+from rayjobs.engine.state.status import FinishedSegment
 from rayjobs.people import People
 from tests.support.commands import rayjobs, require
 from tests.support.poses import people_at, rewrite, store, store_old

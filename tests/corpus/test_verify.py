@@ -5,13 +5,12 @@ import numpy as np
 import pytest
 
 from rayjobs.corpus import verify
-from rayjobs.corpus.spread import LARGE_VIDEOS
+from rayjobs.corpus.datasets import LARGE_VIDEOS
 from rayjobs.dataset import layout
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.loading import load
-from rayjobs.dataset.results import check_result
-from rayjobs.dataset.state.failures import Status
-from rayjobs.dataset.state.status import read_state
+from rayjobs.dataset.loading import check_result, load
+from rayjobs.engine.state.failures import Status
+from rayjobs.engine.state.status import read_state
 from tests.support.commands import rayjobs
 from tests.support.markers import walking_frames
 from tests.support.poses import contents, rewrite, store, store_old, three_people

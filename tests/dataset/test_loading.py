@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import rayjobs
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.results import check_result
+from rayjobs.dataset.loading import check_result
 from tests.support.poses import people_at, store, store_old, three_people
 
 

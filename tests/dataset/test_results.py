@@ -13,10 +13,19 @@ from rayjobs.dataset import layout
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.results import check_result, write_result
+from rayjobs.dataset.loading import check_result
 from rayjobs.errors import UsageError
 from rayjobs.people import People
-from tests.support.poses import contents, meta_for, people_at, rewrite, segments, store, three_people
+from tests.support.poses import (
+    contents,
+    meta_for,
+    people_at,
+    rewrite,
+    segments,
+    store,
+    store_result,
+    three_people,
+)
 
 every_format = pytest.mark.parametrize("format", Format)
 
@@ -99,21 +108,21 @@ def test_the_old_result_stays_until_the_new_is_published(tmp_path, format):
         raise PermissionError
 
     with pytest.raises(PermissionError):
-        write_result(tmp_path, meta_for("clip", 2), segments(three_people(2)), format, refuse)
+        store_result(tmp_path, meta_for("clip", 2), segments(three_people(2)), format, refuse)
     assert contents(tmp_path) == before
 
 
 @every_format
-def test_a_late_writer_whose_stage_is_being_swept_up_harms_nothing(tmp_path, format):
+def test_a_late_writer_whose_folder_is_being_swept_up_harms_nothing(tmp_path, format):
     store(tmp_path, "clip", format=format)
     before = contents(tmp_path)
 
     def sweep():
-        for path in tmp_path.glob("clip/.*/*.npz"):
+        for path in tmp_path.glob(".*/*.npz"):
             path.unlink()
 
     with pytest.raises(FileNotFoundError):
-        write_result(tmp_path, meta_for("clip", 6), segments(three_people()), format, sweep)
+        store_result(tmp_path, meta_for("clip", 6), segments(three_people()), format, sweep)
     assert contents(tmp_path) == before
 
 
@@ -126,11 +135,11 @@ def test_a_new_result_replaces_all_of_the_old(tmp_path, old_format, format):
     assert len(rayjobs.load(redone)) == 2
 
 
-def test_a_killed_writer_leaves_nothing_complete_and_is_swept_up(tmp_path):
+def test_a_killed_writer_leaves_nothing_complete(tmp_path):
     script = """
 import os, sys, pathlib
 from tests.support.poses import *
-write_result(pathlib.Path(sys.argv[1]), meta_for("clip", 6), segments(three_people()), Format.NATIVE,
+store_result(pathlib.Path(sys.argv[1]), meta_for("clip", 6), segments(three_people()), Format.NATIVE,
              lambda: os.kill(os.getpid(), 9))
 """
     killed = subprocess.run([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[2])
@@ -146,7 +155,7 @@ def test_wrong_frames_are_never_stored(tmp_path, format):
     broken = replace(third, people=replace(third.people, scores=third.people.scores * np.nan))
     for chunks in ([first, second], [first, third], [first, second, third, third], [first, second, broken]):
         with pytest.raises(BadResult, match=r"missing|not finite"):
-            write_result(tmp_path, meta_for("clip", 6), chunks, format)
+            store_result(tmp_path, meta_for("clip", 6), chunks, format)
         assert not list(tmp_path.iterdir())
 
 

@@ -9,10 +9,18 @@ import pytest
 import rayjobs
 from rayjobs.dataset import layout
 from rayjobs.dataset.layout import Format
+from rayjobs.dataset.loading import check_result
 from rayjobs.dataset.poses import frames_of
-from rayjobs.dataset.results import check_result, write_result
 from rayjobs.people import BODY, FACE, FEET, LEFT_HAND, LEFT_WRIST, RIGHT_HAND, RIGHT_WRIST, People
-from tests.support.poses import hands_are_on_wrists, old_payload, rewrite, store, store_old, three_people
+from tests.support.poses import (
+    hands_are_on_wrists,
+    old_payload,
+    rewrite,
+    store,
+    store_old,
+    store_result,
+    three_people,
+)
 
 
 def as_old_readers_do(folder, name="poses.npz"):
@@ -173,7 +181,7 @@ def test_a_real_file_is_written_back_as_it_was_but_for_its_hands(reference_data,
     original = reference_data / "signverse" / "signer"
     poses, per_frame = rayjobs.load(original), rayjobs.load(reference_data / "signverse-per-frame" / "signer")
     assert np.array_equal(poses.keypoints, per_frame.keypoints)
-    write_result(tmp_path, poses.meta, [frames_of(poses)], Format.SIGNVERSE)
+    store_result(tmp_path, poses.meta, [frames_of(poses)], Format.SIGNVERSE)
     ours, theirs = as_old_readers_do(tmp_path / "signer"), as_old_readers_do(original)
     alone = np.diff(poses.person_offsets) == 1
     for arrays in (ours, theirs):

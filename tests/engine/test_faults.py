@@ -12,8 +12,8 @@ from threading import Event
 import pytest
 import ray
 
-from rayjobs.dataset.state.failures import Status
-from rayjobs.engine import worker
+from rayjobs.engine.actors import worker
+from rayjobs.engine.state.failures import Status
 from rayjobs.errors import RayjobsError
 from rayjobs.storage.leases import claimed_keys
 from tests.support import faulty_models

@@ -7,11 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayjobs.dataset.manifest.entries import Entry
-from rayjobs.dataset.state.failures import Location
-from rayjobs.dataset.state.workspace import Span
-from rayjobs.engine.messages import Probe, VideoFile
-from rayjobs.engine.retry import (
+from rayjobs.engine.actors.shares import Node, Share, share_of
+from rayjobs.engine.messages import Probe
+from rayjobs.engine.scheduling.retry import (
     Assignment,
     Crash,
     Health,
@@ -20,10 +18,13 @@ from rayjobs.engine.retry import (
     failed_attempt,
     hardware_faults,
 )
-from rayjobs.engine.segments import Cuts, SegmentSizer
-from rayjobs.engine.shares import Node, Share, share_of
-from rayjobs.extract.job import PoseJob
+from rayjobs.engine.scheduling.segments import Cuts, SegmentSizer
+from rayjobs.engine.state.failures import Location
+from rayjobs.engine.state.workspace import Span
+from rayjobs.extract.job import PosePlacement
 from rayjobs.extract.request import Hardware, Request
+from rayjobs.inputs.entries import Entry
+from rayjobs.inputs.video_file import VideoFile
 from rayjobs.models.catalogue import Model
 
 GPU_0, GPU_1 = Location("n1", "0"), Location("n1", "1")
@@ -170,5 +171,5 @@ def test_a_gpu_is_at_fault_only_when_all_that_died_on_it_succeeds_elsewhere():
 @pytest.mark.parametrize(("waited_s", "advises"), [(1, False), (40, True)])
 def test_the_summary_says_what_to_change_if_the_gpu_waited(waited_s, advises):
     request = Request(Path("out"), Model("any", "dwpose", {}, {}), hardware=Hardware("cuda"))
-    remarks = PoseJob(request, None).remarks(defaultdict(float, busy=100, wait=waited_s))
+    remarks = PosePlacement(request).remarks(defaultdict(float, busy=100, wait=waited_s))
     assert ("--decoder nvdec" in "".join(remarks)) == advises

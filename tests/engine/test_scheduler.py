@@ -3,13 +3,14 @@
 from pathlib import Path
 from unittest.mock import MagicMock
 
-from rayjobs.dataset.manifest.entries import Entry
+from rayjobs.engine.actors.worker import Finished, Phase
 from rayjobs.engine.job import RunOptions
-from rayjobs.engine.messages import Cause, Failure, VideoFile
-from rayjobs.engine.retry import VideoState
-from rayjobs.engine.scheduler import Scheduler
+from rayjobs.engine.messages import Cause, Failure
+from rayjobs.engine.scheduling.retry import VideoState
+from rayjobs.engine.scheduling.scheduler import Scheduler
 from rayjobs.engine.summary import Summary
-from rayjobs.engine.worker import Finished, Phase
+from rayjobs.inputs.entries import Entry
+from rayjobs.inputs.video_file import VideoFile
 from rayjobs.storage import retries
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayjobs import hardware
-from rayjobs.engine.segments import CpuPace
-from rayjobs.engine.shares import Node, cpu_share
+from rayjobs.engine.actors.shares import Node, cpu_share
+from rayjobs.engine.scheduling.segments import CpuPace
 
 GB = 10**9
 

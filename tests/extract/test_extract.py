@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import rayjobs as api
-from rayjobs.engine import scheduler
+from rayjobs.engine.scheduling import dispatch
 from tests.support.commands import rayjobs, start_rayjobs
 from tests.support.corpora import QUICK, SIZE, events, make_clip, make_corpus, results, status_of, stray_files
 from tests.support.faulty_models import FaultyLoader
@@ -131,7 +131,7 @@ def test_a_force_that_never_began_does_not_outlive_a_plain_run(tmp_path, extract
 
 
 def test_long_videos_start_first(tmp_path, drive, monkeypatch):
-    monkeypatch.setattr(scheduler, "_GATHER_S", math.inf)  # However long the probes take.
+    monkeypatch.setattr(dispatch, "_GATHER_S", math.inf)  # However long the probes take.
     make_video(
         tmp_path / "short-but-large.mp4", np.random.default_rng(0).integers(0, 99, (8, 120, 160, 3), np.uint8)
     )

@@ -6,7 +6,7 @@ import pytest
 
 from rayjobs import load
 from rayjobs.dataset import settings
-from rayjobs.engine import pool
+from rayjobs.engine.actors import pool
 from rayjobs.extract.precision import lowest_precision
 from rayjobs.extract.request import Hardware
 from rayjobs.hardware import Machine, has_bf16

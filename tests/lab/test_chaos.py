@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.chaos import weather
+from benchmarks.storage.chaos import weather
 from tests.support.commands import require
 from tests.support.faulty_storage import why_no_fuse
 from tests.support.slurm_lab import why_unavailable

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rayjobs.dataset.state.status import read_state
+from rayjobs.engine.state.status import read_state
 from tests.support.clusters import Corpus, assert_nothing_is_left, dashboard_of, get, poses
 from tests.support.commands import require
 from tests.support.slurm_lab import CLUSTER_SCRIPT, NODES

@@ -99,7 +99,7 @@ def test_the_script_finds_the_checkouts_venv_from_any_folder(slurm_lab, tmp_path
     [
         ("cuda/12 gcc", "poses", f"loaded cuda/12\nloaded gcc\nrayjobs: {UNKNOWN_COMMAND}\n"),
         ("absent", "poses", "rayjobs: could not load the module absent\n"),
-        ("", "absent", "rayjobs: could not activate the conda environment absent\n"),
+        ("", "absent", "rayjobs: could not activate the environment absent\n"),
     ],
 )
 def test_the_script_loads_modules_and_a_conda_environment(slurm_lab, tmp_path, modules, conda_env, expected):

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from rayjobs.dataset.state.status import read_state
+from rayjobs.engine.state.status import read_state
 from tests.support import map_classes
 from tests.support.clusters import Corpus, assert_nothing_is_left, poses
 from tests.support.corpora import events

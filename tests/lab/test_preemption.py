@@ -2,7 +2,7 @@
 
 import pytest
 
-from rayjobs.dataset.state.status import read_state
+from rayjobs.engine.state.status import read_state
 from tests.support.clusters import Corpus, assert_nothing_is_left
 from tests.support.corpora import events
 from tests.support.slurm import new_lab

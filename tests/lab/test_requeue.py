@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rayjobs.dataset.layout import result_folder
-from rayjobs.dataset.state.status import read_state
+from rayjobs.engine.state.status import read_state
 from tests.support import map_classes
 from tests.support.clusters import Corpus, assert_nothing_is_left
 from tests.support.slurm_lab import CLUSTER_SCRIPT

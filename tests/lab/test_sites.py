@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from rayjobs.dataset.state.status import read_state
+from rayjobs.engine.state.status import read_state
 from tests.support import training
 from tests.support.clusters import Corpus, dashboard_of, get
 from tests.support.commands import RAYJOBS

@@ -1,12 +1,15 @@
 import os
+import shutil
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 
-from rayjobs.slurm.activation import find_environment, setup_lines
+from rayjobs.slurm.activation import find_environment, setup_lines, shell_functions
 from rayjobs.slurm.profiles import Profile
+from tests.support.commands import require
 
 # Like conda, it prints the shell function that does the activating.
 CONDA = """#!/bin/bash
@@ -79,3 +82,19 @@ def test_modules_are_purged_then_loaded_and_variables_stay_text():
 def test_a_missing_module_fails_the_job():
     job = run_job(profile=Profile(modules=("cuda",)), before=["module() { false; }"])
     assert (job.returncode, job.stderr) == (1, "rayjobs: could not load the module cuda\n")
+
+
+@pytest.mark.parametrize("name", ["ray_cluster", "extract_array"])
+def test_the_shipped_scripts_activate_as_the_generated_ones_do(name):
+    assert shell_functions() in (Path(__file__).parents[2] / f"slurm/{name}.slurm").read_text()
+
+
+def test_a_real_micromamba_is_activated(tmp_path, monkeypatch):
+    program = shutil.which("micromamba")
+    require(program, "micromamba is not installed")
+    prefix = tmp_path / "env"
+    venv.create(prefix, symlinks=True)
+    (prefix / "conda-meta").mkdir()
+    (prefix / "conda-meta/history").touch()
+    monkeypatch.setenv("MAMBA_EXE", program)
+    assert run_job(str(prefix), expression='os.environ["CONDA_PREFIX"]').stdout == f"{prefix}\n"

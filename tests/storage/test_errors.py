@@ -6,12 +6,12 @@ import random
 
 import pytest
 
-from benchmarks import storage_sweep
+from benchmarks.storage import storage_sweep
 from rayjobs.dataset import settings
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.manifest.entries import read_manifest
-from rayjobs.dataset.results import check_result
+from rayjobs.dataset.loading import check_result
 from rayjobs.errors import UsageError
+from rayjobs.inputs.entries import read_manifest
 from rayjobs.storage.records import LineWriter, read_lines
 from rayjobs.storage.retries import StorageError
 from rayjobs.video.reader import Video, probe, read_frames
@@ -88,7 +88,9 @@ def test_whichever_call_fails_a_journal_loses_no_line(storage):
         return True
 
     assert all(each_call(storage, write))
-    assert all({line["n"] for line in read_lines(storage.disk / one.name, {})} == {0, 1, 2} for one in paths)
+    assert all(
+        {line["n"] for line in read_lines(storage.disk / one.name, dict)} == {0, 1, 2} for one in paths
+    )
 
 
 def test_an_outage_is_waited_out(storage, tmp_path, extract):
@@ -101,7 +103,7 @@ def test_an_outage_is_waited_out(storage, tmp_path, extract):
     assert stray_files(storage.disk / "out") == []
 
 
-@pytest.mark.parametrize("call", ["read /a.mp4", "write /out/a/", "symlink"])
+@pytest.mark.parametrize("call", ["read /a.mp4", "write /out/.rayjobs/work/a/", "symlink"])
 def test_an_outage_that_lasts_stops_the_run_with_its_path_and_blames_nothing(
     storage, extract, shared_ray, call
 ):
@@ -115,7 +117,7 @@ def test_an_outage_that_lasts_stops_the_run_with_its_path_and_blames_nothing(
 
 
 def test_a_quota_stops_the_run_at_once(storage, extract):
-    storage.order(Fault("write /out/a/", times=math.inf, error=errno.EDQUOT))
+    storage.order(Fault("write /out/.rayjobs/work/a/", times=math.inf, error=errno.EDQUOT))
     done = extract(make_corpus(storage.disk, a=5), storage.path / "out", status=1)
     assert "Disk quota exceeded" in done.stderr and "retr" not in done.stderr
 

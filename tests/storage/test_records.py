@@ -5,25 +5,26 @@ import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.storage_sweep import run
+from benchmarks.storage.storage_sweep import run
 from rayjobs.cluster.jobs import Job, JobRequest, jobs_of
 from rayjobs.cluster.registry import Address, ClusterFolder
 from rayjobs.dataset import settings
-from rayjobs.dataset.manifest.entries import Entry
 from rayjobs.dataset.provenance import Consent
-from rayjobs.dataset.state.failures import Attempt, FailureRecord, Status, read_failure, write_failure
-from rayjobs.dataset.state.journal import Journal
-from rayjobs.dataset.state.plans import Outdated, Plan
-from rayjobs.engine.messages import VideoFile
-from rayjobs.engine.triage import Results
+from rayjobs.engine.state.failures import Attempt, FailureRecord, Status, read_failure, write_failure
+from rayjobs.engine.state.journal import Journal
+from rayjobs.engine.state.plans import Outdated, Plan
+from rayjobs.engine.state.triage import Results
 from rayjobs.errors import RayjobsError
 from rayjobs.experiments.queue.folder import QueueFolder
 from rayjobs.experiments.runs import Record, Run
+from rayjobs.inputs.entries import Entry
+from rayjobs.inputs.video_file import VideoFile
 from rayjobs.mapping.output import MapOutput
 from rayjobs.mapping.user_class import UserClass
 from rayjobs.models.catalogue import CATALOGUE
@@ -92,7 +93,10 @@ def stored(tmp_path_factory):
     (root / "finished").mkdir()
     with Leases(root / "mapped/.rayjobs") as leases:
         mapped(root).record_settings(leases)
-        mapped(root).publish(root / "finished", VideoFile.at(Entry("a", str(root / "video.mp4"), 1)), True)
+        source = VideoFile.at(Entry("a", str(root / "video.mp4"), 1))
+        mapped(root).publish(
+            root / "finished", SimpleNamespace(source=source, info=SimpleNamespace(reads_row=True))
+        )
     cluster = ClusterFolder(root / "cluster")
     cluster.create()
     cluster.publish(Address("n1", "ray:1", "dashboard:2", "python", 0))

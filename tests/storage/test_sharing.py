@@ -15,11 +15,11 @@ GROUP = 4100
 # Python itself may be closed to other users, so root imports all that is needed, by doing the work once.
 WORK = """
 import os, pathlib, sys, tempfile
-from benchmarks.storage_sweep import run
-from rayjobs.dataset.state.journal import Journal
-from rayjobs.dataset.state.failures import FailureRecord, write_failure
-from rayjobs.dataset.state.plans import Plan
-from rayjobs.dataset.state.workspace import Workspace
+from benchmarks.storage.storage_sweep import run
+from rayjobs.engine.state.journal import Journal
+from rayjobs.engine.state.failures import FailureRecord, write_failure
+from rayjobs.engine.state.plans import Plan
+from rayjobs.engine.state.workspace import Workspace
 from rayjobs.storage.leases import Leases
 from tests.support.poses import store
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rayjobs.dataset.state.journal import read_journals
+from rayjobs.engine.state.journal import read_journals
 from tests.support.commands import rayjobs
 from tests.support.markers import walking_frames
 from tests.support.videos import make_video

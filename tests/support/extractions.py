@@ -5,10 +5,10 @@ from contextlib import nullcontext
 import pytest
 import ray
 
-from rayjobs.dataset.manifest.entries import read_manifest
 from rayjobs.engine.job import RunOptions
 from rayjobs.extract import job
 from rayjobs.extract.request import Hardware, Request
+from rayjobs.inputs.entries import read_manifest
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.options import PoseOptions, Sampling
 from tests.support.commands import rayjobs, wait_until

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from rayjobs.dataset import layout
 from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.results import Meta, write_result
+from rayjobs.dataset.results import publish_result, write_result
 from rayjobs.people import FACE, FEET, LEFT_HAND, LEFT_WRIST, RIGHT_HAND, RIGHT_WRIST, People
+from rayjobs.storage.writing import discard, make_folder, temporary_name
 
 WIDTH, HEIGHT = 320, 240
 OPENPOSE_ORDER = [0, None, 6, 8, 10, 5, 7, 9, 12, 14, 16, 11, 13, 15, 2, 1, 4, 3]
@@ -61,11 +64,24 @@ def segments(frames, *, stride=1, length=4):
     ]
 
 
+def store_result(dataset, meta, chunks, format, before_publish=lambda: None):
+    """As the engine does: into a temporary folder, which is then published."""
+    layout.result_folder(dataset, meta.video_id)  # It refuses a bad id.
+    folder = temporary_name(dataset / "new")
+    try:
+        make_folder(folder)
+        write_result(folder, meta, chunks, format)
+        before_publish()
+        publish_result(folder, dataset, meta.video_id)
+    finally:
+        discard(folder)
+
+
 def store(dataset, video_id, frames=None, format=Format.NATIVE, *, stride=1, length=4, **meta):
     """Write a result, and give the video's folder."""
     frames = frames or three_people()
     chunks = segments(frames, stride=stride, length=length)
-    write_result(dataset, meta_for(video_id, len(frames), stride=stride, **meta), chunks, format)
+    store_result(dataset, meta_for(video_id, len(frames), stride=stride, **meta), chunks, format)
     return dataset / video_id
 
 

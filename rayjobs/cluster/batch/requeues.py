@@ -9,8 +9,6 @@ from rayjobs.slurm.allocation import Allocation
 from rayjobs.slurm.queries import SlurmError
 from rayjobs.storage.records import read_record, write_record
 
-_SHAPE = {"counted": int, "is_marked": bool}
-
 
 @dataclass(frozen=True)
 class _History:
@@ -49,8 +47,7 @@ class Requeues:
         return requeueing.end_for_good(self._allocation, must_complete=has_succeeded and is_marked)
 
     def _read(self) -> _History:
-        record = read_record(self._path, _SHAPE, "requeues are counted anew")
-        return _History(record["counted"], record["is_marked"]) if record else _History()
+        return read_record(self._path, _History, "requeues are counted anew") or _History()
 
     def _write(self, history: _History) -> None:
         try:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-from rayjobs.dataset.manifest.columns import Row
 from rayjobs.errors import UsageError
 from rayjobs.files import read_typed_text
+from rayjobs.inputs.columns import Row
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, names_in
 

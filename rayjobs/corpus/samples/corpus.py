@@ -10,11 +10,11 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from rayjobs.corpus.datasets import require_dataset
 from rayjobs.corpus.samples.cleaning import Cleaning
 from rayjobs.corpus.samples.person import Person
 from rayjobs.corpus.samples.selection import Selection
 from rayjobs.corpus.samples.sources import Preparation, Results, Sample, Source
-from rayjobs.corpus.spread import require_dataset
 from rayjobs.dataset.splits import shard_files
 from rayjobs.errors import UsageError
 

@@ -14,12 +14,12 @@ from rayjobs.corpus.stats import COLUMNS
 from rayjobs.corpus.where import Where
 from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, PAST_THE_END, Clip
 from rayjobs.dataset.formats.archive import BadResult
-from rayjobs.dataset.manifest.columns import Chooser, Chosen, parse_columns
-from rayjobs.dataset.manifest.entries import Entry, distinct, entry_of
-from rayjobs.dataset.manifest.folders import is_source_name, split_suffix
-from rayjobs.dataset.manifest.rows import read_rows, readings, splits
 from rayjobs.dataset.provenance import MadeFrom, differences
 from rayjobs.errors import UsageError
+from rayjobs.inputs.columns import Chooser, Chosen, parse_columns
+from rayjobs.inputs.entries import Entry, distinct, entry_of
+from rayjobs.inputs.folders import is_source_name, split_suffix
+from rayjobs.inputs.rows import read_rows, readings, splits
 from rayjobs.video.timeline import Timeline
 
 NO_RESULT = "the dataset has no complete result of its video"

@@ -84,5 +84,9 @@ class PoseFrames:
             return PoseFrames(archive.array("frame_index"), archive.array("person_offsets"), people)
 
 
+Linked = Iterable[tuple[PoseFrames, NDArray[np.int32]]]
+"""A video's frames in order, each run of them with its people's track ids."""
+
+
 def select(people: People, rows: slice | NDArray[np.intp]) -> People:
     return People(people.keypoints[rows], people.scores[rows], people.boxes[rows], people.box_scores[rows])

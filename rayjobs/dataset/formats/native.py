@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.archive import Archive, BadResult, Note, Unreadable, archive_writer
-from rayjobs.dataset.formats.frames import PERSON_SHAPES, PoseFrames
+from rayjobs.dataset.formats.frames import PERSON_SHAPES, Linked, PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import POSES, Format
 from rayjobs.dataset.poses import Poses, poses_of
@@ -36,7 +35,7 @@ def marker_fields(meta: Meta) -> dict[str, str]:
 def write(
     folder: Path,
     meta: Meta,
-    chunks: Iterable[tuple[PoseFrames, NDArray[np.int32]]],
+    chunks: Linked,
     note: Note,
     times: NDArray[np.float64] | None = None,
 ) -> None:

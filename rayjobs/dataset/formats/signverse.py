@@ -4,7 +4,7 @@ That pipeline mixes up the hands of a frame's people. Files written here do not,
 note, which leaves their arrays and keys just as old readers expect them.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats.archive import Archive, BadResult, Note, archive_writer, open_archive
-from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.dataset.formats.frames import Linked
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.formats.payloads import from_payloads, to_payloads
 from rayjobs.dataset.formats.pickles import BadPickle, Payload, read_payloads, write_payloads
@@ -52,7 +52,7 @@ def marker_fields(meta: Meta, per_frame: bool) -> dict[str, str]:
     }
 
 
-def write(folder: Path, meta: Meta, chunks: Iterable[PoseFrames], note: Note) -> None:
+def write(folder: Path, meta: Meta, chunks: Linked, note: Note, times: object = None) -> None:
     count = len(meta.kept_frames)
     with archive_writer(folder / layout.POSES, count <= _FEW_FRAMES) as archive:
         archive.add("video_id", meta.video_id)
@@ -67,7 +67,7 @@ def write(folder: Path, meta: Meta, chunks: Iterable[PoseFrames], note: Note) ->
         archive.set_note(_first_note(meta, note))
 
 
-def write_per_frame(folder: Path, meta: Meta, chunks: Iterable[PoseFrames], note: Note) -> None:
+def write_per_frame(folder: Path, meta: Meta, chunks: Linked, note: Note, times: object = None) -> None:
     def save(index: int, payload: Payload, own_note: Mapping[str, Any]) -> None:
         with archive_writer(folder / layout.frame_file_name(index), is_small=True) as archive:
             archive.set_note(own_note)
@@ -81,8 +81,9 @@ def write_per_frame(folder: Path, meta: Meta, chunks: Iterable[PoseFrames], note
     save(*first, _first_note(meta, note))
 
 
-def _payloads(meta: Meta, chunks: Iterable[PoseFrames]) -> Iterator[Payload]:
-    for frames in chunks:
+def _payloads(meta: Meta, chunks: Linked) -> Iterator[Payload]:
+    """The format has no place for tracks or times."""
+    for frames, _ in chunks:
         yield from to_payloads(frames, meta.width, meta.height)
 
 

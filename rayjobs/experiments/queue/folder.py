@@ -14,7 +14,6 @@ from rayjobs.storage.reading import entries_in, exists_now, open_to_read
 from rayjobs.storage.records import read_record, write_record
 from rayjobs.storage.writing import write_text_atomically
 
-_HISTORY = {"name": lambda name: isinstance(name, str) and name and not {"/", "\0"} & {*name}, "deaths": int}
 RUNNING, FINISHED, FAILED = "running", "finished", "failed"
 _CONFIG_SUFFIXES = (".yaml", ".yml")
 _MAX_STEM_BYTES = 235  # leaves room for a number and a suffix
@@ -26,6 +25,10 @@ class History:
 
     name: str  # its file's name when it was dropped in, without the suffix
     deaths: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.name or "/" in self.name or "\0" in self.name:
+            raise ValueError("not a file's name")
 
 
 def state_folder(root: Path) -> Path:
@@ -89,8 +92,8 @@ class QueueFolder:
                     self._leases.release(config.stem)
 
     def history(self, config: Path) -> History:
-        saved = read_record(self._history_file(config), _HISTORY, "the config's tries are counted anew")
-        return History(saved["name"], saved["deaths"]) if saved else History(config.stem)
+        saved = read_record(self._history_file(config), History, "the config's tries are counted anew")
+        return saved or History(config.stem)
 
     def count_death(self, config: Path) -> int:
         history = self.history(config)

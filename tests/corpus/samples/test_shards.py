@@ -9,10 +9,10 @@ import pytest
 from pyarrow import ArrowInvalid, parquet
 
 from rayjobs import Corpus
-from rayjobs.corpus.export import ExportSummary
 from rayjobs.corpus.samples.sources import Item, Preparation
-from rayjobs.corpus.sharding import ShardExport
 from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.export.sharding import ShardExport
+from rayjobs.export.videos import ExportSummary
 from rayjobs.people import People
 from tests.support.commands import rayjobs, require, run_in_process
 from tests.support.poses import contents, rewrite, store

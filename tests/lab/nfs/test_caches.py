@@ -44,7 +44,7 @@ def remember(*paths):
         reading.exists,
         reading.modified_ns,
         lambda path: reading.names_in(path.parent),
-        lambda path: read_record(path, {}, None),
+        lambda path: read_record(path, dict, None),
         lambda path: read_typed_text(path, 100),
         lambda path: last_lines(path, 1),
         lambda path: References(path.parents[2]).find("a/b/new"),
@@ -103,7 +103,7 @@ def test_a_new_time_and_new_lines_are_seen(here, there):
 
     assert (here / "journal").stat().st_mtime_ns == before, "the lab has no cache"
     assert reading.modified_ns(here / "journal") != before
-    assert list(read_lines(here / "journal", {})) == [{"line": 1}, {"line": 2}]
+    assert list(read_lines(here / "journal", dict)) == [{"line": 1}, {"line": 2}]
 
 
 def test_a_claim_that_was_taken_over_no_longer_stands(here, there):

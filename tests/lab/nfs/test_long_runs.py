@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from rayjobs.dataset.state.status import read_state
+from rayjobs.engine.state.status import read_state
 from rayjobs.storage.leases import claimed_keys
 from tests.support import training
 from tests.support.clusters import Corpus, assert_nothing_is_left

@@ -1,0 +1,1 @@
+"""Reading results back: training samples and the report."""

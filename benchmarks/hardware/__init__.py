@@ -1,0 +1,1 @@
+"""What GPUs, cores and decoders can give."""

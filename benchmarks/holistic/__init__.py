@@ -1,0 +1,1 @@
+"""The holistic model beside MediaPipe's own."""

@@ -1,0 +1,1 @@
+"""Extraction beside its peers: speed and agreement."""

@@ -1,0 +1,1 @@
+"""Many actors, large manifests, long videos, and how soon commands answer."""

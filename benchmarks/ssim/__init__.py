@@ -1,0 +1,1 @@
+"""The test lane and its metric."""

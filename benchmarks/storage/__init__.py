@@ -1,0 +1,1 @@
+"""Shared storage: what it costs, and what happens when it fails."""

@@ -1,0 +1,1 @@
+"""What the benchmarks share: their clips, networks and peers, and how they are timed."""

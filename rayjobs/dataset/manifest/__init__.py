@@ -1,1 +1,0 @@
-"""From what users list to the videos that they mean."""

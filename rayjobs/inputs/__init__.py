@@ -1,0 +1,1 @@
+"""What people bring: lists, tables, captions and folders, and the videos that they mean."""

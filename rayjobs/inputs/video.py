@@ -1,0 +1,162 @@
+"""What a stage is given: a video, a clip, or a segment of one."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from rayjobs.dataset.loading import part_of, read_result
+from rayjobs.dataset.poses import Poses
+from rayjobs.errors import UsageError, VideoError
+from rayjobs.inputs.extent import Extent
+from rayjobs.inputs.video_file import WHOLE_VIDEO, VideoFile
+from rayjobs.pose.options import SOURCE_RATE_KEY
+from rayjobs.video.timeline import Timeline
+
+if TYPE_CHECKING:  # An environment that only reads results has no PyAV.
+    from rayjobs.video.pictures import Image
+
+_MAX_STEM = 60  # characters of up to four bytes
+
+
+@dataclass(repr=False)
+class Video:
+    """A video, a clip, or a segment of one. Use its properties and methods; the fields are rayjobs's own.
+
+    Example:
+        for number, rgb in video.frames(fps=2):
+            print(video.id, number, rgb.shape)
+    """
+
+    source: VideoFile
+    extent: Extent
+    numbers: range = WHOLE_VIDEO  # on the extent's timeline
+    may_finish: bool = False  # It should be the whole video, so the stage may write the result at once.
+    on_frame: Callable[[float], None] | None = None  # gets the seconds read
+
+    def __repr__(self) -> str:
+        return f"<Video {self.id!r}>"
+
+    @property
+    def id(self) -> str:
+        """The name of its result's folder."""
+        return self.source.video_id
+
+    @property
+    def path(self) -> Path:
+        """The whole source file."""
+        return Path(self.extent.path)
+
+    @property
+    def text(self) -> str:
+        """From the manifest, or else empty."""
+        return self.extent.text
+
+    @property
+    def row(self) -> Mapping[str, Any]:
+        """Its row of the table, by column. Empty for a list or a folder."""
+        return self.source.entry.row or {}
+
+    @property
+    def start(self) -> float:
+        """Where it begins in its file, in seconds."""
+        clip = self.extent.clip
+        return self._cuts_s[0] or (clip.start_s if clip else 0.0)
+
+    @property
+    def end(self) -> float | None:
+        """Where it ends. None if that is the end of a file that states no length."""
+        return self._cuts_s[1] or self.extent.end_s
+
+    def frames(self, fps: float | Literal["source"] | None = None) -> Iterator[tuple[int, "Image"]]:
+        """Yield (number, RGB array of (height, width, 3) bytes) for this span. They are decoded ahead.
+
+        Numbers count from 1 at the clip's or the video's start, so a later segment does not begin at 1.
+
+        Args:
+            fps: The rate at which frames are taken, or "source" for each of the file's own. It is 24 by
+                default, and for a dataset the rate of the poses, whose numbers the frames then have.
+        """
+        from rayjobs.video import reader
+        from rayjobs.video.read_ahead import read_ahead
+
+        self._require_file()
+        if fps is None:
+            fps = self._default_rate()
+        reader.check_rate(fps)
+        timeline = reader.timeline_of(self.path, reader.probe(self.path), None if fps == "source" else fps)
+        if clip := self.extent.clip:
+            timeline = timeline.clipped(clip.start_s, clip.end_s)
+        wanted = self._among(timeline)
+        if not wanted:
+            return
+        decoded = reader.Video(self.path, timeline).read(wanted.start + 1, wanted.stop + 1)
+        for number, image in read_ahead(decoded):
+            yield number, image
+            if self.on_frame:
+                self.on_frame((number - wanted.start) / float(timeline.fps))
+
+    @cached_property
+    def poses(self) -> Poses:
+        """Those of this span, if `map` was given a dataset. `frame_index` has the numbers of `frames()`."""
+        if not self.source.entry.is_poses:
+            raise UsageError("video.poses needs a dataset in place of the manifest")
+        whole = _read_poses(Path(self.source.path), self.source.modified_ns)
+        return part_of(whole, self._among(Timeline(count=len(whole), times_s=whole.times)))
+
+    @contextmanager
+    def as_file(self) -> Iterator[Path]:
+        """A file of just this span, with its sound, for tools that want one. It lasts until the block ends.
+
+        A whole video is its own file. Anything else is encoded anew, on this node's temporary disk.
+        """
+        from rayjobs.video.excerpts import write_excerpt
+
+        self._require_file()
+        clip = self.extent.clip
+        if clip is None and self.numbers == WHOLE_VIDEO:
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory(prefix="clip-") as folder:
+            path = Path(folder, f"{self.id[:_MAX_STEM]}.mp4")
+            write_excerpt(self.path, self.start, self._cuts_s[1] or (clip.end_s if clip else None), path)
+            yield path
+
+    @property
+    def _cuts_s(self) -> tuple[float | None, float | None]:
+        """Between segments. None at the clip's or the video's own ends, where rounding must lose no frame."""
+        timeline = self.extent.timeline
+        start_s, end_s = (
+            (timeline.skipped + number - 1) / float(timeline.fps)
+            for number in (self.numbers.start, self.numbers.stop)
+        )
+        is_first = self.numbers.start == WHOLE_VIDEO.start
+        is_last = self.numbers.stop == WHOLE_VIDEO.stop
+        return None if is_first else start_s, None if is_last else end_s
+
+    def _default_rate(self) -> float | Literal["source"]:
+        if not self.source.entry.is_poses:
+            return 24
+        meta = self.poses.meta
+        return "source" if meta.settings.get(SOURCE_RATE_KEY) else meta.fps
+
+    def _require_file(self) -> None:
+        if self.extent.fault:
+            raise VideoError(self.path, self.extent.fault)
+
+    def _among(self, timeline: Timeline) -> range:
+        """The timeline's frames that lie in this span, from 0."""
+        start_s, end_s = self._cuts_s
+        first = 0 if start_s is None else max(0, timeline.frames_before(start_s))
+        stop = sys.maxsize if end_s is None else max(0, timeline.frames_before(end_s))
+        return range(first, min(stop, timeline.count))
+
+
+@lru_cache(maxsize=1)
+def _read_poses(path: Path, modified_ns: int) -> Poses:
+    """A video's segments tend to come in a row."""
+    return read_result(path)
