@@ -1,9 +1,10 @@
-"""Reading files that people typed, and listing their folders of frames."""
+"""Files that people bring: what their names say, and reading those that they typed."""
 
 import math
 import os
 import re
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from rayjobs.errors import UsageError
@@ -11,7 +12,55 @@ from rayjobs.storage.caches import refresh, refresh_from_root
 from rayjobs.storage.reading import names_in
 from rayjobs.storage.retries import naming, retry
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+SUFFIXES = (".mp4", ".mkv", ".webm", ".mov")
+# These tend to be the originals of converted copies, so they count only where the id has none of the above.
+RARE_SUFFIXES = (".avi", ".m4v", ".mpg", ".mpeg", ".flv", ".wmv", ".mts", ".m2ts", ".ogv")
+# And these to be previews or recordings' raw parts.
+RAREST_SUFFIXES = (
+    *(".ts", ".gif", ".3gp", ".3g2", ".f4v", ".swf", ".asf", ".vob", ".m2v", ".mxf", ".qt", ".dv", ".rm"),
+    *(".rmvb", ".nut", ".ivf", ".y4m", ".apng", ".h264", ".hevc"),
+)
+
+SUFFIX_RANKS = (SUFFIXES, RARE_SUFFIXES, RAREST_SUFFIXES)
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".avif")
+CUT_SHORT = "the file is cut short, as by an unfinished download or copy"
+
+_KNOWN_SUFFIXES = frozenset(chain(*SUFFIX_RANKS))
+_URL = re.compile(r"[a-z][a-z0-9+]+://|(s3|gs|hf|https?):/|(www\.|m\.)?youtu(be\.com|\.be)/", re.IGNORECASE)
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """A file name without its last extension, and that extension."""
+    dot = name.rfind(".")
+    return (name[:dot], name[dot:]) if dot > 0 else (name, "")
+
+
+def is_video_name(name: str) -> bool:
+    return split_suffix(name)[1].lower() in _KNOWN_SUFFIXES
+
+
+def is_source_name(name: str) -> bool:
+    """An image counts only where it is named: beside videos, it is likely their thumbnail."""
+    return is_video_name(name) or is_image_name(name)
+
+
+def is_archive_name(name: str) -> bool:
+    return name.lower().endswith((".tar", ".zip"))
+
+
+def is_compressed_tar_name(name: str) -> bool:
+    return name.lower().endswith((".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst"))
+
+
+def is_url(text: str) -> bool:
+    """Also once Path has made one slash of its two."""
+    return bool(_URL.match(text))
+
+
+def refuse_url(path: Path) -> None:
+    if is_url(str(path)):
+        url = str(path).replace(":/", "://", 1)
+        raise UsageError(f"{url}: URLs are not supported; copy or mount it, and give the local path")
 
 
 def is_image_name(name: str) -> bool:
@@ -45,20 +94,25 @@ def read_typed_text(path: Path, max_bytes: int) -> str:
         with naming(path), path.open("rb") as file:
             return None if os.fstat(file.fileno()).st_size > max_bytes else file.read(max_bytes + 1)
 
+    refuse_url(path)
     try:
         data = retry(read)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     if data is None or len(data) > max_bytes:
         raise UsageError(f"{path}: larger than the limit of {max_bytes / 2**20:g} MiB")
-    text = _decode(path, data).replace("\r\n", "\n").replace("\r", "\n")
+    text = decode_text(data)
+    if text is None:
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise UsageError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UsageError(f"{path}, line {line}: not a text file")
     return text
 
 
-def _decode(path: Path, data: bytes) -> str:
+def decode_text(data: bytes) -> str | None:
+    """With every line end as a newline. None if it is not Unicode."""
     from charset_normalizer import from_bytes
 
     # Unicode only: a guess at a legacy code page could silently name another file. So could unmarked
@@ -66,7 +120,4 @@ def _decode(path: Path, data: bytes) -> str:
     unmarked = ["utf_16_le", "utf_16_be"] if 8 * data[:4096].count(0) > len(data[:4096]) else []
     encodings = ["utf_8", "utf_16", "utf_32", *unmarked]
     text = from_bytes(data, cp_isolation=encodings, threshold=math.inf).best()
-    if text is None:
-        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-        raise UsageError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8")
-    return str(text)
+    return None if text is None else str(text).replace("\r\n", "\n").replace("\r", "\n")

@@ -27,7 +27,7 @@ from rayjobs.cluster.session import ray_session
 from rayjobs.extract.job import extract, load_for
 from rayjobs.extract.request import Hardware, Request
 from rayjobs.extract.segment import SegmentRunner
-from rayjobs.inputs.entries import read_manifest
+from rayjobs.inputs.manifest import read_manifest
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.loading import LoadedModel
 from rayjobs.pose.options import FAST, PoseOptions, Sampling

@@ -17,7 +17,7 @@ from benchmarks.support.networks import Pair, add_input_options, free_pair, trai
 from rayjobs.cluster.session import ray_session
 from rayjobs.extract.job import extract
 from rayjobs.extract.request import Hardware, Request
-from rayjobs.inputs.entries import read_manifest
+from rayjobs.inputs.manifest import read_manifest
 from rayjobs.models.catalogue import resolve
 from tests.support.corpora import QUICK, make_clip
 from tests.support.markers import write_marker_model

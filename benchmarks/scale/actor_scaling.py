@@ -26,7 +26,7 @@ from rayjobs.engine.job import RunOptions
 from rayjobs.engine.state.journal import Event
 from rayjobs.extract.job import extract
 from rayjobs.extract.request import Hardware, Request
-from rayjobs.inputs.entries import read_manifest
+from rayjobs.inputs.manifest import read_manifest
 from rayjobs.models.catalogue import Model
 from rayjobs.people import People
 from rayjobs.pose.frames import FrameReader

@@ -121,8 +121,9 @@ def extract(
     from rayjobs.cluster.client import hand_off
     from rayjobs.cluster.session import ray_session
     from rayjobs.engine.driver import slurm_signals
+    from rayjobs.engine.indexing import Inputs, indexer_in
     from rayjobs.extract import job
-    from rayjobs.inputs.entries import read_manifest
+    from rayjobs.inputs.manifest import read_manifest
     from rayjobs.models.catalogue import resolve
 
     if decoder == "nvdec" and provider in CPU_PROVIDERS:
@@ -155,9 +156,9 @@ def extract(
     read = partial(read_manifest, recursive=recursive, columns=columns, image_folders=image_folders)
     with slurm_signals() as drain:
         if task := context.obj:
+            read = partial(read, indexer=indexer_in(session))
             raise Exit(task.run(request(), manifest, video_dir or [], session, drain, read))
-        whole = read(manifest, video_dir or ())
-        entries = whole[:limit]
+        inputs = Inputs(lambda indexer: read(manifest, video_dir or (), indexer=indexer))
         status = hand_off(
             sys.argv[1:],
             name=f"extract-{manifest.absolute().stem}",
@@ -167,15 +168,19 @@ def extract(
             resume=not plan,
             before_submit=request,  # fetches the model here, since compute nodes may have no network
         )
-        if status is None and plan:
-            from rayjobs.extract.forecast import forecast
+        if status is None:
+            with inputs.opened(session) as (whole, connect):
+                if plan:
+                    from rayjobs.extract.forecast import forecast
 
-            text, status = forecast(request(), entries, session)
-            print(text)
-        elif status is None:
-            summary = job.extract(request(), entries, session, drain=drain, whole_manifest=whole)
-            print(summary)
-            status = summary.exit_status
+                    text, status = forecast(request(), whole[:limit], connect)
+                    print(text)
+                else:
+                    summary = job.extract(
+                        request(), whole[:limit], connect, drain=drain, whole_manifest=whole
+                    )
+                    print(summary)
+                    status = summary.exit_status
     raise Exit(status or 0)
 
 

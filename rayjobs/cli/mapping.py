@@ -47,6 +47,7 @@ def map_videos(
     from rayjobs.cluster.session import ray_session
     from rayjobs.dataset.provenance import Consent
     from rayjobs.engine.driver import run_job, slurm_signals
+    from rayjobs.engine.indexing import Inputs
     from rayjobs.mapping.inputs import read_inputs
     from rayjobs.mapping.job import map_job
     from rayjobs.mapping.user_class import UserClass, parse_settings
@@ -57,11 +58,12 @@ def map_videos(
     )
     with slurm_signals() as drain:
         job = map_job(user_class, out, Consent(force, keep_results), gpus_per_actor, video_timeout)
-        entries = read_inputs(manifest, video_dir or (), recursive, columns, image_folders)[:limit]
+        inputs = Inputs(partial(read_inputs, manifest, video_dir or (), recursive, columns, image_folders))
         name = f"map-{user_class.name}"
         status = hand_off(sys.argv[1:], name=name, local=local, cluster=cluster, detach=detach, resume=True)
         if status is None:
-            summary = run_job(job, run, entries, partial(ray_session, local=local), drain=drain)
+            with inputs.opened(partial(ray_session, local=local)) as (entries, session):
+                summary = run_job(job, run, entries[:limit], session, drain=drain)
             print(summary)
             status = summary.exit_status
     raise Exit(status)

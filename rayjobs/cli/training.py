@@ -62,8 +62,13 @@ def stats(
     items, skipped = selection.items(source)
     rows = list(zip(items, source.stats(items), strict=True))
     skipped |= {item.id: row for item, row in rows if isinstance(row, str)}
-    found = (row for _, row in rows if not isinstance(row, str))
-    write_csv(filter(condition.holds if condition else None, found), sys.stdout)
+    kept = [
+        (item, row)
+        for item, row in rows
+        if not isinstance(row, str) and (not condition or condition.holds(row))
+    ]
+    spans = {item.id: clip for item, _ in kept if (clip := item.clip or source.clip_of(item.result))}
+    write_csv([row for _, row in kept], spans, sys.stdout)
     _list_skipped(skipped)
     raise Exit(1 if skipped else 0)
 
@@ -178,6 +183,7 @@ def render(
     cluster: Cluster = None,
 ) -> None:
     """Draw a video's skeletons over its source, as H.264. With --style, draw conditioning videos."""
+    from rayjobs.archives.members import can_open
     from rayjobs.corpus import render as drawing
     from rayjobs.corpus.datasets import require_dataset
     from rayjobs.corpus.samples import person as choice
@@ -188,7 +194,7 @@ def render(
 
     if source and (black or style):
         raise UsageError(f"--source can't be combined with {'--black' if black else '--style'}")
-    if source and not exists(source):
+    if source and not (exists(source) or can_open(source)):
         raise UsageError(f"{source}: no such file or folder")
     if size and not style:
         raise UsageError("--size needs a --style")

@@ -48,7 +48,7 @@ def tune(
     """Try presets, providers and precisions on your videos, and recommend flags. Writes nothing."""
     from rayjobs.cluster.client import hand_off
     from rayjobs.cluster.session import ray_session
-    from rayjobs.inputs.entries import read_manifest
+    from rayjobs.inputs.manifest import read_manifest
     from rayjobs.models.catalogue import resolve
 
     for name in provider or ():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rayjobs.dataset import layout
 from rayjobs.errors import UsageError
+from rayjobs.files import refuse_url
 from rayjobs.inputs.folders import is_there
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, modified_ns
@@ -18,6 +19,7 @@ LARGE_BYTES = 2**29
 
 
 def require_dataset(dataset: Path) -> None:
+    refuse_url(dataset)
     refresh_from_root(dataset)
     if not is_folder(dataset):
         raise UsageError(f"{dataset}: {'not a' if exists(dataset) else 'no such'} dataset folder")

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rayjobs.archives.members import can_open
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.poses import Poses
@@ -35,7 +36,7 @@ _PLAIN = Look()
 
 def find_source(meta: Meta, dataset: Path) -> Path | None:
     """The video where it was extracted, or else in one of the usual places beside the dataset."""
-    if meta.source and os.access(meta.source, os.R_OK):
+    if meta.source and can_open(meta.source):
         return Path(meta.source)
     # The SignVerse pipeline records no source, but keeps raw_video beside its dataset.
     nearby = (dataset.parent / "raw_video", dataset.parent / "videos", dataset.parent)
@@ -59,7 +60,19 @@ def render(poses: Poses, out: Path, source: Path | None, look: Look = _PLAIN) ->
     # Under any other name, it could be another result's source, or one that is yet to be extracted.
     check_place(meta, out, source, may_be_a_source=out.name != FILE_NAME)
     drawn = drawn_frames(poses, source, look)
-    write_video(out, drawn, meta.fps / meta.frame_stride, lossless=look.lossless, keep_size=bool(look.style))
+    write_video(out, drawn, **encoding_of(poses, look))
+
+
+def encoding_of(poses: Poses, look: Look) -> dict[str, Any]:
+    """The writer's arguments that give a drawing its source's shape and times. A `size` has square pixels."""
+    meta = poses.meta
+    return {
+        "fps": meta.fps / meta.frame_stride,
+        "lossless": look.lossless,
+        "keep_size": bool(look.style),
+        "pixel_ratio": 1.0 if look.size else meta.pixel_ratio,
+        "times_s": poses.times.tolist() if poses.has_variable_rate else None,
+    }
 
 
 def check_place(meta: Meta, out: Path, source: Path | None, may_be_a_source: bool) -> None:

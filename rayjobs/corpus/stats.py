@@ -1,11 +1,13 @@
 """A row of figures for each result: what `stats` prints and `--where` tests."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 from rayjobs.corpus.flags import FLAG_COLUMNS, VideoRow
+from rayjobs.dataset.clips import Clip
 from rayjobs.dataset.quality import Quality
+from rayjobs.inputs.tables.times import TO_THE_END
 
 COLUMNS: dict[str, type] = {
     "id": str,
@@ -40,9 +42,21 @@ def stats_of(sample_id: str, quality: Quality) -> Stats:
     }
 
 
-def write_csv(rows: Iterable[Stats], file: TextIO) -> None:
-    writer = csv.DictWriter(file, list(COLUMNS), lineterminator="\n")
+def write_csv(rows: Sequence[Stats], clips: Mapping[str, Clip], file: TextIO) -> None:
+    """With any `clips`, by id, each row also says where it lies, so that the table can be a manifest."""
+    writer = csv.DictWriter(
+        file, [*COLUMNS, *(("video", "start", "end") if clips else ())], lineterminator="\n"
+    )
     writer.writeheader()
     for row in rows:
-        name = row["id"].encode(errors="backslashreplace").decode()
-        writer.writerow(row | {"id": "'" * name.lstrip(" ").startswith(_FORMULA_STARTS) + name})
+        cells = row | {"id": _as_cell(row["id"])}
+        if clip := clips.get(row["id"]):
+            cells |= {"video": _as_cell(clip.video), "start": clip.start_s, "end": clip.end_s}
+        elif clips:
+            cells |= {"video": cells["id"], "start": 0, "end": TO_THE_END}
+        writer.writerow(cells)
+
+
+def _as_cell(text: str) -> str:
+    name = text.encode(errors="backslashreplace").decode()
+    return "'" * name.lstrip(" ").startswith(_FORMULA_STARTS) + name

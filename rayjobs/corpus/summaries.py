@@ -12,6 +12,7 @@ from rayjobs.console import with_progress
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import data_path, read_result
+from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.poses import frames_of
 from rayjobs.dataset.quality import QUALITY_KEY, Quality, measure
 from rayjobs.storage.caches import refresh
@@ -29,6 +30,7 @@ class Summaries:
     qualities: dict[str, Quality] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)  # the cause, by id
     missing: list[str] = field(default_factory=list)  # whose poses are yet to be read
+    clips: set[str] = field(default_factory=set)  # the ids that are not known to be whole videos
     _stamps: dict[str, Stamp] = field(default_factory=dict)  # of the videos that have no note
 
     @staticmethod
@@ -70,7 +72,11 @@ class Summaries:
             cached_stamp, fields = cache.get(video_id, (None, None))
             if cached_stamp != stamp:
                 with briefly():
-                    fields = read_note(path).get(QUALITY_KEY)
+                    note = read_note(path)
+                fields = note.get(QUALITY_KEY)
+                origin = Origin.parse(note.get(ORIGIN_KEY))
+                if fields and (origin is None or origin.span):
+                    self.clips.add(video_id)
             if cached_stamp == stamp or not fields:
                 self._stamps[video_id] = stamp
             return Quality.parse(fields)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from rayjobs.errors import UsageError
+from rayjobs.files import refuse_url
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, exists_now, is_folder, names_in, open_to_read, real_path
 from rayjobs.storage.retries import naming, retried
@@ -154,6 +155,7 @@ def format_of(marker: Mapping[str, str]) -> Format:
 
 
 def check_output_folder(out: Path) -> None:
+    refuse_url(out)
     refresh_from_root(out)
     if exists(out) and not is_folder(out):
         raise UsageError(f"--out {out}: not a folder")

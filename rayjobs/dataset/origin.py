@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rayjobs.archives.members import open_file
 from rayjobs.files import images_in
-from rayjobs.storage.reading import is_folder, open_checked
+from rayjobs.storage.reading import is_folder
 from rayjobs.storage.records import convert
 from rayjobs.storage.retries import retried
 
@@ -29,8 +30,9 @@ class Origin:
     @retried
     def of(path: str) -> "Origin":
         """A small file is read whole, and a large one in blocks from its first byte to its last."""
-        with open_checked(Path(path)) as file:
-            size, digest = file.status.st_size, hashlib.sha256()
+        with open_file(Path(path)) as file:
+            size = file.size
+            digest = hashlib.sha256()
             if stat.S_ISDIR(file.status.st_mode):  # Of frames: their names, and the first and the last.
                 names = images_in(path)
                 ends = [Origin.of(f"{path}/{name}").digest for name in names[:1] + names[-1:]]

@@ -14,6 +14,7 @@ from rayjobs.settings import suggestion
 from rayjobs.video.timeline import Timeline
 
 Part = Literal["body", "feet", "face", "left_hand", "right_hand"]
+_ROUNDED_S = 0.002  # Matroska keeps times in milliseconds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,11 @@ class Poses:
         return times_of(self.meta, self.frame_index) if self.stored_times is None else self.stored_times
 
     @property
+    def has_variable_rate(self) -> bool:
+        """Whether its frames are the source's own, and do not come at even steps."""
+        return self.stored_times is not None and is_uneven(self.stored_times, self.meta)
+
+    @property
     def tracks(self) -> list[int]:
         """The tracks' ids, the dominant one first: the most picture covered, summed over the frames."""
         ids, rows = np.unique(self.track_id, return_inverse=True)
@@ -115,6 +121,18 @@ def times_of(meta: Meta, frame_index: NDArray[np.int32]) -> NDArray[np.float64]:
     """At a fixed rate."""
     whole, clip = Timeline(meta.fps), meta.clip
     return (whole.clipped(clip.start_s, clip.end_s) if clip else whole).times_of(frame_index)
+
+
+def is_uneven(times: NDArray[np.float64], meta: Meta) -> bool:
+    even = times[:1] + np.arange(len(times)) * meta.frame_stride / meta.fps
+    return not np.allclose(times, even, rtol=0, atol=_ROUNDED_S)
+
+
+def duration_s(meta: Meta, times: NDArray[np.float64] | None) -> float:
+    """At a variable rate, the last frame is taken to last as long as the one before it."""
+    if times is None or len(times) < 2 or not is_uneven(times, meta):
+        return meta.total_frames / meta.fps
+    return float(2 * times[-1] - times[-2] - times[0])
 
 
 def poses_of(

@@ -59,4 +59,6 @@ def differences(recorded: MadeFrom, asked: MadeFrom) -> list[Difference]:
 
 
 def describe_span(span: str) -> str:
-    return "the whole video" if span == WHOLE else f"seconds {span}"
+    if span == WHOLE:
+        return "the whole video"
+    return f"frames {span[1:]}" if span.startswith("f") else f"seconds {span}"

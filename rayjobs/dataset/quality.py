@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.formats.meta import Meta
-from rayjobs.dataset.poses import Poses, frames_of
+from rayjobs.dataset.poses import Poses, duration_s, frames_of
 from rayjobs.people import BODY, CONFIDENT, FACE, LEFT_HAND, RIGHT_HAND, People
 from rayjobs.storage.records import Amount, Count, convert
 
@@ -55,8 +55,9 @@ class Quality:
 
 
 class QualityMeter:
-    def __init__(self, meta: Meta) -> None:
+    def __init__(self, meta: Meta, times: NDArray[np.float64] | None) -> None:
         self._meta = meta
+        self._duration_s = duration_s(meta, times)
         self._frames_with_part = np.zeros(3, np.int64)
         self._count = self._score_millionths = 0
         self._sketch_frame = meta.kept_frames[len(meta.kept_frames) // 2] if meta.kept_frames else 1
@@ -104,8 +105,8 @@ class QualityMeter:
     def summary(self) -> Quality:
         meta, (body, face, hands) = self._meta, self._scores.tolist()
         return Quality(
-            duration_s=round(meta.total_frames / meta.fps, 3),
-            aspect=round(meta.width / meta.height, 3),
+            duration_s=round(self._duration_s, 3),
+            aspect=round(meta.width * meta.pixel_ratio / meta.height, 3),
             people=self._people.tolist(),
             body=body,
             face=face,
@@ -121,6 +122,6 @@ class QualityMeter:
 
 
 def measure(poses: Poses) -> Quality:
-    meter = QualityMeter(poses.meta)
+    meter = QualityMeter(poses.meta, poses.stored_times)
     meter.add(frames_of(poses), poses.track_id)
     return meter.summary()

@@ -65,7 +65,7 @@ def write_result(
     Raises BadResult if the frames are not the ones that `meta` promises, or hold values that are not finite.
     """
     link = link or Tracker(meta.fps, meta.frame_stride).link
-    meter = QualityMeter(meta)
+    meter = QualityMeter(meta, times)
 
     def linked() -> Iterator[tuple[PoseFrames, NDArray[np.int32]]]:
         for frames in _checked(meta, chunks):

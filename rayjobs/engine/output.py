@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 
-from rayjobs.dataset.clips import Clip
+from rayjobs.dataset.clips import Clip, FrameClip
 from rayjobs.dataset.origin import Origin
 from rayjobs.engine.messages import Finalize
 from rayjobs.inputs.entries import Entry
@@ -53,7 +53,7 @@ class Output(ABC):
         """The call that gives a complete result the entry's text. None if it needs none."""
         return None
 
-    def delete_source(self, source: VideoFile, clips: list[Clip | None]) -> str | None:
+    def delete_source(self, source: VideoFile, clips: list[Clip | FrameClip | None]) -> str | None:
         """Asked once a file's clips are complete, None being its whole. Returns the reason if it stays."""
         return f"{source.path} was kept"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rayjobs.corpus.render import Look, check_place, drawn_frames
+from rayjobs.corpus.render import Look, check_place, drawn_frames, encoding_of
 from rayjobs.dataset.poses import Poses
 from rayjobs.errors import UsageError
 from rayjobs.export.writer import Writer
@@ -23,10 +23,7 @@ class ConditioningWriter(Writer):
         return None
 
     def write(self, poses: Poses, path: Path) -> None:
-        rate = poses.meta.fps / poses.meta.frame_stride
-        encode_video(
-            path, drawn_frames(poses, None, self.look), rate, lossless=self.look.lossless, keep_size=True
-        )
+        encode_video(path, drawn_frames(poses, None, self.look), **encoding_of(poses, self.look))
 
     def remove(self, place: Path) -> None:
         if was_written_here(place):  # It may be a source that we refused to replace.

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from rayjobs.dataset.clips import Clip
+from rayjobs.archives.members import archive_of
+from rayjobs.dataset.clips import Clip, FrameClip
 from rayjobs.errors import VideoError
 from rayjobs.files import is_image_name
 from rayjobs.inputs.video_file import VideoFile
@@ -13,10 +14,12 @@ from rayjobs.video.reader import probe
 from rayjobs.video.source import is_provably_whole
 
 
-def delete(source: VideoFile, clips: Sequence[Clip | None]) -> str | None:
+def delete(source: VideoFile, clips: Sequence[Clip | FrameClip | None]) -> str | None:
     """Once those clips are extracted, None being the whole video. Gives the reason if the source stays."""
     path = Path(source.path)
     try:
+        if archive := archive_of(source.path):
+            return f"{archive} was kept: archives are never changed"
         if is_image_name(path.name) or is_folder(path):
             return f"{path} was kept: images are never deleted"
         if not retry(lambda: is_provably_whole(path)):
@@ -31,12 +34,13 @@ def delete(source: VideoFile, clips: Sequence[Clip | None]) -> str | None:
     return None
 
 
-def _first_gap_s(path: Path, clips: Iterable[Clip]) -> float | None:
+def _first_gap_s(path: Path, clips: Iterable[Clip | FrameClip]) -> float | None:
     """None if the clips cover all of the video."""
+    info = probe(path)
     covered_s = 0.0
-    for clip in sorted(clips, key=lambda clip: clip.start_s):
+    for clip in sorted((one.at_rate(info.steady_fps) for one in clips), key=lambda clip: clip.start_s):
         if clip.start_s > covered_s:
             return covered_s
         covered_s = max(covered_s, clip.end_s)
-    length_s = probe(path).duration_s
+    length_s = info.duration_s
     return None if length_s and covered_s >= length_s else covered_s

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from rayjobs.dataset import layout, settings
-from rayjobs.dataset.clips import Clip
+from rayjobs.dataset.clips import Clip, FrameClip
 from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import read_meta
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
@@ -64,7 +64,7 @@ class PoseOutput(Output):
             raise Stale(f"the result did not read back ({problem})")
         return self.delete_source(task.source, [task.source.entry.clip]) if task.delete_source else None
 
-    def delete_source(self, source: VideoFile, clips: list[Clip | None]) -> str | None:
+    def delete_source(self, source: VideoFile, clips: list[Clip | FrameClip | None]) -> str | None:
         from rayjobs.extract.deleting import delete
 
         return delete(source, clips)

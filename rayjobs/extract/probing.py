@@ -31,7 +31,8 @@ class Prober:
             info, timeline = self._whole(source.path, source.size_bytes, source.modified_ns)
         is_counted = bool(info.images) or timeline.times_s is not None
         frames = timeline.count if is_counted else math.ceil((info.duration_s or 0) * timeline.fps)
-        clip = source.entry.clip
+        steady_fps = float(timeline.fps) if info.images else info.steady_fps
+        clip = source.entry.clip.at_rate(steady_fps) if source.entry.clip else None
         if clip:
             length_s = max(info.duration_s or 0, frames / float(timeline.fps))
             timeline = timeline.clipped(clip.start_s, clip.end_s)
@@ -42,7 +43,17 @@ class Prober:
                 raise VideoError(source.path, NO_FRAME)
         points = timeline.cut_points(info.keyframes_s, self._sampling.alignment)
         size = info.width, info.height
-        extent = Extent(source.path, timeline, clip, source.entry.text, frames, size=size, index=info.index)
+        extent = Extent(
+            source.path,
+            timeline,
+            clip,
+            source.entry.text,
+            frames,
+            size=size,
+            pixel_ratio=info.pixel_ratio,
+            steady_fps=steady_fps,
+            index=info.index,
+        )
         return Probed(frames, extent, points)
 
     def _read(self, path: str, size_bytes: int, modified_ns: int) -> tuple[VideoInfo, Timeline]:

@@ -89,7 +89,7 @@ class PoseStage(ActorStage):
         meta = describe(self._request, video.id, extent, self._total_frames(extent, last))
         times = None if self._request.sampling.fps else extent.timeline.times_of(np.array(meta.kept_frames))
         origin = _origin(extent.path, video.source.size_bytes, video.source.modified_ns)
-        origin = replace(origin, span=extent.clip.span if extent.clip else "")
+        origin = replace(origin, span=video.source.entry.span)
         write_result(out, meta, segments, self._format, origin=origin, times=times)
 
     def _total_frames(self, extent: Extent, last: PoseFrames) -> int:
@@ -115,6 +115,8 @@ def describe(request: Request, video_id: str, extent: Extent, total_frames: int)
         request.sampling.settings,
         extent.clip,
         extent.text,
+        extent.pixel_ratio,
+        extent.steady_fps,
     )
 
 

@@ -21,6 +21,7 @@ class Extent:
         frames: As the header states them; 0 if it does not.
         is_counted: Whether that number is sure. Otherwise only decoding tells where the video ends.
         size: Width and height, if they are known.
+        pixel_ratio, steady_fps: As in VideoInfo.
         index: Its keyframes, where the container has no index of its own.
         fault: Why the video can't be read, where there are poses to work on all the same.
         reads_row: Whether the stage can see the table's row, which then shapes the result too.
@@ -34,6 +35,8 @@ class Extent:
     end_s: float | None = None
     is_counted: bool = False
     size: tuple[int, int] = (0, 0)
+    pixel_ratio: float = 1.0
+    steady_fps: float | None = None
     index: Sequence["Keyframe"] = ()
     fault: str = ""
     reads_row: bool = False

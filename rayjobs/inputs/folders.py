@@ -6,47 +6,28 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain, product
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from rayjobs.files import is_image_name
+from rayjobs.files import (
+    SUFFIX_RANKS,
+    SUFFIXES,
+    is_archive_name,
+    is_source_name,
+    is_video_name,
+    split_suffix,
+)
+from rayjobs.inputs.matching import Names, TwoCandidates, folded, place_of
 from rayjobs.storage.caches import refresh, refresh_from_root
 from rayjobs.storage.reading import entries_in, exists, names_in, real_path, status_of
 from rayjobs.storage.retries import retry
 
-SUFFIXES = (".mp4", ".mkv", ".webm", ".mov")
-# These tend to be the originals of converted copies, so they count only where the id has none of the above.
-RARE_SUFFIXES = (".avi", ".m4v", ".mpg", ".mpeg", ".flv", ".wmv", ".mts", ".m2ts", ".ogv")
-# And these to be previews or recordings' raw parts.
-RAREST_SUFFIXES = (
-    *(".ts", ".gif", ".3gp", ".3g2", ".f4v", ".swf", ".asf", ".vob", ".m2v", ".mxf", ".qt", ".dv", ".rm"),
-    *(".rmvb", ".nut", ".ivf", ".y4m", ".apng", ".h264", ".hevc"),
-)
-
-_RANKS = (SUFFIXES, RARE_SUFFIXES, RAREST_SUFFIXES)
-_KNOWN_SUFFIXES = frozenset(chain(*_RANKS))
 _SPELLINGS = (
     ["".join(mix) for suffix in SUFFIXES for mix in product(*zip(suffix, suffix.upper(), strict=True))],
-    *([spelling for suffix in rank for spelling in (suffix, suffix.upper())] for rank in _RANKS[1:]),
+    *([spelling for suffix in rank for spelling in (suffix, suffix.upper())] for rank in SUFFIX_RANKS[1:]),
 )
-# yt-dlp's `Title [ID]`, with `.f137` for a stream that it has not merged.
-_DOWNLOADED = re.compile(r"(?:.*\[([^][]+)\](?:\.f\d+)?|(.+)\.f\d+)", re.DOTALL)
-
-
-def split_suffix(name: str) -> tuple[str, str]:
-    """A file name without its last extension, and that extension."""
-    dot = name.rfind(".")
-    return (name[:dot], name[dot:]) if dot > 0 else (name, "")
-
-
-def is_video_name(name: str) -> bool:
-    return split_suffix(name)[1].lower() in _KNOWN_SUFFIXES
-
-
-def is_source_name(name: str) -> bool:
-    """An image counts only where it is named: beside videos, it is likely their thumbnail."""
-    return is_video_name(name) or is_image_name(name)
+_UNMERGED = re.compile(r"\.f\d+\.\w+$")
 
 
 class Contents(NamedTuple):
@@ -77,10 +58,28 @@ class Folder:
                 return names
         return []
 
-    def download_of(self, video_id: str) -> str | None:
-        """The largest, since an unmerged download has its sound in a file of its own."""
-        names = self._downloads.get(video_id, [])
-        return max(sorted(names), key=self._size) if names[1:] else next(iter(names), None)
+    def similar(self, name: str) -> str | None:
+        """The one file that `name` means in another case or Unicode form, or as the id of a download."""
+        names = self._by_stem.named(place_of(name))
+        if is_source_name(name):
+            names = [one for one in names if folded(one) == folded(name)]
+        else:
+            names = preferred(list(filter(is_video_name, names)))
+        if names[1:] and all(_UNMERGED.search(one) for one in names):
+            return max(sorted(names), key=self._size)  # The sound is in a file of its own.
+        if names[1:]:
+            raise TwoCandidates(name, [self.prefix + one for one in names])
+        return next(iter(names), None)
+
+    def subfolder(self, name: str) -> str | None:
+        """The one that `name` means in another case or Unicode form."""
+        names = self._by_folded_name.get(folded(name), [])
+        if names[1:]:
+            raise TwoCandidates(name, [self.prefix + one for one in names])
+        return next(iter(names), None)
+
+    def has_archives(self) -> bool:
+        return any(map(is_archive_name, self._all_names))
 
     def contents(self) -> Contents:
         """Hidden files, such as the `._` twins that macOS leaves, don't count."""
@@ -93,16 +92,24 @@ class Folder:
                 by_id.setdefault(split_suffix(entry.name)[0], []).append(entry.name)
             else:
                 others.append(entry.name)
-        videos = [name for video_id in sorted(by_id) for name in sorted(_preferred(by_id[video_id]))]
+        videos = [name for video_id in sorted(by_id) for name in sorted(preferred(by_id[video_id]))]
         return Contents(videos, sorted(folders), others)
 
     @cached_property
-    def _downloads(self) -> dict[str, list[str]]:
-        by_id = defaultdict(list)
-        for name in filter(is_video_name, self._names or self._list() or ()):
-            if not name.startswith(".") and (match := _DOWNLOADED.fullmatch(split_suffix(name)[0])):
-                by_id[match[1] or match[2]].append(name)
-        return by_id
+    def _all_names(self) -> set[str]:
+        return self._names or self._list() or set()
+
+    @cached_property
+    def _by_stem(self) -> Names[str]:
+        names = (name for name in self._all_names if is_source_name(name) and not name.startswith("."))
+        return Names((split_suffix(name)[0], name) for name in names)
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in self._all_names:
+            found[folded(name)].append(name)
+        return found
 
     def _size(self, name: str) -> int:
         return status.st_size if (status := status_of(self.prefix + name)) else 0
@@ -133,12 +140,31 @@ class Folders:
     def under(self, parent: str) -> list[Folder]:
         """The folders that `parent`, the part of a typed path before its file name, may mean."""
         if parent not in self._by_parent:
-            paths = dict.fromkeys(absolute(root, parent) for root in self._roots)
-            for path in paths.keys() - self._by_path.keys():
-                refresh_from_root(os.path.dirname(path), self._refreshed)  # noqa: PTH120
-                self._by_path[path] = Folder(path, listed=self._listed)
-            self._by_parent[parent] = [self._by_path[path] for path in paths]
+            folders = [
+                self.at(path) for path in dict.fromkeys(absolute(root, parent) for root in self._roots)
+            ]
+            if parent and not any(is_there(folder.prefix, recheck=False) for folder in folders):
+                respelt = (self._respelt(root, parent) for root in self._roots)
+                folders = [self.at(path) for path in dict.fromkeys(filter(None, respelt))]
+            self._by_parent[parent] = folders
         return self._by_parent[parent]
+
+    def at(self, path: str) -> Folder:
+        if path not in self._by_path:
+            refresh_from_root(os.path.dirname(path), self._refreshed)  # noqa: PTH120
+            self._by_path[path] = Folder(path, listed=self._listed)
+        return self._by_path[path]
+
+    def _respelt(self, root: Path, parent: str) -> str | None:
+        """The folder whose names differ from the typed ones only by case or Unicode form."""
+        path = absolute(root, "") if not parent.startswith("/") else "/"
+        for name in filter(None, parent.split("/")):
+            folder = self.at(path)
+            spelt = name if is_there(folder.prefix + name, recheck=False) else folder.subfolder(name)
+            if spelt is None:
+                return None
+            path = absolute(Path(path), spelt)
+        return path
 
 
 def is_there(path: str, recheck: bool = True) -> bool:
@@ -162,7 +188,10 @@ def _unicode_forms(name: str) -> Sequence[str]:
     return list(dict.fromkeys((name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))))
 
 
-def _preferred(names: list[str]) -> list[str]:
+def preferred(names: list[str]) -> list[str]:
+    """Of videos with one stem, those of the commonest kinds."""
     if len(names) < 2:
         return names
-    return next(filter(None, ([name for name in names if name.lower().endswith(rank)] for rank in _RANKS)))
+    return next(
+        filter(None, ([name for name in names if name.lower().endswith(rank)] for rank in SUFFIX_RANKS))
+    )

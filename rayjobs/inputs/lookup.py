@@ -1,140 +1,182 @@
 """From a name in a manifest to the files that it means."""
 
+import json
 import re
-from collections import Counter
+import subprocess
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
-from rayjobs.console import counted, printable_lines, say
-from rayjobs.dataset.layout import RESULT_FOLDER, STATE_FOLDER
+from rayjobs.archives.index import Indexer
+from rayjobs.archives.listing import Listing
+from rayjobs.archives.members import archive_of
+from rayjobs.console import printable, say
+from rayjobs.dataset.layout import RESULT_FOLDER
 from rayjobs.errors import UsageError
-from rayjobs.files import is_image_name
-from rayjobs.inputs.folders import (
-    Folder,
-    Folders,
-    absolute,
-    is_source_name,
-    is_video_name,
-    split_suffix,
-)
-from rayjobs.inputs.rows import readings, splits
-from rayjobs.storage.reading import exists, is_folder, real_path
+from rayjobs.files import is_archive_name, is_source_name, is_video_name, split_suffix
+from rayjobs.inputs.folders import Folder, Folders, absolute
+from rayjobs.inputs.matching import Found, Names, TwoCandidates, Videos, as_id, download_id, place_of
+from rayjobs.inputs.walking import Walk, listings_of, member_of, refuse_compressed_tar
+from rayjobs.process.supervised import module_command
+from rayjobs.storage.reading import exists, is_folder
 
 _FRAMES_PATTERN = re.compile(r"(.+)/\*\.\w+")
-_NUMBERS = re.compile(r"[0-9\s]+")
-
-Found = tuple[str, str | None]
-"""A video's id and path."""
+_MEASURING_S = 120
 
 
-class Finder:
+class Finder(Videos):
+    """Names are looked up in each --video-dir, then beside the manifest, then in the working folder."""
+
+    goes_by_ids = False
+
     def __init__(
-        self, manifest: Path, video_dirs: Sequence[Path], recursive: bool, image_folders: bool
+        self,
+        manifest: Path,
+        video_dirs: Sequence[Path],
+        recursive: bool,
+        image_folders: bool,
+        indexer: Indexer,
     ) -> None:
-        self._manifest, self._recursive, self._image_folders = manifest, recursive, image_folders
-        self._roots = [*video_dirs, manifest.parent, Path()]
+        self.has_image_folders = image_folders
+        self._manifest = manifest
+        self._video_dirs = video_dirs
+        self._recursive = recursive
+        self._indexer = indexer
+        self._listings: dict[Path, Listing] = {}
+        self._roots = [*filter(is_folder, video_dirs), manifest.parent, Path()]
         self._folders = Folders(self._roots, listed=False)
 
     def list_folders(self) -> None:
         """From now on, each once, instead of asking for each name."""
         self._folders = Folders(self._roots, listed=True)
 
-    def resolve(self, name: str, may_be_title: bool) -> tuple[list[Found], str]:
-        """What a line names, be it missing, and the label after that."""
-        texts = readings(name)
-        if len(texts) == 1 and name.startswith("/") and is_source_name(name) and "*" not in name:
-            parent, _, name = name.rpartition("/")  # There is nothing to search for.
-            return [found_file(self._folders.under(parent + "/")[0], name)], ""
-        for text in texts:
-            if found := self.look_up(text):
-                return found, ""
-        text = texts[-1]
-        if not is_source_name(text):
-            for first, label in splits(text):
-                if is_source_name(readings(first)[-1]):
-                    return self.resolve(first, False)[0], label
-                # mmaction2 lists a folder of frames with their number and a label.
-                is_frames = self._image_folders and _NUMBERS.fullmatch(label)
-                if (is_frames or may_be_title) and (found := self.look_up(first)):
-                    if is_frames:
-                        return found, " ".join(label.split()[1:])
-                    if text[len(first)] != " " and not is_folder(found[0][1] or "."):  # A row above a header.
-                        return found, ""
-            if may_be_title:
-                return [], ""
-            if "/" not in text:
-                return [(text, None)], ""
-        if _FRAMES_PATTERN.fullmatch(text) and not self._image_folders:
-            raise UsageError(f"{self._manifest}: {text} is a folder of frames; add --image-folders and --fps")
-        path = absolute(self._manifest.parent, text)
-        return [(split_suffix(Path(path).name)[0], path)], ""
+    def videos_at(self, path: Path) -> list[Found] | None:
+        """Those of a folder or an archive, or one video. None for a list or a table."""
+        if is_folder(path) or (is_archive_name(path.name) and exists(path)):
+            walk = self._walk(path)
+            walk.tell_left_out(path)
+            return [*(found for _, found in walk.videos), *walk.faults]
+        file = f"{absolute(path.parent, '').rstrip('/')}/{path.name}"
+        if is_source_name(path.name) and exists(path):
+            return [Found(split_suffix(path.name)[0], file)]
+        return self._member(file) or None
 
-    def look_up(self, text: str) -> list[Found]:
-        if self._image_folders and (pattern := _FRAMES_PATTERN.fullmatch(text)):
+    def look_up(self, name: str, or_folder: bool = True) -> list[Found]:
+        if self.has_image_folders and (pattern := _FRAMES_PATTERN.fullmatch(name)):
             # PHOENIX-2014T's tables say NAME/1/*.png, and its frames are in NAME.
             return self.look_up(pattern[1]) or self.look_up(pattern[1].removesuffix("/1"))
-        parent, slash, name = text.rpartition("/")
-        if not slash and name in ("", ".", ".."):
+        parent, slash, own = name.rpartition("/")
+        if not slash and own in ("", ".", ".."):
             return []
-        candidates = self._folders.under(parent + slash)
-        if is_video_name(name):
-            for folder in candidates:
-                if spelt := folder.find(name):
-                    return [found_file(folder, spelt)]
-        for folder in candidates:
-            if name and (names := folder.videos_with_id(name)):
-                return [found_file(folder, spelt) for spelt in names]
-        for folder in candidates:
+        folders = self._folders.under(parent + slash)
+        found = self._spelt_so(folders, own, or_folder) or self._similar(folders, own)
+        if found and self._recursive and slash and not name.startswith(("/", "~", "..")):
+            found = [self._with_folders(one, folders, parent) for one in found]
+        return found or self._in_archive(name) or self._deeper(name)
+
+    def missing(self, name: str) -> Found:
+        refuse_compressed_tar(Path(name))
+        if _FRAMES_PATTERN.fullmatch(name) and not self.has_image_folders:
+            raise UsageError(f"{self._manifest}: {name} is a folder of frames; add --image-folders and --fps")
+        if "/" not in name and not is_source_name(name):
+            return Found(name, None)
+        path = absolute(self._manifest.parent, name)
+        is_nested = self._recursive and not name.startswith(("/", "~", ".."))
+        return Found(as_id(place_of(name)) if is_nested else split_suffix(Path(path).name)[0], path)
+
+    def lengths_s(self, paths: Sequence[str]) -> list[float | None]:
+        """In a process of its own, so that no video can crash this one."""
+        command = module_command("rayjobs.video.lengths")
+        try:
+            done = subprocess.run(
+                command, input=json.dumps(paths), capture_output=True, text=True, timeout=_MEASURING_S
+            )
+            lengths = list(map(json.loads, done.stdout.splitlines()))
+        except subprocess.TimeoutExpired:
+            lengths = []
+        return [*lengths, *[None] * (len(paths) - len(lengths))]
+
+    def _spelt_so(self, folders: list[Folder], name: str, or_folder: bool) -> list[Found]:
+        for folder in folders if is_video_name(name) else ():
+            if spelt := folder.find(name):
+                return [_file(folder, spelt)]
+        for folder in folders if name else ():
+            if names := folder.videos_with_id(name):
+                return [_file(folder, one) for one in names]
+        for folder in folders:
             spelt = folder.find(name) if name else ""
-            if spelt is None:
+            if spelt is None or not (spelt or is_folder(folder.prefix)):
                 continue
-            if spelt and not is_folder(folder.prefix + spelt):
-                return [found_file(folder, spelt)]
             path = Path(folder.prefix, spelt)
+            if or_folder:
+                refuse_compressed_tar(path)
+            if not (is_folder(path) or is_archive_name(spelt)):
+                return [_file(folder, spelt)]
             # The output folder of an id whose source has been deleted may hold a rendered video.
-            if is_folder(path) and not exists(path / RESULT_FOLDER) and (videos := self.videos_in(path)):
+            is_wanted = (or_folder or self.has_image_folders) and not exists(path / RESULT_FOLDER)
+            if is_wanted and (videos := self.videos_at(path)):
                 return videos
-        for folder in candidates:
-            if spelt := folder.download_of(name):
-                return [(name, folder.prefix + spelt)]
         return []
 
-    def videos_in(self, path: Path) -> list[Found]:
-        found: list[Found] = []
-        left_out: Counter[str] = Counter()
+    def _similar(self, folders: list[Folder], name: str) -> list[Found]:
+        for folder in folders if name else ():
+            if spelt := folder.similar(name):
+                found = _file(folder, spelt)
+                return [found._replace(id=name) if download_id(found.id) == name else found]
+        return []
 
-        def add(folder: Folder, id_prefix: str, above: frozenset[Path]) -> None:
-            videos, subfolders, others = folder.contents()
-            if id_prefix and (RESULT_FOLDER in subfolders or exists(folder.prefix + STATE_FOLDER)):
-                return  # Results, and what was rendered of them.
-            before, is_searched = len(found), self._recursive or not id_prefix
-            if is_searched:
-                found.extend((id_prefix + split_suffix(name)[0], folder.prefix + name) for name in videos)
-            for name in subfolders if self._recursive or (self._image_folders and is_searched) else ():
-                if (real := real_path(Path(folder.prefix, name))) not in above:  # A link may lead back up.
-                    add(Folder(folder.prefix + name, listed=False), f"{id_prefix}{name}__", above | {real})
-            if (
-                self._image_folders
-                and not videos
-                and len(found) == before
-                and any(map(is_image_name, others))
-            ):
-                own = folder.prefix.rstrip("/")
-                found.append((id_prefix.removesuffix("__") or Path(own).name, own))
-            elif is_searched:
-                left_out.update(split_suffix(name)[1].lower() or name for name in others)
+    def _with_folders(self, found: Found, folders: list[Folder], parent: str) -> Found:
+        """Under --recursive, a/take.mp4 has the id that it gets in a folder."""
+        folder = str(found.path).rpartition("/")[0] + "/"
+        depth = len(place_of(parent + "/").split("/")) if place_of(parent + "/") else 0
+        if not depth or folder not in [one.prefix for one in folders]:
+            return found
+        return found._replace(id=as_id("/".join([*folder.split("/")[-1 - depth : -1], found.id])))
 
-        add(
-            Folder(absolute(path, ""), listed=False),
-            "",
-            frozenset([real_path(path)] if self._recursive else []),
-        )
-        if found and left_out:
-            kinds = ", ".join(f"{count:,} {kind}" for kind, count in left_out.most_common(3))
-            count = counted(left_out.total(), "file")
-            say(printable_lines(f"{path}: left out {count} not named as video ({kinds})"))
+    def _in_archive(self, name: str) -> list[Found]:
+        """For a path that leads through one."""
+        if not any(map(is_archive_name, name.split("/")[:-1])):
+            return []
+        return next(filter(None, (self._member(absolute(root, name)) for root in self._roots)), [])
+
+    def _member(self, path: str) -> list[Found]:
+        archive = archive_of(path)
+        if archive is None:
+            return []
+        if Path(archive) not in self._listings:
+            self._listings |= listings_of([Path(archive)], self._indexer)
+        listing = self._listings[Path(archive)]
+        name = path[len(archive) + 1 :]
+        return [member_of(Path(archive), listing, name)] if name in listing.members else []
+
+    def _deeper(self, name: str) -> list[Found]:
+        """In the archives of each --video-dir and, under --recursive, in its subfolders."""
+        for names in () if name.startswith(("/", "~")) else self._deep_names:
+            candidates = names.named(place_of(name)) or names.in_subfolders(place_of(name))
+            if is_source_name(name):
+                candidates = [
+                    one for one in candidates if str(one.path).lower().endswith(split_suffix(name)[1].lower())
+                ]
+            if candidates[1:]:
+                raise TwoCandidates(name, [str(one.path) for one in candidates])
+            if candidates:
+                return candidates
+        return []
+
+    @cached_property
+    def _deep_names(self) -> list[Names[Found]]:
+        found = []
+        for root in self._video_dirs or [self._manifest.parent] * self._recursive:
+            if self._recursive or not is_folder(root) or self._folders.at(absolute(root, "")).has_archives():
+                walk = self._walk(root)
+                found.append(Names(walk.videos))
+                for fault in walk.faults:
+                    say(printable(f"{fault.path}: {fault.fault}"))
         return found
 
+    def _walk(self, path: Path) -> Walk:
+        return Walk(self._recursive, self.has_image_folders, self._indexer).over(path)
 
-def found_file(folder: Folder, name: str) -> Found:
-    return split_suffix(name)[0], folder.prefix + name
+
+def _file(folder: Folder, name: str) -> Found:
+    return Found(split_suffix(name)[0], folder.prefix + name)

@@ -1,5 +1,6 @@
 """What a stage is given: a video, a clip, or a segment of one."""
 
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +10,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from rayjobs.archives.members import archive_of, open_file
 from rayjobs.dataset.loading import part_of, read_result
 from rayjobs.dataset.poses import Poses
 from rayjobs.errors import UsageError, VideoError
@@ -48,7 +50,7 @@ class Video:
 
     @property
     def path(self) -> Path:
-        """The whole source file."""
+        """The whole source file. That of an archive's member opens only through `frames` and `as_file`."""
         return Path(self.extent.path)
 
     @property
@@ -112,18 +114,24 @@ class Video:
     def as_file(self) -> Iterator[Path]:
         """A file of just this span, with its sound, for tools that want one. It lasts until the block ends.
 
-        A whole video is its own file. Anything else is encoded anew, on this node's temporary disk.
+        A whole video is its own file, or a copy out of its archive. Anything else is encoded anew. Those lie
+        on this node's temporary disk.
         """
         from rayjobs.video.excerpts import write_excerpt
 
         self._require_file()
         clip = self.extent.clip
-        if clip is None and self.numbers == WHOLE_VIDEO:
+        is_whole = clip is None and self.numbers == WHOLE_VIDEO
+        if is_whole and not archive_of(self.extent.path):
             yield self.path
             return
         with tempfile.TemporaryDirectory(prefix="clip-") as folder:
-            path = Path(folder, f"{self.id[:_MAX_STEM]}.mp4")
-            write_excerpt(self.path, self.start, self._cuts_s[1] or (clip.end_s if clip else None), path)
+            path = Path(folder, self.id[:_MAX_STEM] + (self.path.suffix if is_whole else ".mp4"))
+            if is_whole:
+                with open_file(self.path) as member, path.open("wb") as copy:
+                    shutil.copyfileobj(member.view(), copy)
+            else:
+                write_excerpt(self.path, self.start, self._cuts_s[1] or (clip.end_s if clip else None), path)
             yield path
 
     @property

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 
+from rayjobs.archives.members import archive_of, size_and_time
 from rayjobs.inputs.entries import Entry
 from rayjobs.storage.caches import refresh, refresh_from_root
 from rayjobs.storage.retries import retried, retry
@@ -23,8 +24,7 @@ class VideoFile:
     @retried
     def at(entry: Entry) -> "VideoFile":
         """As this host has cached it. That is enough to order the work, and the actors check it."""
-        status = os.stat(str(entry.path))  # noqa: PTH116 (asked of every video)
-        return VideoFile(entry, status.st_size, status.st_mtime_ns)
+        return VideoFile(entry, *size_and_time(str(entry.path)))
 
     @property
     def video_id(self) -> str:
@@ -38,7 +38,7 @@ class VideoFile:
     def fingerprint(self) -> str:
         """Changes with anything that may change the video's result, other than the settings."""
         entry = self.entry
-        span = f"@{entry.clip.span}" if entry.clip else ""
+        span = f"@{entry.span}" if entry.span else ""
         row = f"+{entry.row_digest}" if entry.row is not None and (entry.row or entry.text) else ""
         return f"{self.size_bytes}-{self.modified_ns}{span}{row}"
 
@@ -52,16 +52,17 @@ class VideoFile:
         refresh_from_root(self.path)
 
     def is_readable(self) -> bool:
-        refresh(self.path)
+        path = archive_of(self.path) or self.path
+        refresh(path)
         try:
-            retry(lambda: os.close(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)))
+            retry(lambda: os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
         except OSError:
             return False
         return True
 
     def is_unchanged(self) -> bool:
-        refresh(self.path)
         try:
+            refresh(archive_of(self.path) or self.path)
             return VideoFile.at(self.entry) == self
         except OSError:
             return False

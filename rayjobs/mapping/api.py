@@ -9,10 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rayjobs.archives.index import index_here
 from rayjobs.cluster.client import goes_to_cluster
 from rayjobs.cluster.session import ray_session
 from rayjobs.console import say
 from rayjobs.dataset.provenance import Consent
+from rayjobs.engine.driver import Session
+from rayjobs.engine.indexing import indexer_in
 from rayjobs.engine.job import RunOptions
 from rayjobs.engine.state.failures import Status
 from rayjobs.engine.state.status import read_state
@@ -81,12 +84,16 @@ def map_videos(
     )
     user_class = UserClass(target, dict(settings or {}))
     job = map_job(user_class, Path(out), Consent(force, keep_results), gpus_per_actor, video_timeout)
-    entries = read_inputs(Path(manifest), [*map(Path, video_dirs)], recursive, columns, image_folders)[:limit]
+    is_submitted = not (local or is_connected) and goes_to_cluster()
+    session: Session = nullcontext if is_connected else partial(ray_session, local=local)
+    indexer = index_here if is_submitted else indexer_in(session)
+    folders = [*map(Path, video_dirs)]
+    entries = read_inputs(Path(manifest), folders, recursive, columns, image_folders, indexer)[:limit]
     call = MapCall(job, options, entries)
-    if not (local or is_connected) and goes_to_cluster():
+    if is_submitted:
         not_done = submit(call, name=f"map-{user_class.name}")
     else:
-        summary = call.run(nullcontext if is_connected else partial(ray_session, local=local))
+        summary = call.run(session)
         say(str(summary))
         not_done = unfinished(summary)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from rayjobs.console import counted
 from rayjobs.dataset.layout import SETTINGS_RECORD, state_folder, video_ids
 from rayjobs.dataset.origin import Origin
-from rayjobs.dataset.provenance import WHOLE, Consent
+from rayjobs.dataset.provenance import Consent
 from rayjobs.engine.messages import Finalize, Stale
 from rayjobs.engine.output import Output
 from rayjobs.engine.state.recipes import (
@@ -132,7 +132,7 @@ class MapOutput(Output):
         entry = source.entry
         origin = replace(
             Origin.of(source.path),
-            span=entry.clip.span if entry.clip else WHOLE,
+            span=entry.span,
             row=entry.row_digest if task.info.reads_row else None,
         )
         record = SourceRecord(**vars(origin), recipe=self._recipe_id)

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from rayjobs.archives.members import can_open, size_and_time
 from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, PAST_THE_END
 from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import read_meta, read_result, read_times
@@ -13,7 +14,6 @@ from rayjobs.inputs.extent import Extent
 from rayjobs.inputs.video_file import VideoFile
 from rayjobs.mapping.stage import SEGMENT_RATE
 from rayjobs.storage.caches import refresh_from_root
-from rayjobs.storage.reading import status_of
 from rayjobs.video import reader
 from rayjobs.video.timeline import Timeline
 
@@ -28,23 +28,23 @@ def probe(source: VideoFile, is_splittable: bool) -> Probed:
     if source.entry.is_poses:
         extent = _of_poses(source)
         return Probed(extent.frames, extent, is_splittable=is_splittable)
-    clip = source.entry.clip
     text = source.entry.text
     try:
         info = reader.probe(source.path)
     except VideoError:
-        if clip or is_splittable:
+        if source.entry.clip or is_splittable:
             raise
         # The class may well read what we can't.
         return Probed(0, Extent(source.path, Timeline(SEGMENT_RATE), text=text), is_splittable=False)
     timeline = reader.timeline_of(Path(source.path), info, SEGMENT_RATE)
-    if info.images and (clip or is_splittable):
+    if info.images:
         # Their times would depend on the stage's rate.
-        if clip:
+        if source.entry.clip:
             raise VideoError(
                 source.path, "images have no rate of their own, so map can't take a clip of them"
             )
         is_splittable = False
+    clip = source.entry.clip.at_rate(info.steady_fps) if source.entry.clip else None
     if clip:
         timeline = timeline.clipped(clip.start_s, clip.end_s)
         extent = Extent(source.path, timeline, clip, text, timeline.count, clip.end_s)
@@ -81,10 +81,9 @@ def _source_fault(poses_file: Path, source: str) -> str:
     if not source:
         return "the dataset does not record where its video is"
     refresh_from_root(source)
-    status = status_of(source)
-    if status is None:
+    if not can_open(source):
         return "the video is no longer where it was extracted"
     origin = Origin.parse(read_note(poses_file).get(ORIGIN_KEY))
-    if origin and not origin.is_file(source, status.st_size, status.st_mtime_ns):
+    if origin and not origin.is_file(source, *size_and_time(source)):
         return "the video has changed since its poses were extracted"
     return ""

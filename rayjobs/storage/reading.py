@@ -106,10 +106,21 @@ class CheckedFile:
     """A file for libraries to read. After an error it seems to end, and `check` raises that error."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
-        self.path, self._descriptor = path, descriptor
+        self.path = path
         self.status = os.fstat(descriptor)
-        self._block_at, self._block = 0, b""
+        self.size = self.status.st_size
+        self._descriptor = descriptor
+        self._offset = 0
+        self._block_at = 0
+        self._block = b""
         self._error: BaseException | None = None
+
+    def narrow(self, path: Path, offset: int, size: int) -> None:
+        """From now on, be just that part of the file, under another path."""
+        self.path = path
+        self.size = size
+        self._offset = offset
+        self._block = b""
 
     def view(self) -> BinaryIO:
         """A file object with a position of its own."""
@@ -119,16 +130,16 @@ class CheckedFile:
         """The last block is kept, since headers are read in small pieces, and more than once."""
         if not self._error and 0 <= (at := position - self._block_at) <= len(self._block) - count:
             return self._block[at : at + count]
-        stop = min(position + count, self.status.st_size)
+        stop = min(position + count, self.size)
         if self._error or not 0 <= position < stop:
             return b""
         if not self._block_at <= position < stop <= self._block_at + len(self._block):
             least = _BLOCK_BYTES if read_ahead else 0
-            start = max(0, min(position, self.status.st_size - least))
-            wanted, block = min(max(stop, start + least), self.status.st_size) - start, b""
+            start = max(0, min(position, self.size - least))
+            wanted, block = min(max(stop, start + least), self.size) - start, b""
             try:
                 while len(block) < wanted and (
-                    more := os.pread(self._descriptor, wanted - len(block), start + len(block))
+                    more := os.pread(self._descriptor, wanted - len(block), self._offset + start + len(block))
                 ):
                     block += more
             except (OSError, KeyboardInterrupt) as error:  # Neither would get through FFmpeg.
@@ -157,11 +168,11 @@ class _View(io.IOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.status.st_size)[whence]
+        self._position = offset + (0, self._position, self._file.size)[whence]
         return self._position
 
     def read(self, count: int = -1) -> bytes:
-        data = self._file.read_at(self._position, count if count >= 0 else self._file.status.st_size)
+        data = self._file.read_at(self._position, count if count >= 0 else self._file.size)
         self._position += len(data)
         return data
 

@@ -10,7 +10,8 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
-CUT_SHORT = "the file is cut short, as by an unfinished download or copy"
+from rayjobs.files import CUT_SHORT
+
 DAMAGED = "the video data is damaged"
 
 _EBML_HEADER, _SEGMENT, _TRACKS, _CLUSTER = 0x1A45DFA3, 0x18538067, 0x1654AE6B, 0x1F43B675

@@ -1,23 +1,24 @@
 """A video's own frames with their times, from the start or from a keyframe, checked for damage."""
 
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from fractions import Fraction
 from itertools import chain, pairwise, repeat
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import av
 from av.codec.hwaccel import HWAccel
 from av.format import Flags
 from av.video.codeccontext import VideoCodecContext
-from av.video.frame import VideoFrame
+from av.video.frame import PictureType, VideoFrame
 
 from rayjobs.errors import VideoError
-from rayjobs.video.damage import CUT_SHORT, DAMAGED, matroska_fault
+from rayjobs.files import CUT_SHORT
+from rayjobs.video.damage import DAMAGED, matroska_fault
 from rayjobs.video.source import TOO_LARGE, Source, check_size, open_source, strictest_codec
+from rayjobs.video.timestamps import Packet, Retimer, has_jumped, on_one_clock, with_joins
 
 NO_FRAMES = "it has no frames that can be decoded"
 BROKEN_TIMES = "its timestamps are broken"
@@ -26,15 +27,11 @@ BROKEN_TIMES = "its timestamps are broken"
 _SEEK_MARGINS_S = (0, 1, 4, 16, 64)
 _MAX_MISSING_END_S = Fraction(1, 2)
 _MAX_STEP_BACK_S, _MAX_STILL_S = 1, 3600
-_STREAM_JOIN_S = 10
 _PARSER_LAG_PACKETS = 2
-_MOST_REORDERED = 16
 _SAMPLED_KEYFRAMES = 6
 _INDEXED_EVERY_S = 1
 _TS_PACKET_BYTES = (188, 192, 204)
 _A_PICTURE_A_PACKET = ("h264", "hevc", "vp9", "av1", "prores", "mjpeg")
-
-_Packet: TypeAlias = "av.Packet[Any]"
 
 
 class Timed(NamedTuple):
@@ -107,48 +104,15 @@ def frame_times(path: Path, on_progress: Callable[[], None]) -> list[float]:
     return times_s
 
 
-def _with_joins(packets: Iterator[_Packet]) -> Iterator[tuple[_Packet, bool]]:
-    """Whether each is the keyframe of a piece that was joined on by stream copy, with an open group.
-
-    Its leading pictures lean on what was cut away, and have the times of pictures before the join.
-    """
-    packet, latest = next(packets, None), None
-    for following in packets:
-        assert packet is not None
-        overlaps = latest is not None and following.pts is not None and following.pts <= latest
-        yield packet, packet.is_keyframe and overlaps
-        if packet.pts is not None:
-            latest = packet.pts if latest is None else max(latest, packet.pts)
-        packet = following
-    if packet is not None:
-        yield packet, False
-
-
-class _Retimer:
-    """An MP4 that was remuxed from raw H.264 or AVI has its times in the order of decoding."""
-
-    def __init__(self, container: str, codec: VideoCodecContext) -> None:
-        self._codec = codec
-        self._may_apply = "mp4" in container and codec.name == "h264"
-        self._applies = False
-        self._ticks: deque[int] = deque()  # of the pictures that the decoder holds back
-
-    def retime(self, packet: _Packet, frames: list[VideoFrame]) -> None:
-        """`frames` are what came out for `packet`."""
-        # Where pictures are reordered and rightly timed, keyframes are shown later than they are decoded.
-        if packet.pts != packet.dts:
-            self._applies = False
-        elif packet.is_keyframe:
-            self._applies = self._may_apply and self._codec.reorder_depth > 0
-        if not self._applies:
-            self._ticks.clear()
-            return
-        if packet.pts is not None:
-            self._ticks.append(packet.pts)
-            while len(self._ticks) > self._codec.reorder_depth + 1:  # The decoder dropped these.
-                self._ticks.popleft()
-        for frame in frames:
-            frame.pts = self._ticks.popleft() if self._ticks else frame.pts
+def _can_start(frame: VideoFrame, packet: Packet, keyframe: "Packet | None", is_seeking: bool) -> bool:
+    """Whether a picture is sure to be whole. Some containers mark no packet as a keyframe."""
+    if frame.pict_type == PictureType.B:
+        return False
+    if frame.key_frame or (packet.is_keyframe and frame.pts == packet.pts):
+        return True
+    if is_seeking or keyframe is None:
+        return False
+    return frame.pts is not None and keyframe.pts is not None and frame.pts >= keyframe.pts
 
 
 class _Decoder:
@@ -159,6 +123,7 @@ class _Decoder:
         container, stream = source.container, source.stream
         self.time_base = Fraction(stream.time_base or Fraction(1, av.time_base))
         self.usual_duration_s = 1 / Fraction(stream.guessed_rate or stream.average_rate or 25)
+        self.has_only_decoding_times = container.format.name == "avi"
         self.is_untimed = Flags.no_timestamps in Flags(container.format.flags)
         # Transport streams are joined end to end, and their clock may start afresh at each join.
         self.is_joinable = Flags.ts_discont in Flags(container.format.flags)
@@ -173,7 +138,7 @@ class _Decoder:
             check_size(self.source.path, frame.width, frame.height)
             if frame.is_corrupt:
                 raise self._error(DAMAGED)
-            ticks = frame.dts if self.source.container.format.name == "avi" else frame.pts
+            ticks = frame.dts if self.has_only_decoding_times else frame.pts
             if ticks is not None and not self.is_untimed:
                 start_s = ticks * self.time_base - self.origin_s
             elif previous or near_s is None:
@@ -183,6 +148,8 @@ class _Decoder:
             step_s = start_s - (previous.start_s if previous else min(start_s, near_s or Fraction(0)))
             if not -_MAX_STEP_BACK_S <= step_s <= _MAX_STILL_S:
                 raise self._error(BROKEN_TIMES)
+            if previous and self.is_joinable and step_s <= 0:  # FFmpeg guesses the times that a stream lacks.
+                start_s = previous.end_s
             duration_s = frame.duration * self.time_base if frame.duration > 0 else self.usual_duration_s
             previous = Timed(frame, start_s, start_s + min(duration_s, Fraction(_MAX_STILL_S)))
             yield previous
@@ -233,45 +200,55 @@ class _Decoder:
         return 0 if pts is None else max(pts - index[max(bisect_right(index, pts) - 1, 0)], 0)
 
     def _decode(self, near_s: Fraction | None) -> Iterator[VideoFrame]:
-        # What comes before the first keyframe lacks its references, which is no fault of the file.
-        met_keyframe = False
-        has_started = near_s is None
-        # HEVC drops the pictures that lean on what precedes a keyframe only if that keyframe is its first.
-        needs_keyframe = near_s is not None or (self.codec.name == "hevc" and self.is_joinable)
-        retimer = _Retimer(self.source.container.format.name, self.codec)
+        """Pictures before the first keyframe lack their references, which is no fault of the file."""
+        is_seeking = near_s is not None
         packets = self._packets() if near_s is None else self._packets_near(near_s)
-        marked = _with_joins(packets) if self.codec.name == "hevc" else zip(packets, repeat(False))
+        retimer = Retimer(after_seek=is_seeking)
+        keyframe: Packet | None = None  # the first
+        is_first = True
+        has_started = False
+        marked = with_joins(packets) if self.codec.name == "hevc" else zip(packets, repeat(False))
         for packet, is_join in marked:
-            met_keyframe = met_keyframe or packet.is_keyframe
-            if needs_keyframe and not met_keyframe:
+            if packet.is_keyframe and keyframe is None:
+                keyframe = packet
+                if is_first:
+                    has_started = not is_seeking
+                elif not (has_started or is_seeking):
+                    self.codec.flush_buffers()  # Only then does it drop the pictures that lean on those.
+            is_first = False
+            if is_seeking and keyframe is None:
                 continue
             try:
                 frames = (self._drain() if is_join else []) + self.codec.decode(packet)
-            except (av.error.InvalidDataError, av.error.ArgumentError) as error:
-                # A decoder that refuses a size either keeps it or sets it to zero.
-                if isinstance(error, av.error.ArgumentError) and self.codec.width == 0:
-                    raise self._error(TOO_LARGE) from None
-                check_size(self.source.path, self.codec.width, self.codec.height)
-                if not has_started:
-                    return
-                if met_keyframe:
-                    raise
-                continue
-            retimer.retime(packet, frames)
-            for frame in frames:
-                met_keyframe = met_keyframe or frame.key_frame  # Flash marks no packet.
-                has_started = (
-                    has_started or frame.key_frame or (packet.is_keyframe and frame.pts == packet.pts)
+            except av.FFmpegError as error:
+                self._raise_unless_expected(
+                    error, is_expected=not has_started and (is_seeking or keyframe is None)
                 )
+                if is_seeking:
+                    return
+                continue
+            kept = []
+            for frame in frames:
+                has_started = has_started or _can_start(frame, packet, keyframe, is_seeking)
                 if has_started:
-                    yield frame
+                    kept.append(frame)
+            reorders = self.codec.reorder_depth > 0 and not self.has_only_decoding_times
+            yield from retimer.add(packet, kept, reorders)
+
+    def _raise_unless_expected(self, error: av.FFmpegError, is_expected: bool) -> None:
+        # A decoder that refuses a size either keeps it or sets it to zero.
+        if isinstance(error, av.error.ArgumentError) and self.codec.width == 0:
+            raise self._error(TOO_LARGE) from None
+        check_size(self.source.path, self.codec.width, self.codec.height)
+        if not is_expected or isinstance(error, av.error.MemoryError):
+            raise error
 
     def _drain(self) -> list[VideoFrame]:
         frames = self.codec.decode(None)
         self.codec.flush_buffers()
         return frames
 
-    def _packets_near(self, time_s: Fraction) -> Iterator[_Packet]:
+    def _packets_near(self, time_s: Fraction) -> Iterator[Packet]:
         if self.is_untimed:
             return
         ticks = int((time_s + self.origin_s) / self.time_base)
@@ -283,8 +260,10 @@ class _Decoder:
         # The seek may land early, or not be possible: skip whole groups of pictures undecoded.
         passed = bisect_right(self.index, ticks, key=lambda keyframe: keyframe.pts)
         packets = self._packets_from(self.index[passed - 1]) if passed > 1 else self._packets()
-        held = list[_Packet]()
+        held = list[Packet]()
         for packet in packets:
+            if self.is_joinable and packet.size and packet.pts is None and self.codec.reorder_depth:
+                return  # Only counting from the start tells which picture is which.
             if packet.is_keyframe and packet.pts is not None and packet.pts <= ticks:
                 held.clear()
             held.append(packet)
@@ -293,11 +272,11 @@ class _Decoder:
         yield from held
         yield from packets
 
-    def _packets(self) -> Iterator[_Packet]:
+    def _packets(self) -> Iterator[Packet]:
         """The video's packets, the last of them empty to flush the decoder."""
         return self._joined(self._demux()) if self.is_joinable else self._demux()
 
-    def _packets_from(self, keyframe: Keyframe) -> Iterator[_Packet]:
+    def _packets_from(self, keyframe: Keyframe) -> Iterator[Packet]:
         """None, if it is not where the index has it."""
         try:
             self.source.container.seek(keyframe.position, unsupported_byte_offset=True)
@@ -305,10 +284,15 @@ class _Decoder:
             return
         packets = self._demux()
         first = next(packets, None)
-        if first and first.pos == keyframe.position and first.is_keyframe and first.dts is not None:
-            yield from self._joined(chain([first], packets), keyframe.dts - first.dts)
+        if first is None or first.pos != keyframe.position or first.pts is None:
+            return
+        # The dts may be FFmpeg's guess, which is another after a seek.
+        shift = keyframe.pts - first.pts
+        if first.dts is not None and has_jumped(first, self.time_base):
+            shift = keyframe.dts - first.dts
+        yield from self._joined(chain([first], packets), shift)
 
-    def _demux(self) -> Iterator[_Packet]:
+    def _demux(self) -> Iterator[Packet]:
         end_s = None
         for packet in self.source.container.demux():
             self.source.file.check()
@@ -323,32 +307,21 @@ class _Decoder:
                 raise self._error(CUT_SHORT)
             yield packet
 
-    def _joined(self, packets: Iterator[_Packet], shift: int = 0) -> Iterator[_Packet]:
-        """On one clock. A join looks like lost data too, but a keyframe follows it."""
-        next_dts, since_loss = None, None
-        early: list[_Packet] = []  # With B-frames, a jump shows in the pts a few packets before the dts.
+    def _joined(self, packets: Iterator[Packet], shift: int = 0) -> Iterator[Packet]:
+        return on_one_clock(self._unless_lost(packets), self.time_base, self.usual_duration_s, shift)
+
+    def _unless_lost(self, packets: Iterator[Packet]) -> Iterator[Packet]:
+        """A join looks like lost data too, but a keyframe follows it."""
+        since_loss = None
         for packet in packets:
             if packet.is_keyframe:
                 since_loss = None
-            elif since_loss is not None and (since_loss := since_loss + 1) > _PARSER_LAG_PACKETS:
-                raise self._error(DAMAGED)
+            elif since_loss is not None:
+                since_loss += 1
+                if since_loss > _PARSER_LAG_PACKETS:
+                    raise self._error(DAMAGED)
             if packet.is_corrupt and since_loss is None:
                 since_loss = 0
-            if packet.dts is not None and packet.pts is not None:
-                jump = 0 if next_dts is None else packet.dts + shift - next_dts
-                if not -self.usual_duration_s < jump * self.time_base < _STREAM_JOIN_S:
-                    shift -= jump
-                    for held in early:
-                        held.pts = (held.pts or 0) - jump
-                packet.dts, packet.pts = packet.dts + shift, packet.pts + shift
-                next_dts = packet.dts + (packet.duration or 0)
-                if (packet.pts - packet.dts) * self.time_base >= _STREAM_JOIN_S and len(
-                    early
-                ) < _MOST_REORDERED:
-                    early.append(packet)
-                    continue
-            yield from early
-            early.clear()
             yield packet
 
     def _check_ending(self, end_s: float | None) -> None:

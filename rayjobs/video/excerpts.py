@@ -25,8 +25,8 @@ def write_excerpt(source: Path, start_s: float, end_s: float | None, path: Path)
     info = probe(source)
     timeline = timeline_of(source, info, info.fps or Timeline.fps).clipped(start_s, end_s or _NO_END_S)
     images = (image for _, image in Video(source, timeline).read(1, sys.maxsize))
-    write_video(path, images, timeline.fps, crf=_CRF, keep_size=True)
-    if not info.images:
+    write_video(path, images, timeline.fps, crf=_CRF, keep_size=True, pixel_ratio=info.pixel_ratio)
+    if not (info.images or info.is_animation):
         first_s = timeline.skipped / float(timeline.fps)
         _add_sound(path, source, first_s, first_s + (probe(path).duration_s or 0))
 

@@ -29,7 +29,7 @@ from rayjobs.video.decoding import (
 )
 from rayjobs.video.pictures import Converter, Geometry, Image
 from rayjobs.video.source import open_source
-from rayjobs.video.stills import images_at, read_image
+from rayjobs.video.stills import animation_frames, images_at, kind_of, read_image
 from rayjobs.video.timeline import Timeline
 
 __all__ = [
@@ -61,17 +61,38 @@ class VideoInfo:
     index: Sequence[Keyframe] = ()
     images: int = 0
     """How many, if it is an image or a folder of them."""
+    pixel_ratio: float = 1.0
+    """An upright pixel's width over its height, as it is shown."""
+    steady_fps: float | None = None
+    """Its rate, unless the header shows that this varies."""
+    is_animation: bool = False
 
 
 def probe(path: str | os.PathLike[str], for_seeking: bool = False) -> VideoInfo:
     """Read the header and one frame. `for_seeking` also reads all of a transport stream, to index it."""
+    path = Path(path)
+    kind = kind_of(path)
+    if kind == "animation":
+        return _probe_animation(path)
     try:
-        return _probe_file(Path(path), for_seeking)
+        if kind is None:
+            return _probe_file(path, for_seeking)
     except VideoError:
-        if not (images := images_at(Path(path))):
+        if not images_at(path):
             raise
-    first = read_image(images[0], Path(path))
+    images = images_at(path)
+    first = read_image(images[0], path)
     return VideoInfo(first.width, first.height, None, None, [], images=len(images))
+
+
+def _probe_animation(path: Path) -> VideoInfo:
+    lengths_s = []
+    for frame, start_s, end_s in animation_frames(path):
+        size = frame.width, frame.height
+        lengths_s.append(end_s - start_s)
+    rate = float(len(lengths_s) / sum(lengths_s))
+    steady_fps = rate if len(set(lengths_s)) == 1 else None
+    return VideoInfo(*size, float(sum(lengths_s)), rate, [], steady_fps=steady_fps, is_animation=True)
 
 
 def timeline_of(
@@ -83,8 +104,12 @@ def timeline_of(
         return Timeline(fps or Timeline.fps, count=info.images, times_s=times_s)
     if fps:
         return Timeline(fps)
-    times_s = np.maximum.accumulate(frame_times(path, on_progress))
-    length_s, stated = times_s[-1] - times_s[0], info.fps or Timeline.fps
+    if info.is_animation:
+        times_s = np.array([float(timed.start_s) for timed in animation_frames(path)])
+    else:
+        times_s = np.maximum.accumulate(frame_times(path, on_progress))
+    length_s = times_s[-1] - times_s[0]
+    stated = info.fps or Timeline.fps
     mean = float((len(times_s) - 1) / length_s) if length_s else stated
     rate = stated if math.isclose(mean, stated, rel_tol=_SAME_RATE) else mean
     return Timeline(rate, 0, len(times_s), times_s, can_seek=bool((np.diff(times_s) > 1e-6).all()))
@@ -93,7 +118,8 @@ def timeline_of(
 def _probe_file(path: Path, for_seeking: bool) -> VideoInfo:
     with open_source(path) as source:
         container, stream = source.container, source.stream
-        width, height = Geometry.of(first_frame(source)).upright_size
+        geometry = Geometry.of(first_frame(source))
+        pixel_ratio = float(stream.sample_aspect_ratio or 1) ** (-1 if geometry.is_transposed else 1)
         duration_s = container.duration / av.time_base if container.duration else None
         if stream.duration and stream.time_base:  # The container's may be that of a longer audio track.
             lead_s = (stream.start_time or 0) * stream.time_base - (container.start_time or 0) / av.time_base
@@ -101,7 +127,17 @@ def _probe_file(path: Path, for_seeking: bool) -> VideoInfo:
         rate = stream.average_rate or stream.guessed_rate
         index = scan_keyframes(source.path) if for_seeking and container.format.name == "mpegts" else ()
         keyframes_s = keyframe_times(source, index)
-        return VideoInfo(width, height, duration_s, float(rate) if rate else None, keyframes_s, index)
+        nominal = stream.guessed_rate
+        is_steady = rate and nominal and math.isclose(rate, nominal, rel_tol=_SAME_RATE)
+        return VideoInfo(
+            *geometry.upright_size,
+            duration_s,
+            float(rate) if rate else None,
+            keyframes_s,
+            index,
+            pixel_ratio=pixel_ratio,
+            steady_fps=float(nominal) if nominal and is_steady else None,
+        )
 
 
 def read_frames(
@@ -150,24 +186,44 @@ class Video:
         read_index: bool = False,
         index: Sequence[Keyframe] = (),
     ) -> None:
-        self.path, self.timeline, self._index = path, timeline or Timeline(), index
+        self.path = path
+        self.timeline = timeline or Timeline()
+        self.codec = IMAGES
+        """Or such as "h264 High yuv420p"."""
+        self.keyframes_s: list[Fraction] = []
+        self._index = index
         self._images: list[Path] = []
-        try:
-            with open_source(path) as source:
-                self._delay_s = delay_s(source)
-                first, codec = first_frame(source), source.stream.codec_context
-                self.codec = " ".join(
-                    filter(None, (codec.codec.canonical_name, codec.profile, first.format.name))
-                )
-                """Such as "h264 High yuv420p"."""
-                self.keyframes_s = keyframe_times(source, index) if read_index else []
-        except VideoError:
-            if not (images := images_at(path)):
-                raise
-            first, self.codec, self.keyframes_s = read_image(images[0], path), IMAGES, []
-            self._images = images[self.timeline.skipped :]
-            self.timeline = replace(self.timeline, count=min(self.timeline.count, len(self._images)))
+        self._delay_s = Fraction(0)
+        kind = kind_of(path)
+        self._is_animation = kind == "animation"
+        if self._is_animation:
+            with closing(animation_frames(path)) as frames:
+                first = next(frames).frame
+        else:
+            try:
+                first = self._open_images() if kind else self._open_file(read_index)
+            except VideoError:
+                if kind or not images_at(path):
+                    raise
+                first = self._open_images()
         self.geometry = Geometry.of(first)
+
+    def _open_file(self, read_index: bool) -> VideoFrame:
+        with open_source(self.path) as source:
+            self._delay_s = delay_s(source)
+            first = first_frame(source)
+            codec = source.stream.codec_context
+            self.codec = " ".join(
+                filter(None, (codec.codec.canonical_name, codec.profile, first.format.name))
+            )
+            self.keyframes_s = keyframe_times(source, self._index) if read_index else []
+        return first
+
+    def _open_images(self) -> VideoFrame:
+        images = images_at(self.path)
+        self._images = images[self.timeline.skipped :]
+        self.timeline = replace(self.timeline, count=min(self.timeline.count, len(self._images)))
+        return read_image(images[0], self.path)
 
     def read(
         self, start: int, stop: int, stride: int = 1, size: tuple[int, int] | None = None
@@ -191,7 +247,11 @@ class Video:
             for number in range(start + (1 - start) % stride, stop, stride):
                 yield read_image(self._images[number - 1], self.path), range(number, number + 1)
             return
-        with closing(timed_frames(self.path, self._shown_at(start), hwaccel, self._index)) as frames:
+        if self._is_animation:
+            decoded = animation_frames(self.path)
+        else:
+            decoded = timed_frames(self.path, self._shown_at(start), hwaccel, self._index)
+        with closing(decoded) as frames:
             for frame, numbers in self._numbered(frames):
                 first = max(numbers.start, start)
                 if wanted := range(first + (1 - first) % stride, min(numbers.stop, stop), stride):

@@ -16,10 +16,12 @@ from av.stream import Disposition
 from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
+from rayjobs.archives.members import open_file
 from rayjobs.errors import VideoError
-from rayjobs.storage.reading import CheckedFile, open_checked
+from rayjobs.files import CUT_SHORT
+from rayjobs.storage.reading import CheckedFile
 from rayjobs.storage.retries import StorageError, is_transient
-from rayjobs.video.damage import CUT_SHORT, DAMAGED, ends_in_fragment_index, stated_bytes
+from rayjobs.video.damage import DAMAGED, ends_in_fragment_index, stated_bytes
 
 MAX_SIDE = 8192
 MAX_PIXELS = MAX_SIDE * MAX_SIDE
@@ -32,6 +34,7 @@ _FORMATS = (
     "yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 )
 _OPEN_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+_IMAGE_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypavif")
 _BUFFER_BYTES = 2**16
 # Decoders count their padding against this; `check_size` holds the exact limit.
 _DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS * 33 // 32)}
@@ -52,12 +55,12 @@ class Source:
 @contextmanager
 def open_source(path: Path, hwaccel: HWAccel | None = None) -> Iterator[Source]:
     # We read for FFmpeg, which would take a failed read for the file's end, or for damage.
-    with as_video_errors(path), open_checked(path) as file:
+    with as_video_errors(path), open_file(path) as file:
         states_its_length = _check_file(path, file)
         with _open_container(path, file, hwaccel) as container:
             stream = _video_stream(path, container)
             index = stream.index_entries
-            if len(index) and index[-1].pos + index[-1].size > file.status.st_size:
+            if len(index) and index[-1].pos + index[-1].size > file.size:
                 raise VideoError(path, CUT_SHORT)
             yield Source(path, file, container, stream, states_its_length)
 
@@ -83,7 +86,7 @@ def as_video_errors(path: Path) -> Iterator[None]:
 
 def is_provably_whole(path: Path) -> bool:
     """False where a download that has only paused would look the same."""
-    with open_checked(path) as file:
+    with open_file(path) as file:
         return stated_bytes(file.view()) is not None or ends_in_fragment_index(file.view())
 
 
@@ -112,12 +115,14 @@ def _check_file(path: Path, file: CheckedFile) -> bool:
         raise VideoError(path, "a folder, not a video file")
     if not stat.S_ISREG(status.st_mode):
         raise VideoError(path, "a pipe or a device, not a video file")
-    if status.st_size == 0:
+    if file.size == 0:
         raise VideoError(path, "the file is empty")
     if file.view().read(256).lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
         raise VideoError(path, "a web page or other text, not a video file")
+    if file.read_at(4, 8) in _IMAGE_BRANDS:  # FFmpeg would take one tile of it for a video.
+        raise VideoError(path, "an image under a video's name; name it .heic or .avif")
     expected_bytes = stated_bytes(file.view())
-    if expected_bytes is not None and expected_bytes > status.st_size:
+    if expected_bytes is not None and expected_bytes > file.size:
         raise VideoError(path, CUT_SHORT)
     return expected_bytes is not None
 

@@ -1,7 +1,7 @@
 """Writing H.264 that a browser plays."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -19,6 +19,7 @@ from rayjobs.video.source import open_source
 
 _TAG = "written by rayjobs"
 _BT709_MATRIX = 1
+_FINE_CLOCK = Fraction(1, 90_000)
 
 
 def write_video(
@@ -29,6 +30,8 @@ def write_video(
     crf: int = 18,
     lossless: bool = False,
     keep_size: bool = False,
+    pixel_ratio: float = 1.0,
+    times_s: Sequence[float] | None = None,
 ) -> None:
     """As `encode_video`, but the file takes the place of `path` only once it is whole."""
     path = Path(path).absolute()
@@ -40,7 +43,16 @@ def write_video(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # By name, not through `atomic_writer`: FFmpeg opens the file again to move the index to its front.
-        encode_video(temporary, chain([first], images), fps, crf=crf, lossless=lossless, keep_size=keep_size)
+        encode_video(
+            temporary,
+            chain([first], images),
+            fps,
+            crf=crf,
+            lossless=lossless,
+            keep_size=keep_size,
+            pixel_ratio=pixel_ratio,
+            times_s=times_s,
+        )
         publish(temporary, path)
     except (av.FFmpegError, OSError) as error:
         raise RayjobsError(f"{path}: cannot write the video: {error.strerror}") from None
@@ -56,17 +68,21 @@ def encode_video(
     crf: int = 18,
     lossless: bool = False,
     keep_size: bool = False,
+    pixel_ratio: float = 1.0,
+    times_s: Sequence[float] | None = None,
 ) -> None:
     """Write and sync an MP4 of at least one frame. A lower `crf` keeps more detail.
 
     Browsers need even sides, so an odd one grows by a copy of its last row or column. To `keep_size`
     it then gets full chroma instead, which, like `lossless` RGB, only other players take.
+    `times_s` gives each frame its own time, and `fps` then tells only how long the last one is shown.
     """
     first = next(frames)
     is_odd = first.shape[0] % 2 or first.shape[1] % 2
     pixels = "rgb24" if lossless else "yuv444p" if keep_size and is_odd else "yuv420p"
     with naming(path):
-        _encode(path, first, frames, Fraction(fps).limit_denominator(1001), 0 if lossless else crf, pixels)
+        rate = Fraction(fps).limit_denominator(1001)
+        _encode(path, first, frames, rate, 0 if lossless else crf, pixels, pixel_ratio, times_s)
     sync(path)
 
 
@@ -79,7 +95,16 @@ def was_written_here(path: Path) -> bool:
         return False
 
 
-def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, crf: int, pixels: str) -> None:
+def _encode(
+    path: Path,
+    first: Image,
+    others: Iterable[Image],
+    rate: Fraction,
+    crf: int,
+    pixels: str,
+    pixel_ratio: float,
+    times_s: Sequence[float] | None,
+) -> None:
     height, width = first.shape[:2]
     below, beside = (height % 2, width % 2) if pixels == "yuv420p" else (0, 0)
     reformatter = VideoReformatter()
@@ -92,6 +117,9 @@ def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, c
         )
         codec = stream.codec_context
         codec.width, codec.height, codec.pix_fmt = width + beside, height + below, pixels
+        codec.sample_aspect_ratio = Fraction(pixel_ratio).limit_denominator(2**15)
+        codec.time_base = clock = 1 / rate if times_s is None else _FINE_CLOCK
+        tick = -1
         if pixels != "rgb24":  # Untagged, a browser guesses the colours from the size.
             codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG
             codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
@@ -108,6 +136,7 @@ def _encode(path: Path, first: Image, others: Iterable[Image], rate: Fraction, c
                     dst_color_range=ColorRange.MPEG,
                     threads=1,
                 )
-            frame.pts, frame.time_base = index, 1 / rate
+            tick = index if times_s is None else max(tick + 1, round((times_s[index] - times_s[0]) / clock))
+            frame.pts, frame.time_base = tick, clock
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

@@ -50,7 +50,8 @@ def test_the_native_file_opens_with_plain_numpy(tmp_path):
     assert arrays["person_offsets"].tolist() == [0, 3, 6, 6, 9, 12, 15]
     assert arrays["track_id"].tolist() == [0, 1, 2] * 5
     assert np.array_equal(arrays["keypoints"], People.concatenate(frames).keypoints)
-    assert meta | {"clip": None, "text": ""} == vars(meta_for("clip", 6, stride=2)) and len(meta) == 9
+    unstated = {"clip": None, "text": "", "pixel_ratio": 1, "source_fps": None}
+    assert meta | unstated == vars(meta_for("clip", 6, stride=2)) and len(meta) == 9
 
 
 def test_a_version_1_file_still_opens():

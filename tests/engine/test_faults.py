@@ -179,13 +179,17 @@ def test_a_file_that_changes_while_it_is_read_is_done_again(tmp_path, drive):
     video = make_clip(tmp_path / "growing.mp4", 20)
     longer = make_clip(tmp_path / "later/growing.mp4", 30)
 
+    statuses = []
+
     def replace_once(video_id, status, cause):
+        statuses.append(status)
         if longer.exists():
             longer.replace(video)
 
     summary = drive(video, tmp_path / "out", FaultyLoader(tmp_path / "log"), watcher=replace_once)
     assert summary.succeeded == 1
-    assert [event["frames"] for event in events(tmp_path / "out", "segment")] == [30, 30]
+    assert [event["frames"] for event in events(tmp_path / "out", "segment")] == [30]
+    assert statuses == [Status.RUNNING, Status.RUNNING, Status.OK]
 
 
 def test_a_video_that_only_the_actors_cannot_see_is_not_held_against_it(tmp_path, videos, drive, monkeypatch):

@@ -70,7 +70,7 @@ def test_clips_equal_the_whole_and_bad_ones_fail_alone(tmp_path, extract):
         tmp_path / "m.csv",
     )
     rows = [
-        "a,,,,",
+        "a,,0,inf,",
         "a,one,1.01,2.5,Hi",
         "a,last,4.5,5.5,",
         "a,,3,2,",
@@ -173,7 +173,9 @@ def test_the_source_rate_keeps_each_frame_and_its_time(tmp_path, extract):
     make_video(tmp_path / "uneven.mp4", frames, 50, times_s=times_s)
     make_video(tmp_path / "even.mp4", frames, 30)
     cv2.imwrite(str(tmp_path / "photo.png"), frames[0][..., ::-1])
-    (tmp_path / "m.csv").write_text("video,start,end\nuneven,,\neven,,\nphoto.png,,\nuneven,0.5,1.5\n")
+    (tmp_path / "m.csv").write_text(
+        "video,start,end\nuneven,0,inf\neven,0,inf\nphoto.png,0,inf\nuneven,0.5,1.5\n"
+    )
 
     extract(tmp_path / "m.csv", out, "--fps", "source", "--segment-frames", 9)
 

@@ -13,7 +13,7 @@ from rayjobs.extract.request import Hardware, Request
 from rayjobs.extract.survey import Survey
 from rayjobs.extract.tuning import Choice, TuningResult, recommend
 from rayjobs.hardware import has_bf16
-from rayjobs.inputs.entries import read_manifest
+from rayjobs.inputs.manifest import read_manifest
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.options import PoseOptions, Sampling
 from tests.support.commands import rayjobs, wait_until

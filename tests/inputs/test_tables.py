@@ -9,22 +9,9 @@ from pyarrow import parquet
 
 from rayjobs.dataset.clips import Clip
 from rayjobs.errors import UsageError
-from rayjobs.inputs.entries import read_manifest
+from rayjobs.inputs.manifest import read_manifest
 
 TWO_CLIPS = [("a_0.1-2", Clip("a", 0.1, 2), "Hi"), ("b_62.5-64", Clip("b", 62.5, 64), "")]
-
-
-@pytest.fixture
-def read(tmp_path):
-    for name in "ab":
-        (tmp_path / f"{name}.mp4").touch()
-
-    def entries(text, name="m.csv", **options):
-        if text is not None:
-            (tmp_path / name).write_text(text)
-        return read_manifest(tmp_path / name, **options)
-
-    return entries
 
 
 def clips(entries):
@@ -92,7 +79,18 @@ def test_json_lines_may_have_comments(read):
 
 
 def test_a_bad_row_is_an_entry_with_its_line_and_cause(read):
-    rows = ["a,2,2", "a,3,1", "a,-1,2", "a,1,", "a,1,1:75", "a,nan,2", "a,1,5,2,5", ",1,2", "a,,", "a,1,2"]
+    rows = [
+        "a,2,2",
+        "a,3,1",
+        "a,-1,2",
+        "a,1,",
+        "a,1,1:75",
+        "a,nan,2",
+        "a,1,5,2,5",
+        ",1,2",
+        "a,0,inf",
+        "a,1,2",
+    ]
     entries = read("\n".join(["video,start,end", *rows]))
     causes = [
         "empty",

@@ -11,7 +11,7 @@ from rayjobs.dataset import settings
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.loading import check_result
 from rayjobs.errors import UsageError
-from rayjobs.inputs.entries import read_manifest
+from rayjobs.inputs.manifest import read_manifest
 from rayjobs.storage.records import LineWriter, read_lines
 from rayjobs.storage.retries import StorageError
 from rayjobs.video.reader import Video, probe, read_frames

@@ -8,7 +8,7 @@ import ray
 from rayjobs.engine.job import RunOptions
 from rayjobs.extract import job
 from rayjobs.extract.request import Hardware, Request
-from rayjobs.inputs.entries import read_manifest
+from rayjobs.inputs.manifest import read_manifest
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.options import PoseOptions, Sampling
 from tests.support.commands import rayjobs, wait_until

@@ -33,6 +33,7 @@ def make_video(
     audio_s=None,
     rotation=0,
     mirrored=False,
+    pixel_ratio=1,
 ):
     """Encode RGB frames, nearly without loss, in the container that the name or `format` says.
 
@@ -49,6 +50,8 @@ def make_video(
         encoder = stream.codec_context
         encoder.pix_fmt, encoder.gop_size, encoder.thread_count = pix_fmt, keyframe_every, 1
         encoder.time_base = clock = _FINE_CLOCK if times_s else 1 / rate
+        if pixel_ratio != 1:
+            encoder.sample_aspect_ratio = pixel_ratio
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         audio = audio_s and container.add_stream("libopus" if is_webm else "pcm_s16le", 8000, layout="mono")

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from rayjobs import VideoError, read_frames
-from rayjobs.video.damage import CUT_SHORT, DAMAGED
+from rayjobs.files import CUT_SHORT
+from rayjobs.video.damage import DAMAGED
 from rayjobs.video.decoding import BROKEN_TIMES
 from rayjobs.video.reader import probe
 from rayjobs.video.source import NOT_A_VIDEO, TOO_LARGE

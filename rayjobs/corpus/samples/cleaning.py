@@ -29,7 +29,9 @@ class Cleaning:
         if self.normalize not in (None, "shoulders"):
             raise UsageError(f"normalize must be 'shoulders' or None, not {self.normalize!r}")
 
-    def apply(self, xy: Floats, scores: Floats, has_filled_points: bool = False) -> Floats:
+    def apply(
+        self, xy: Floats, scores: Floats, pixel_ratio: float = 1.0, has_filled_points: bool = False
+    ) -> Floats:
         """Return a new (frames, points, 3). The points begin with the body if they are to be normalised.
 
         With `has_filled_points`, gaps were filled before, and a point with a place and the score 0 is one.
@@ -47,6 +49,8 @@ class Cleaning:
         if self.smooth > 1:
             places = _smoothed(places, usable, self.smooth // 2)
         if self.normalize:
+            if pixel_ratio != 1:  # to the shape in which the video is shown
+                places = (places.real * pixel_ratio + 1j * places.imag).astype(np.complex64)
             origin, unit = _frame_of_reference(places, usable, absent)
             places = places - origin
             coordinates = places.view(np.float32)  # A complex product would take more steps.

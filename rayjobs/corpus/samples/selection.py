@@ -1,28 +1,27 @@
 """Which samples a corpus has: whole results or clips of them, less those that fail a condition."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import compress
 from pathlib import Path
 
-from rayjobs.corpus.samples.captions import caption_files, cues
 from rayjobs.corpus.samples.sources import Item, Source
 from rayjobs.corpus.stats import COLUMNS
 from rayjobs.corpus.where import Where
-from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, PAST_THE_END, Clip
+from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, NO_RATE, PAST_THE_END, Clip, FrameClip
 from rayjobs.dataset.formats.archive import BadResult
+from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.provenance import MadeFrom, differences
-from rayjobs.errors import UsageError
-from rayjobs.inputs.columns import Chooser, Chosen, parse_columns
-from rayjobs.inputs.entries import Entry, distinct, entry_of
-from rayjobs.inputs.folders import is_source_name, split_suffix
-from rayjobs.inputs.rows import read_rows, readings, splits
+from rayjobs.errors import FileError, UsageError
+from rayjobs.inputs.captions import read_captions
+from rayjobs.inputs.entries import Entry
+from rayjobs.inputs.manifest import entries_of, read_rows
+from rayjobs.inputs.matching import FOLDER_MARK, folded
+from rayjobs.inputs.results import ResultNames
+from rayjobs.inputs.tables.columns import Chosen
 from rayjobs.video.timeline import Timeline
-
-NO_RESULT = "the dataset has no complete result of its video"
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,13 @@ class Selection:
 
     def items(self, source: Source) -> tuple[list[Item], dict[str, str]]:
         """And the cause for each that is left out, other than by the condition."""
-        ids, skipped = source.ids(), dict[str, str]()
+        ids = source.ids()
+        skipped: dict[str, str] = {}
         if self.cuts:
-            items = _cut(source, list(self._entries(set(ids))), set(ids), skipped)
+            folder = self.clips.parent if self.clips else Path()
+            names = ResultNames(set(ids), folder, partial(_origin, source), partial(_length_s, source))
+            entries, skipped = self._entries(names)
+            items = _cut(source, entries, names, skipped)
         else:
             items = [Item(result, result) for result in ids]
         if not (where := self.condition()):
@@ -66,37 +69,30 @@ class Selection:
                 kept.append(item)
         return kept, skipped
 
-    def _entries(self, ids: set[str]) -> Iterator[Entry]:
-        """Each has its video's result in place of a path."""
+    def _entries(self, names: ResultNames) -> tuple[list[Entry], dict[str, str]]:
+        """Each has its video's result in place of a path. With them, what is already left out."""
         if self.captions:
-            for video_id, path in caption_files(self.captions, ids).items():
-                yield from distinct(path, (entry_of(row, video_id, video_id) for row in cues(path, video_id)))
-        if self.clips:
-            find = cache(lambda name: _result_named(name, ids))
-            chooser = Chooser(self.clips, lambda name: find(name)[0] in ids, parse_columns(self.columns))
-            rows = ((row, *find(row.video_id or row.name)) for row in read_rows(self.clips, chooser))
-            yield from distinct(
-                self.clips,
-                (
-                    entry_of(row._replace(text=row.text or label), result, result)
-                    for row, result, label in rows
-                    if result in ids or not row.may_be_title
-                ),
-            )
+            return read_captions(self.captions, names)
+        assert self.clips
+        return entries_of(self.clips, read_rows(self.clips, names, self.columns), names, self.columns), {}
 
 
-def _result_named(name: str, ids: set[str]) -> tuple[str, str]:
-    """The id that `extract` gave the video, and any label after its name."""
-    labelled = [(first, label) for first, label in splits(name) if is_source_name(first)]
-    guesses = []
-    for text, label in [*((text, "") for text in readings(name)), *labelled[:1]]:
-        stem = split_suffix(text)[0] if is_source_name(text) else text
-        for guess in (stem.replace("/", "__"), text, stem.rpartition("/")[2]):
-            guesses += [(unicodedata.normalize(form, guess), label) for form in ("NFD", "NFC")]
-    return next((guess for guess in guesses if guess[0] in ids), guesses[-1])
+def _origin(source: Source, result: str) -> Origin | None:
+    try:
+        return source.origin_of(result)
+    except BadResult:  # Reading it will tell.
+        return None
 
 
-def _cut(source: Source, entries: list[Entry], ids: set[str], skipped: dict[str, str]) -> list[Item]:
+def _length_s(source: Source, result: str) -> float | None:
+    try:
+        times, fps = source.times(result)
+        return None if source.clip_of(result) else float(times[-1] + 1 / fps)
+    except BadResult:
+        return None
+
+
+def _cut(source: Source, entries: list[Entry], names: ResultNames, skipped: dict[str, str]) -> list[Item]:
     by_result: Mapping[str, list[Entry]] = defaultdict(list)
     found = {}
     clip_of = cache(source.clip_of)
@@ -104,48 +100,60 @@ def _cut(source: Source, entries: list[Entry], ids: set[str], skipped: dict[str,
         try:
             if entry.fault:
                 skipped[entry.name] = entry.fault
-            elif entry.clip and entry.path in ids and not clip_of(entry.path):
+            elif entry.clip and entry.path in names.ids and not clip_of(entry.path):
                 by_result[str(entry.path)].append(entry)
-            elif result := next((key for key in (entry.video_id, entry.path) if key in ids), None):
-                if entry.clip:  # It was extracted as a clip.
-                    _require_same_clip(source, entry, clip_of(result))
+            elif result := names.result_of(entry):
+                if entry.span:  # It was extracted as a clip.
+                    _require_same_clip(source, entry, result, clip_of(result))
                 found[entry.video_id] = Item(entry.video_id, result, text=entry.text)
             else:
-                skipped[f"{entry.video_id} (manifest line {entry.line})"] = NO_RESULT
-        except BadResult as error:
+                skipped[f"{entry.video_id} (manifest line {entry.line})"] = names.why_missing(str(entry.path))
+        except FileError as error:
             skipped[entry.name] = error.cause
     for result, clips in by_result.items():
         try:
-            times, fps = source.times(result)
+            found |= {item.id: item for item in _clips_of(source, result, clips, skipped)}
         except BadResult as error:
             skipped |= {entry.name: error.cause for entry in clips}
-            continue
-        whole, length_s = Timeline(fps, 0, len(times), times), times[-1] + 1 / fps
-        for entry in clips:
-            assert entry.clip
-            frames = range(*map(whole.frames_before, (entry.clip.start_s, entry.clip.end_s)))
-            if entry.clip.start_s >= length_s or entry.clip.end_s > length_s + MAX_OVERRUN_S + 1e-9:
-                skipped[entry.name] = PAST_THE_END
-            elif not frames:
-                skipped[entry.name] = NO_FRAME
-            else:
-                found[entry.video_id] = Item(entry.video_id, result, frames, entry.clip, entry.text)
     return [found[entry.video_id] for entry in entries if entry.video_id in found]
 
 
-def _require_same_clip(source: Source, entry: Entry, held: Clip | None) -> None:
+def _clips_of(source: Source, result: str, entries: list[Entry], skipped: dict[str, str]) -> Iterator[Item]:
+    times, fps = source.times(result)
+    whole = Timeline(fps, 0, len(times), times)
+    length_s = times[-1] + 1 / fps
+    source_fps = source.source_fps(result) if any(type(one.clip) is FrameClip for one in entries) else None
+    for entry in entries:
+        assert entry.clip
+        if isinstance(entry.clip, FrameClip) and not source_fps:
+            skipped[entry.name] = NO_RATE
+            continue
+        clip = entry.clip.at_rate(source_fps)
+        frames = range(*map(whole.frames_before, (clip.start_s, clip.end_s)))
+        if clip.start_s >= length_s or clip.end_s > length_s + MAX_OVERRUN_S + 1e-9:
+            skipped[entry.name] = PAST_THE_END
+        elif not frames:
+            skipped[entry.name] = NO_FRAME
+        else:
+            yield Item(entry.video_id, result, frames, clip, entry.text)
+
+
+def _require_same_clip(source: Source, entry: Entry, result: str, held: Clip | None) -> None:
     """Or its poses would be given another sentence's text."""
-    assert entry.clip
-    asked = MadeFrom(_bare_name(entry.clip.video), entry.clip.span)
-    # A file that holds just the clip is extracted whole, under the clip's id. Nothing then tells its times.
-    if held and differences(MadeFrom(_bare_name(held.video), held.span), asked):
+    if held is None:  # A file that holds just the clip is extracted whole. Nothing then tells its times.
+        return
+    clip = entry.clip
+    if isinstance(clip, FrameClip):
+        clip = clip.at_rate(source.source_fps(result))
+    asked = MadeFrom(_bare_name(clip.video), clip.span) if clip else MadeFrom(None, entry.span)
+    if differences(MadeFrom(_bare_name(held.video), held.span), asked):
         raise UsageError(
-            f"{source.path}: '{entry.video_id}' holds seconds {held.span} of {held.video}, and "
-            f"line {entry.line} of the table asks for {entry.clip.span} of {entry.clip.video}. "
+            f"{source.path}: '{entry.video_id}' holds seconds {held.span} of {held.video}, and line "
+            f"{entry.line} of the table asks for {asked.span}{f' of {clip.video}' if clip else ''}. "
             "Redo it with `rayjobs extract TABLE --force`, where TABLE has the rows that changed."
         )
 
 
 def _bare_name(video_id: str) -> str:
     """Without the folders that --recursive puts in front."""
-    return unicodedata.normalize("NFC", video_id.rpartition("__")[2])
+    return folded(video_id.rpartition(FOLDER_MARK)[2].strip("_"))

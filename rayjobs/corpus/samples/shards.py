@@ -23,7 +23,16 @@ from rayjobs.storage.writing import atomic_writer
 
 SHARD_VERSION = 1
 _GROUP_BYTES = 2**19  # A shuffled read decodes a whole row group for each sample.
-_ABOUT = {"text": str, "video": str, "start": float, "end": float, "fps": float, "width": int, "height": int}
+_ABOUT = {
+    "text": str,
+    "video": str,
+    "start": float,
+    "end": float,
+    "fps": float,
+    "width": int,
+    "height": int,
+    "pixel_ratio": float,
+}
 _PLAIN = {"id": str, **_ABOUT, **COLUMNS}
 _TYPES = {str: "string", float: "float64", int: "int32"}
 
@@ -127,6 +136,12 @@ class Shards:
         clip = Clip(*(table[name][row].as_py() for name in ("video", "start", "end")))
         return None if clip.video == result and not clip.start_s else clip
 
+    def origin_of(self, result: str) -> None:
+        return None
+
+    def source_fps(self, result: str) -> None:
+        return None
+
     def times(self, result: str) -> tuple[NDArray[np.float64], float]:
         shard, group, row = self._places[result]
         table = _read(shard, ("times", "fps"), group)
@@ -145,8 +160,10 @@ class Shards:
         table = _read(shard, ("pose", "times", *_ABOUT), group)
         frames = slice(item.frames.start, item.frames.stop) if item.frames else slice(None)
         pose = table["pose"][row].values.flatten().flatten().to_numpy().reshape(-1, self._point_count, 3)
-        pose = self._cleaning.apply(pose[frames, :, :2], pose[frames, :, 2], self._has_filled_points)
-        about = {name: table[name][row].as_py() for name in _ABOUT}
+        stored = {name: table[name][row].as_py() for name in _ABOUT if name in table.column_names}
+        about = stored | {"pixel_ratio": stored.get("pixel_ratio", 1.0)}  # The first shards lack that column.
+        xy, scores = pose[frames, :, :2], pose[frames, :, 2]
+        pose = self._cleaning.apply(xy, scores, about["pixel_ratio"], self._has_filled_points)
         if item.clip:
             about |= {"text": item.text, "start": item.clip.start_s, "end": item.clip.end_s}
         return {

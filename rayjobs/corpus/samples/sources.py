@@ -14,9 +14,10 @@ from rayjobs.corpus.stats import Stats, stats_of
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset import layout
 from rayjobs.dataset.clips import Clip
-from rayjobs.dataset.formats.archive import BadResult
-from rayjobs.dataset.loading import read_meta, read_part, read_times
-from rayjobs.dataset.poses import Poses
+from rayjobs.dataset.formats.archive import BadResult, read_note
+from rayjobs.dataset.loading import data_path, read_meta, read_part, read_times
+from rayjobs.dataset.origin import ORIGIN_KEY, Origin
+from rayjobs.dataset.poses import Poses, duration_s
 from rayjobs.dataset.quality import measure
 from rayjobs.errors import UsageError
 from rayjobs.people import PARTS, POINT_COUNT, Floats
@@ -67,6 +68,12 @@ class Source(Protocol):
     def clip_of(self, result: str) -> Clip | None:
         """The clip that it holds, or None for a whole video."""
 
+    def origin_of(self, result: str) -> Origin | None:
+        """The file that it was made from, as far as that is recorded."""
+
+    def source_fps(self, result: str) -> float | None:
+        """That file's own rate, if it is recorded."""
+
     def times(self, result: str) -> tuple[NDArray[np.float64], float]:
         """Of each frame, and the frames' rate."""
 
@@ -87,8 +94,21 @@ class Results:
         return sorted(layout.completed_ids(self.path))
 
     def clip_of(self, result: str) -> Clip | None:
+        if self._summaries and result not in self._summaries.clips:
+            return None
         meta = read_meta(self.path, result)
         return meta.clip if meta else None
+
+    def origin_of(self, result: str) -> Origin | None:
+        meta = read_meta(self.path, result)
+        if meta is None or not meta.source:
+            return None
+        noted = Origin.parse(read_note(data_path(self.path, result)).get(ORIGIN_KEY))
+        return noted or Origin(meta.source, 0, 0, digest="")
+
+    def source_fps(self, result: str) -> float | None:
+        meta = read_meta(self.path, result)
+        return meta.source_fps if meta else None
 
     def times(self, result: str) -> tuple[NDArray[np.float64], float]:
         return read_times(self.path, result)
@@ -116,7 +136,7 @@ class Results:
             xy, scores = (_by_frame(values[rows], frames, len(poses)) for values in (xy, scores))
         if not (np.isfinite(xy).all() and np.isfinite(scores).all()):
             raise BadResult(self.path / item.result, "it has values that are not finite")
-        pose = self._preparation.cleaning.apply(xy, scores)
+        pose = self._preparation.cleaning.apply(xy, scores, meta.pixel_ratio)
         clip = item.clip or meta.clip
         return {
             "id": item.id,
@@ -126,9 +146,10 @@ class Results:
             "text": item.text if item.clip else item.text or meta.text,
             "video": clip.video if clip else item.result,
             "start": clip.start_s if clip else 0.0,
-            "end": clip.end_s if clip else meta.total_frames / meta.fps,
+            "end": clip.end_s if clip else duration_s(meta, poses.stored_times),
             "width": meta.width,
             "height": meta.height,
+            "pixel_ratio": meta.pixel_ratio,
         }
 
 

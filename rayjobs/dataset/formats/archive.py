@@ -79,8 +79,8 @@ def _rows_in(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], int, int]:
 class Archive:
     def __init__(self, raw: CheckedFile, wants_all: bool) -> None:
         self.path, self._raw = raw.path, raw
-        is_small = wants_all and raw.status.st_size <= _SMALL_FILE_BYTES
-        self._whole = memoryview(raw.read_at(0, raw.status.st_size)) if is_small else None
+        is_small = wants_all and raw.size <= _SMALL_FILE_BYTES
+        self._whole = memoryview(raw.read_at(0, raw.size)) if is_small else None
         members = plain_members(raw)
         names = members or self.zip.namelist()
         self._members = members or {

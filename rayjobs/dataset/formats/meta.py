@@ -1,6 +1,6 @@
 """What a result says about its video and about how it was made."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,14 @@ class Meta:
     settings: dict[str, Any]
     clip: Clip | None = None  # None for a whole video
     text: str = ""
+    pixel_ratio: float = 1.0  # a pixel's width over its height, as the video is shown
+    source_fps: float | None = None  # the video's own rate, if that is known and steady
 
     @property
     def stored(self) -> dict[str, Any]:
         """For JSON."""
-        return {name: value for name, value in asdict(self).items() if value or name not in ("clip", "text")}
+        defaults = {field.name: field.default for field in fields(self)}
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
 
     @property
     def frame_stride(self) -> int:
@@ -37,29 +40,32 @@ class Meta:
         return range(1, self.total_frames + 1, self.frame_stride)
 
     @staticmethod
-    def parse(fields: Any, path: Path) -> "Meta":
+    def parse(stored: Any, path: Path) -> "Meta":
         """From the JSON stored in `path`. Fields that a later release adds are skipped."""
         try:
-            clip = fields.get("clip")
+            clip = stored.get("clip")
             meta = Meta(
-                str(fields["video_id"]),
-                str(fields.get("source", "")),
-                int(fields["width"]),
-                int(fields["height"]),
-                float(fields["fps"]),
-                int(fields["total_frames"]),
-                str(fields.get("model", "")),
-                dict(fields.get("model_hashes", {})),
-                dict(fields.get("settings", {})),
+                str(stored["video_id"]),
+                str(stored.get("source", "")),
+                int(stored["width"]),
+                int(stored["height"]),
+                float(stored["fps"]),
+                int(stored["total_frames"]),
+                str(stored.get("model", "")),
+                dict(stored.get("model_hashes", {})),
+                dict(stored.get("settings", {})),
                 Clip(str(clip["video"]), float(clip["start_s"]), float(clip["end_s"])) if clip else None,
-                str(fields.get("text", "")),
+                str(stored.get("text", "")),
+                float(stored.get("pixel_ratio", 1)),
+                float(stored["source_fps"]) if stored.get("source_fps") else None,
             )
             numbers = meta.width, meta.height, meta.fps, meta.total_frames, meta.frame_stride
+            ratios = meta.pixel_ratio, meta.source_fps or 1
         except KeyError as error:
             raise BadResult(path, f"its description lacks {error}") from None
         except (AttributeError, TypeError, ValueError, OverflowError) as error:
             raise BadResult(path, f"its description cannot be read ({error})") from None
-        if not all(0 < number < 2**31 for number in numbers):  # NaN fails this too.
+        if not all(0 < number < 2**31 for number in (*numbers, *ratios)):  # NaN fails this too.
             raise BadResult(path, "its size, rate, length or stride is not a positive number")
         if meta.clip and not 0 <= meta.clip.start_s < meta.clip.end_s < 2**31:
             raise BadResult(path, "its clip does not start before it ends")

@@ -23,7 +23,7 @@ class Tail(NamedTuple):
 
     @staticmethod
     def of(file: CheckedFile) -> "Tail":
-        data = file.read_at(max(0, file.status.st_size - _TAIL_BYTES), _TAIL_BYTES, read_ahead=False)
+        data = file.read_at(max(0, file.size - _TAIL_BYTES), _TAIL_BYTES, read_ahead=False)
         return Tail(data, data.rfind(_END))
 
     @property
@@ -37,7 +37,7 @@ def plain_members(file: CheckedFile) -> dict[str, Member] | None:
     if not 0 <= end_at <= len(tail) - _END_FIELDS.size:
         return None
     size, offset, _ = _END_FIELDS.unpack_from(tail, end_at)
-    if size > end_at or offset + size != file.status.st_size - len(tail) + end_at:
+    if size > end_at or offset + size != file.size - len(tail) + end_at:
         return None
     members, at = {}, end_at - size
     while at + _ENTRY_FIELDS.size <= end_at:

@@ -14,12 +14,13 @@ from rayjobs.inputs.video_file import VideoFile
 _LOOK_AHEAD = 64
 _ASK_AGAIN_S = 1.0
 _GUESSED_BYTES_A_FRAME = 5000
-_GUESSED_BYTES_A_SECOND = 24 * _GUESSED_BYTES_A_FRAME
+_GUESSED_FPS = 24
+_GUESSED_BYTES_A_SECOND = _GUESSED_FPS * _GUESSED_BYTES_A_FRAME
 
 
 def _bytes_of(source: VideoFile) -> int:
     """A clip's share of its file is not known until that is probed."""
-    clip = source.entry.clip
+    clip = source.entry.clip.at_rate(_GUESSED_FPS) if source.entry.clip else None
     return round((clip.end_s - clip.start_s) * _GUESSED_BYTES_A_SECOND) + 1 if clip else source.size_bytes
 
 

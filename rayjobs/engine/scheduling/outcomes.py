@@ -85,7 +85,7 @@ class Outcomes:
     def on_finalized(self, video: VideoState, result: Finalized) -> None:
         self._store.summary.seconds["write"] += result.seconds
         if warning := result.warning or self._store.release_source(video.source):
-            self._progress.say(warning)
+            self._progress.say_once(warning)
         self._decide(video, VideoOutcome(Status.OK, value=result.value))
 
     def on_crash(self, assignment: Assignment, where: Location, reason: str) -> None:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rayjobs.dataset.clips import Clip
+from rayjobs.archives.members import archive_of
+from rayjobs.dataset.clips import Clip, FrameClip
 from rayjobs.inputs.entries import Entry
 from rayjobs.inputs.video_file import VideoFile
 from rayjobs.storage.reading import entries_in, real_path
@@ -19,7 +20,7 @@ class SharedSources:
         self._other_id: dict[str, str] = {}
         self._clips_left: dict[str, list[Entry]] = {}  # by path
         self._waiting: set[str] = set()
-        self.clips: dict[str, list[Clip | None]] = {}  # by path, with None for the whole video
+        self.clips: dict[str, list[Clip | FrameClip | None]] = {}  # by path, with None for the whole video
         for group in _by_file(manifest):
             if any(one.clip for one in group) and len({one.path for one in group}) == 1:
                 self._clips_left[str(group[0].path)] = group
@@ -56,7 +57,7 @@ def _by_file(entries: Iterable[Entry]) -> list[list[Entry]]:
     """The entries of each file that has a clip or several ids. Each folder is listed only once."""
     by_folder: dict[str, list[tuple[str, Entry]]] = defaultdict(list)
     for entry in entries:
-        if entry.path:
+        if entry.path and not archive_of(entry.path):
             folder, _, name = entry.path.rpartition("/")
             by_folder[f"{folder}/"].append((name, entry))
     by_file = defaultdict(list)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from rayjobs.dataset.layout import video_ids
 from rayjobs.dataset.origin import Origin
-from rayjobs.dataset.provenance import WHOLE, MadeFrom, describe_span, differences
+from rayjobs.dataset.provenance import MadeFrom, describe_span, differences
 from rayjobs.engine.output import Output
 from rayjobs.inputs.entries import Entry
 from rayjobs.inputs.video_file import VideoFile
@@ -74,7 +74,7 @@ class Results:
             return None
         recorded = MadeFrom(origin.digest if origin else None, span, {"row": origin.row if origin else None})
         # A bare id says nothing of times, and may name a clip that was extracted from a table.
-        asked_span = entry.clip.span if entry.clip else WHOLE if entry.path else None
+        asked_span = entry.span if entry.clip or entry.path else None
         found = differences(
             recorded, MadeFrom(_digest_now(entry, origin), asked_span, {"row": entry.row_digest})
         )
