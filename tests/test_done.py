@@ -17,6 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 from rayjobs import Corpus, load
 from rayjobs.dataset.layout import completed_ids
 from rayjobs.dataset.texts import replace_text
+from rayjobs.video.reader import read_every_frame
 from tests.support import stages
 from tests.support.commands import run_in_process
 from tests.support.corpora import QUICK, make_clip
@@ -78,6 +79,8 @@ class Exports(RuleBasedStateMachine):
             samples = [(one["id"], one["text"], one["pose"].tobytes()) for one in Corpus(out)]
             assert len(samples) == sum(len(Corpus(shard)) for shard in out.glob("data/*"))
             return sorted(samples)
+        if "render" in self.command:  # x264 does not always give the same bytes.
+            return {path.name: [*map(bytes, read_every_frame(path))] for path in out.glob("[!.]*")}
         # A marker holds the time of day.
         files = contents(out).items()
         return {name: b"" if name.endswith(".complete") else data for name, data in files if name[0] != "."}
@@ -86,7 +89,7 @@ class Exports(RuleBasedStateMachine):
 @pytest.mark.parametrize(
     "command",
     [
-        ("render", "--style=dwpose", "--size=32x32"),
+        ("render", "--style=dwpose", "--size=32x32", "--lossless"),
         ("export", "--to=openpose"),
         ("export", "--to=native"),
         ("export", "--to=parquet", "--shard-size=0.005"),

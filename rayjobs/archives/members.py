@@ -1,5 +1,6 @@
 """Opening a video by its path, be it a file of its own or a member of an archive."""
 
+import atexit
 import errno
 import os
 import re
@@ -109,6 +110,12 @@ def _make_room(size_bytes: int) -> None:
     ):
         _, (oldest, _) = _inflated.popitem(last=False)
         oldest.close()
+
+
+@atexit.register
+def _close_copies() -> None:
+    for copy, _ in _inflated.values():
+        copy.close()
 
 
 def _copy_of(path: Path, archive: CheckedFile, member: Member) -> IO[bytes]:

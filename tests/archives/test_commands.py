@@ -39,10 +39,8 @@ def test_poses_from_archives_equal_those_of_loose_files(tmp_path, extract):
     assert all(
         (one == other).all() for (_, one), (_, other) in zip(*map(read_frames, (drawn, right)), strict=True)
     )
-    for dataset in (out, tmp_path / "right"):
-        rayjobs("report", dataset, check=True)
-    pictures = [(one / "report.html").read_text().count("data:image/") for one in (out, tmp_path / "right")]
-    assert pictures[0] == pictures[1]
+    rayjobs("report", out, check=True)
+    assert (out / "report.html").read_text().count("/9j/") == 3  # how a JPEG begins in base64
 
     (tmp_path / "m.csv").write_text("video,start_frame,end_frame\n2,12,24\n")
     extract(tmp_path / "m.csv", tmp_path / "clips", "--video-dir", tmp_path / "shards")

@@ -10,7 +10,7 @@ from rayjobs import read_frames
 from rayjobs.archives import index, listing
 from rayjobs.errors import UsageError, VideoError
 from rayjobs.inputs.manifest import read_manifest
-from rayjobs.settings import cache_dir
+from rayjobs.settings import CACHE_VARIABLE, cache_dir
 from tests.support.archives import KINDS, pack
 from tests.support.videos import cut_short, make_numbered_video, number_of, overwrite_bytes, read_in_segments
 
@@ -18,6 +18,11 @@ from tests.support.videos import cut_short, make_numbered_video, number_of, over
 @pytest.fixture(scope="module")
 def video(tmp_path_factory):
     return make_numbered_video(tmp_path_factory.mktemp("video") / "a.mp4", 40).read_bytes()
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path_factory.mktemp("cache")))
 
 
 def numbers(path):

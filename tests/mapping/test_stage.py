@@ -39,7 +39,7 @@ def seen(folder):
 @pytest.mark.parametrize("fps", [24, 7, 60, 0], ids=lambda fps: str(fps or "source"))
 def test_segments_give_each_frame_of_a_video_or_a_clip_once(tmp_path, run_map, fps):
     video = make_numbered_video(tmp_path / "a.mp4", 90, fps=30)
-    rows = "a,whole,,,All,ada\na,clip,0.71,2.4,Some,bob\na,late,2.5,3.4,Ends early,cy\n"
+    rows = "a,whole,0,inf,All,ada\na,clip,0.71,2.4,Some,bob\na,late,2.5,3.4,Ends early,cy\n"
     (tmp_path / "clips.csv").write_text(f"video,clip_id,start,end,text,Signer\n{rows}")
 
     run_map("InParts", tmp_path / "clips.csv", f"--set=fps={fps}", "--segment-frames=11")
@@ -127,7 +127,7 @@ def test_a_merge_that_dies_after_moving_files_loses_none(tmp_path, run_map):
 
 def test_a_stage_gets_a_datasets_poses_with_their_frames_or_without(tmp_path, run_map, extract):
     video, dataset = make_clip(tmp_path / "a.mp4", 48), tmp_path / "dataset"
-    (tmp_path / "clips.csv").write_text("video,clip_id,start,end\na,whole,,\na,clip,0.3,1.7\n")
+    (tmp_path / "clips.csv").write_text("video,clip_id,start,end\na,whole,0,inf\na,clip,0.3,1.7\n")
     extract(tmp_path / "clips.csv", dataset, "--fps=10")
 
     run_map("Wrists", dataset, "--set=with_frames=1", "--segment-frames=7")
@@ -161,7 +161,7 @@ def write_video_with_a_beep(path, beep_s):
 def test_a_class_that_wants_a_file_gets_just_the_clip_with_its_sound(tmp_path, run_map):
     write_video_with_a_beep(tmp_path / "a.mp4", beep_s=2)
     make_numbered_video(tmp_path / "silent.mp4", 24)
-    (tmp_path / "clips.csv").write_text("video,start,end\na,1.5,2.5\na,,\nsilent,0.5,1\n")
+    (tmp_path / "clips.csv").write_text("video,start,end\na,1.5,2.5\na,0,inf\nsilent,0.5,1\n")
 
     run_map("Listener", tmp_path / "clips.csv")
 

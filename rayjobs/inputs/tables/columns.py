@@ -119,7 +119,7 @@ class Chooser:
         if self.counts_columns:
             return None
         ranked = sorted((row for row in top if self.rank(row[1])), key=lambda row: -self.rank(row[1]))
-        known = self._typed_names().union(USUAL_NAMES["video"])
+        known = self._typed_names().union(*USUAL_NAMES.values())
         for line, cells in ranked:
             others = (cell for cell in cells if plain_name(cell) not in known)
             if not any(map(self.names_video, others)):
