@@ -22,14 +22,17 @@ def finite(number: float | None) -> float | None:
 
 # Of the commands that run videos through the engine
 Manifest = Annotated[
-    Path, Argument(help="Video ids or paths, one a line; a table of videos or clips; or a folder.")
+    Path, Argument(help="Video ids or paths, one a line; a table; a folder; or a tar or zip file.")
 ]
-VideoDirs = Annotated[list[Path] | None, Option(metavar="DIR", help="Where ids are looked up. Repeatable.")]
+VideoDirs = Annotated[
+    list[Path] | None, Option(metavar="DIR", help="A folder or archive of videos. Repeatable.")
+]
 Recursive = Annotated[bool, Option("--recursive", help="Take subfolders too; a/b.mp4 gets the id a__b.")]
 Columns = Annotated[
     str | None,
     Option(
-        metavar="ROLE=NAME,...", help="The table's video, clip, start, end and text columns. ROLE= ignores."
+        metavar="ROLE=NAME,...",
+        help="Columns for video, clip, start, end, clips, fps and text; ROLE= ignores. Also unit=, decimal=",
     ),
 ]
 ImageFolders = Annotated[bool, Option("--image-folders", help="Take each folder of frames as a video.")]

@@ -1,1 +1,1 @@
-"""Everything on disk: manifests, layout, formats, journals and claims."""
+"""Results on disk: their layout, their formats, and what each was made from."""

@@ -3,9 +3,11 @@
 Where an input has two readings, this stops and says what to type.
 """
 
+import gc
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -44,6 +46,19 @@ _NUMBERS = re.compile(r"[0-9\s]+")
 _OPENS_JSON = re.compile(r"(?:[\s\ufeff]+|(?:#|// |```).*)*+(.?.?)")
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Rows make no cycles, and looking through them for some takes a third of a large table's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def read_manifest(
     path: Path,
     video_dirs: Sequence[Path] = (),

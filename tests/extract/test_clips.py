@@ -18,41 +18,54 @@ from tests.support.corpora import QUICK, SIZE, events, make_clip, results, statu
 from tests.support.markers import walking_frames
 from tests.support.videos import make_video
 
-COMMANDS = dict(
-    re.findall(
-        r"\| (\w+) \| `rayjobs (extract .*)` \|", (Path(__file__).parents[2] / "docs/tables.md").read_text()
-    )
-)
-TABLES = {
+DOCS = (Path(__file__).parents[2] / "docs/tables.md").read_text()
+COMMANDS = dict(re.findall(r"\| ([\w-]+) \| `rayjobs (extract [^`]*)` \|", DOCS))
+YOUTUBE_ID = "-aBcDeFgHiJ"
+URL = f"https://www.youtube.com/watch?v={YOUTUBE_ID}"
+SIGN = {"video_id": "007", "url": URL, "fps": 24, "frame_start": 7, "frame_end": 12}
+# Each corpus's table, the file that its downloader writes, and the result's id, frames and text.
+CORPORA = {
     "How2Sign": (
         "VIDEO_ID\tVIDEO_NAME\tSENTENCE_ID\tSENTENCE_NAME\tSTART_REALIGNED\tEND_REALIGNED\tSENTENCE\n"
         '-y\t-yt\t-y_0\t-y_0-rgb\t0.25\t0.5\t"Hi\n',
+        "-yt.mp4",
         ("-y_0-rgb", 6, '"Hi'),
     ),
     "OpenASL": (
         "vid\tyid\tstart\tend\traw-text\tgloss\n-yt-00:00:00.250\t-yt\t00:00:00.250\t00:00:00.500\tHi\t\n",
+        "-yt.mp4",
         ("-yt-00:00:00.250", 6, "Hi"),
     ),
     "Kinetics": (
-        "label,youtube_id,time_start,time_end,split\nwaving,-yt,0,1,train\n",
-        ("-yt_0-1", 24, "waving"),
+        "label,youtube_id,time_start,time_end,split\nwaving hand,-yt,417,427,train\n",
+        "waving hand/-yt_000417_000427.mp4",
+        ("-yt_417-427", 30, "waving hand"),
     ),
     "PHOENIX": (
         "name|video|start|end|speaker|orth|translation\nday-1|day-1/1/*.png|-1|-1|S1|REGEN|es regnet\n",
+        "unused.mp4",
         ("day-1", 3, "es regnet"),
     ),
-    "mmaction2": ("-yt.mp4 3\n", ("-yt", 30, "3")),
-    "WLASL": (json.dumps([{"gloss": "tea", "instances": [{"video_id": "-yt"}]}]), ("-yt", 30, "tea")),
+    "mmaction2": ("waving/-yt.mp4 3\n", "waving/-yt.mp4", ("waving__-yt", 30, "3")),
+    "WLASL": (json.dumps([{"gloss": "tea", "instances": [SIGN]}]), f"{YOUTUBE_ID}.mp4", ("007", 6, "tea")),
+    "MS-ASL": (
+        json.dumps(
+            [{"url": URL, "start_time": 0.25, "end_time": 0.5, "start": 6, "signer_id": 1, "text": "tea"}]
+        ),
+        f"{YOUTUBE_ID}.mp4",
+        (f"{YOUTUBE_ID}_0.25-0.5", 6, "tea"),
+    ),
 }
 
 
-@pytest.mark.parametrize("corpus", TABLES)
+@pytest.mark.parametrize("corpus", COMMANDS)
 def test_the_docs_command_for_each_corpus(tmp_path, shared_ray, marker_model, corpus):
-    make_clip(tmp_path / "raw_videos/-yt.mp4", 30)
+    table, file, (video_id, frames, text) = CORPORA[corpus]
+    make_clip(tmp_path / "raw_videos" / file, 30)
     (tmp_path / "frames/day-1").mkdir(parents=True)
     for number, frame in enumerate(walking_frames(3, 1, SIZE)):
         cv2.imwrite(str(tmp_path / f"frames/day-1/images{number}.png"), frame[..., ::-1])
-    words, (table, (video_id, frames, text)) = shlex.split(COMMANDS[corpus]), TABLES[corpus]
+    words = shlex.split(COMMANDS[corpus])
     (tmp_path / words[1]).write_text(table)
 
     rayjobs(

@@ -1,5 +1,6 @@
 """From a table's cells to rows that each name a video or a clip. What has two readings is refused here."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -120,6 +121,7 @@ class _Reader:
             return []
         if self._is_no_video(line, name, cells):
             return []
+        name = sys.intern(name)  # A video's clips then share it.
         kept = self._by_column(cells) if self._keeps_cells else None
         row = Row(
             line, name or video_id, video_id if name else "", clip_id, start, end, text, fps, fault, kept
