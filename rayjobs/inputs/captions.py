@@ -157,5 +157,5 @@ def _list_unread(path: Path, text: str, read: int, is_vtt: bool, skipped: dict[s
     ]
     for line in unread:
         skipped[f"{path}, at {line.strip()[:60]!r}"] = "the cue's times can't be read"
-    if not (read or unread) and text.removesuffix("0\n").strip() and not text.lstrip().startswith("WEBVTT"):
-        raise UsageError(f"{path}: not captions: no line has times, as in 00:01.000 --> 00:02.500")
+    if not (read or unread):
+        raise UsageError(f"{path}: it has no cue: no line has times, as in 00:01.000 --> 00:02.500")

@@ -98,6 +98,7 @@ def test_a_cue_that_cannot_be_read_is_listed_and_joins_no_other(read_captions, t
     assert cues(corpus) == RIGHT[::2] and "talk.srt" in where and cause in why
 
 
-def test_a_file_without_cues_is_listed(read_captions):
+@pytest.mark.parametrize("text", ["<html>Too many requests</html>", "WEBVTT\n", ""])
+def test_a_file_without_cues_is_listed(read_captions, text):
     with pytest.warns(UserWarning, match="1 left out"):
-        assert "not captions" in str(read_captions("<html>Too many requests</html>").skipped)
+        assert "has no cue" in str(read_captions(text).skipped)

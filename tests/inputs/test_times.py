@@ -148,6 +148,12 @@ def test_a_comma_that_nothing_settles_is_refused(read):
     assert [spans(read(text, columns=flag))[0][2] for flag in flags_offered(read, text)] == [1.2, 1200]
 
 
+def test_a_point_among_milliseconds_may_part_thousands(read):
+    text = "video;start_ms;end_ms\na;500;1.200\n"
+    assert [spans(read(text, columns=flag))[0][2] for flag in flags_offered(read, text)[:1]] == [1.2]
+    assert spans(read("video;start_ms;end_ms\na;500.000;1200.000\n"))[0][1:3] == (0.5, 1.2)
+
+
 def save_workbook(path, **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():

@@ -257,12 +257,14 @@ class _Reader:
         """1,200 is 1.2 among decimal commas, and 1200 among decimal points or counts."""
         if decimal := self._chooser.chosen.get("decimal"):
             return "," if _MARKS[decimal] == "." else "."
-        if not any("," in row.start or "," in row.end for row in rows):
+        is_count = unit not in (None, "seconds")
+        if not (is_count or any("," in row.start or "," in row.end for row in rows)):
             return None
         sure, doubtful = times.decimal_marks(text for row in rows for text in (row.start, row.end))
-        if "," in doubtful and (sure == {"."} or (not sure and unit not in (None, "seconds"))):
+        if "," in doubtful and (sure == {"."} or (is_count and not sure)):
             return ","
-        in_doubt = doubtful.get("." if sure == {","} else ",")
+        point_is_in_doubt = sure == {","} or (is_count and not sure)
+        in_doubt = doubtful.get("." if point_is_in_doubt else ",")
         if in_doubt:
             cause = f"the time {in_doubt} may be {in_doubt[:-4]} and a fraction, or thousands"
             raise refusal(self._table, cause, "--columns decimal=comma, or --columns decimal=point")
