@@ -35,6 +35,6 @@ for path in ("dataset", "shards"):
     corpus = rayjobs.Corpus(path, person="largest", where="frames > 1", fill_gaps=2, normalize="shoulders")
     assert rayjobs.collate(list(corpus))["pose"].shape == (1, 6, 133, 3)'
 
-(($#)) || set -- tests/{video,inputs,dataset,pose,models,cli} \
+(($#)) || set -- tests/{video,inputs,dataset,pose,models,cli} tests/archives/test_members.py \
   tests/extract/test_extract.py::test_known_positions_come_back_within_a_pixel
 env/bin/python -m pytest -q "$@"

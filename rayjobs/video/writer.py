@@ -23,15 +23,7 @@ _FINE_CLOCK = Fraction(1, 90_000)
 
 
 def write_video(
-    path: str | os.PathLike[str],
-    frames: Iterable[Image],
-    fps: float | Fraction,
-    *,
-    crf: int = 18,
-    lossless: bool = False,
-    keep_size: bool = False,
-    pixel_ratio: float = 1.0,
-    times_s: Sequence[float] | None = None,
+    path: str | os.PathLike[str], frames: Iterable[Image], fps: float | Fraction, **options: Any
 ) -> None:
     """As `encode_video`, but the file takes the place of `path` only once it is whole."""
     path = Path(path).absolute()
@@ -43,16 +35,7 @@ def write_video(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # By name, not through `atomic_writer`: FFmpeg opens the file again to move the index to its front.
-        encode_video(
-            temporary,
-            chain([first], images),
-            fps,
-            crf=crf,
-            lossless=lossless,
-            keep_size=keep_size,
-            pixel_ratio=pixel_ratio,
-            times_s=times_s,
-        )
+        encode_video(temporary, chain([first], images), fps, **options)
         publish(temporary, path)
     except (av.FFmpegError, OSError) as error:
         raise RayjobsError(f"{path}: cannot write the video: {error.strerror}") from None

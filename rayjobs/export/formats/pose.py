@@ -10,9 +10,7 @@ from rayjobs.dataset.poses import Poses
 from rayjobs.errors import UsageError
 from rayjobs.export.writer import Writer
 from rayjobs.people import POINT_COUNT
-from rayjobs.storage.writing import (
-    new_file,
-)
+from rayjobs.storage.writing import new_file
 
 
 class PoseWriter(Writer):
