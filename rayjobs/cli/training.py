@@ -19,7 +19,7 @@ from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, real_path
 
 if TYPE_CHECKING:
-    from rayjobs.corpus.samples.sources import Source
+    from rayjobs.corpus.samples.sources import Preparation, Source
     from rayjobs.export.videos import Export, ExportSummary
 
 _DRAWING_WEIGHT = 100  # Drawing and encoding a frame takes at least so many times as long as reading it.
@@ -41,6 +41,7 @@ Force = Annotated[
 @command()
 def stats(
     dataset: Annotated[Path, Argument(help="A native, SignVerse or Parquet dataset's folder.")],
+    person: Person = None,
     where: Where = None,
     clips: Clips = None,
     columns: options.Columns = None,
@@ -50,15 +51,18 @@ def stats(
     cluster: Cluster = None,
 ) -> None:
     """Print CSV with a row for each result: its length, people, hands, face, confidence and flags."""
+    from rayjobs.corpus.samples.cleaning import Cleaning
     from rayjobs.corpus.samples.corpus import open_source
     from rayjobs.corpus.samples.selection import Selection
     from rayjobs.corpus.samples.sources import Preparation, Results
     from rayjobs.corpus.stats import write_csv
 
     condition = Selection(clips, columns, captions, where).condition()
-    selection, source = Selection(clips, columns, captions), open_source(dataset, Preparation(), split)
-    if isinstance(source, Results) and not selection.cuts:
-        source = _summarised(source.path, local, cluster)
+    selection = Selection(clips, columns, captions)
+    preparation = Preparation.of(person, None, Cleaning())
+    source = open_source(dataset, preparation, split)
+    if isinstance(source, Results):
+        source = _results(source.path, preparation, not selection.cuts, local, cluster)
     items, skipped = selection.items(source)
     rows = list(zip(items, source.stats(items), strict=True))
     skipped |= {item.id: row for item, row in rows if isinstance(row, str)}
@@ -108,7 +112,7 @@ def export(
     from rayjobs.corpus.samples.cleaning import Cleaning
     from rayjobs.corpus.samples.person import DOMINANT
     from rayjobs.corpus.samples.selection import Selection
-    from rayjobs.corpus.samples.sources import Preparation, Results
+    from rayjobs.corpus.samples.sources import Preparation
     from rayjobs.dataset.provenance import Consent
     from rayjobs.export.videos import Export, ExportSummary
 
@@ -136,10 +140,8 @@ def export(
         dataset, out, preparation, shard_bytes, split or splits.DEFAULT, clips or captions, consent
     )
     job.check()
-    source = (
-        _summarised(dataset, local, cluster)
-        if where and not selection.cuts
-        else Results(dataset, preparation)
+    source = _results(
+        dataset, preparation.with_a_person(), bool(where) and not selection.cuts, local, cluster
     )
     items, skipped = selection.items(source)
     if not items:
@@ -237,27 +239,34 @@ def _size(text: str | None) -> tuple[int, int] | None:
     return int(match[1]), int(match[2])
 
 
-def _summarised(dataset: Path, local: bool, cluster: str | None) -> "Source":
-    """Results without a summary of their own are read first, on Ray if they are many."""
-    from rayjobs.corpus.samples.sources import Preparation, Results
+def _results(
+    dataset: Path, preparation: "Preparation", wants_figures: bool, local: bool, cluster: str | None
+) -> "Source":
+    """For figures, results without a summary of their own are read first, on Ray if they are many."""
+    from rayjobs.corpus.samples.sources import Results
     from rayjobs.corpus.summaries import Summaries
     from rayjobs.dataset.layout import completed_ids
 
+    if not wants_figures:
+        return Results(dataset, preparation)
     summaries = Summaries.gather(dataset, list(completed_ids(dataset)))
     with workers("stats", dataset, summaries.missing, local, cluster) as on_ray:
         summaries.complete(on_ray=on_ray)
-    return Results(dataset, Preparation(), summaries)
+    return Results(dataset, preparation, summaries)
 
 
 def _export_each(job: "Export", where: str | None, local: bool, cluster: str | None) -> NoReturn:
     from rayjobs.corpus.samples.selection import Selection
+    from rayjobs.corpus.samples.sources import Preparation
     from rayjobs.corpus.verify import list_results
     from rayjobs.export.videos import ExportSummary
 
     selection = Selection(where=where)
     job.check()
     if where:
-        items, unreadable = selection.items(_summarised(job.dataset, local, cluster))
+        items, unreadable = selection.items(
+            _results(job.dataset, Preparation(job.person), True, local, cluster)
+        )
         finished = [*(item.id for item in items), *unreadable]  # Those then fail, with their causes.
     else:
         finished, _ = list_results(job.dataset)

@@ -34,7 +34,7 @@ class VideoRow:
     video_id: str
     quality: Quality
     peopled: float  # share of the frames with somebody
-    handed: float | None  # share of those with a hand
+    handed: float  # share of the frames with a hand, as in `stats`
     breaks_per_minute: float
     severities: dict[str, float]
 
@@ -42,11 +42,11 @@ class VideoRow:
     def of(video_id: str, quality: Quality) -> "VideoRow":
         peopled_frames = sum(quality.people[1:])
         peopled = peopled_frames / max(1, sum(quality.people))
-        handed = quality.frames_with_a_hand / peopled_frames if peopled_frames else None
+        handed = quality.frames_with_a_hand / max(1, sum(quality.people))
         breaks = quality.extra_tracks / max(quality.duration_s / 60, _SHORTEST_MINUTES)
         severities = {
             NOBODY: 1 - peopled,
-            NO_HANDS: 0.0 if handed is None else 1 - handed,
+            NO_HANDS: 1 - quality.frames_with_a_hand / peopled_frames if peopled_frames else 0.0,
             BREAKING: breaks / (breaks + BREAKS_PER_MINUTE),
         }
         return VideoRow(video_id, quality, peopled, handed, breaks, severities)

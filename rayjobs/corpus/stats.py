@@ -23,21 +23,24 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 Stats = dict[str, Any]
 
 
-def stats_of(sample_id: str, quality: Quality) -> Stats:
-    frames, reasons = sum(quality.people), VideoRow.of(sample_id, quality).reasons
+def stats_of(sample_id: str, everybody: Quality, chosen: Quality | None = None) -> Stats:
+    """With a `chosen` person's summary, the shares and the confidence are theirs."""
+    own = chosen or everybody
+    frames = sum(everybody.people)
     seen = {
-        "person": frames - quality.people[0],
-        "hands": quality.frames_with_a_hand,
-        **dict(zip(("face", "left_hand", "right_hand"), quality.frames_with_part, strict=True)),
+        "person": frames - own.people[0],
+        "hands": own.frames_with_a_hand,
+        **dict(zip(("face", "left_hand", "right_hand"), own.frames_with_part, strict=True)),
     }
+    reasons = VideoRow.of(sample_id, everybody).reasons
     return {
         "id": sample_id,
         "frames": frames,
-        "seconds": quality.duration_s,
-        "people": quality.most_people,
-        "tracks": quality.most_people + quality.extra_tracks,
+        "seconds": everybody.duration_s,
+        "people": everybody.most_people,
+        "tracks": everybody.most_people + everybody.extra_tracks,
         **{name: round(count / max(frames, 1), 4) for name, count in seen.items()},
-        "confidence": quality.confidence,
+        "confidence": own.confidence,
         **{column: int(reason in reasons) for reason, column in FLAG_COLUMNS.items()},
     }
 

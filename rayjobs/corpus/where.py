@@ -72,6 +72,9 @@ class Where:
         if isinstance(op, ast.In | ast.NotIn):
             if isinstance(right, ast.Tuple | ast.List):
                 choices = [self._typed(one, kind) for one in right.elts]
+                if all(isinstance(one, ast.Constant) for one in right.elts):  # as thousands of ids are
+                    constants = {choice({}) for choice in choices}
+                    return lambda row: compare(a(row), constants)
                 return lambda row: compare(a(row), [choice(row) for choice in choices])
             a, kind = self._typed(left, str), str
         b = self._typed(right, kind)

@@ -17,13 +17,11 @@ from rayjobs.console import say
 from rayjobs.corpus.datasets import marker_stamp
 from rayjobs.corpus.samples.shards import described, options_of, write_shard
 from rayjobs.corpus.samples.sources import Item, Preparation, Results, Sample, points_of
-from rayjobs.corpus.stats import stats_of
 from rayjobs.dataset import layout, splits
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.loading import describe, read_checked
 from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.provenance import Consent, MadeFrom
-from rayjobs.dataset.quality import measure
 from rayjobs.engine.calls import CallFailed, call_for_each
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.export.formats import PARQUET
@@ -140,6 +138,7 @@ class ShardExport:
     def _plan(self, log: ExportLog, items: Sequence[Item]) -> Plan:
         settings = {name: json.dumps(value) for name, value in described(self.preparation).items()}
         settings["edition"] = self._facts(log)["edition"] or ""
+        settings["figures"] = "the person's"  # Shards without this have everybody's, and are made again.
         changed = cache(partial(marker_stamp, self.dataset))
         due = {_digest(item, changed(item.result)): item for item in items}
         kept = []
@@ -173,14 +172,14 @@ class ShardExport:
     @retried
     def _write(self, shard: Shard) -> dict[str, str]:
         refresh_from_root(self.dataset)
-        source = Results(self.dataset, self.preparation)
+        source = Results(self.dataset, self.preparation.with_a_person())
         problems: dict[str, str] = {}
 
         def rows() -> Iterator[Sample]:
             for item in shard.items:
                 try:
                     poses = source.poses(item) if item.frames else read_checked(self.dataset, item.result)
-                    yield source.sample(item, poses) | stats_of(item.id, measure(poses))
+                    yield source.sample(item, poses) | source.stats_of(item, poses)
                 except BadResult as error:
                     problems[item.id] = describe(error)
 

@@ -28,10 +28,10 @@ class ExportStage(ActorStage):
     def process(self, video: "Video", out: Path) -> Work:
         try:
             poses = read_checked(self._dataset, video.id)
+            if self._person is not None:
+                poses = only(poses, rows_of(poses, self._person))
         except BadResult as error:
             raise VideoError(error.path, describe(error)) from None
-        if self._person is not None:
-            poses = only(poses, rows_of(poses, self._person))
         name = video.id + self._writer.suffix
         if refusal := self._writer.refusal(poses, self._folder / name):
             raise VideoError(self._folder / name, refusal)

@@ -39,6 +39,33 @@ def test_a_row_for_each_result(tmp_path):
     assert api.Corpus(tmp_path, where="frames >= 12 and left_hand < 0.5").ids == ["mixed"]
 
 
+def test_figures_are_the_chosen_persons(tmp_path):
+    dataset = store(tmp_path / "dataset", "news", interpreter()).parent
+    store(dataset, "alone", [people_at((160, 120, 200))] * 6)
+    whole_time = {"where": "hands > 0.8", "person": "signer"}
+
+    row = stats(dataset, "--person", "signer")["news"]
+    assert [row[name] for name in ("hands", "person", "people", "tracks")] == ["0.6", "0.6", "2", "3"]
+    assert stats(dataset)["news"]["hands"] == "1.0"
+    assert api.Corpus(dataset, **whole_time).ids == ["alone"]
+    assert api.Corpus(dataset, where="hands > 0.8").ids == ["alone", "news"]
+    for target in ("native", "parquet"):
+        flags = [f"--{name}={value}" for name, value in whole_time.items()]
+        rayjobs("export", dataset, "--to", target, *flags, check=True)
+        assert api.Corpus(tmp_path / f"dataset-{target}").ids == ["alone"]
+    rayjobs("export", dataset, "--to=parquet", "--person=signer", check=True)
+    assert stats(tmp_path / "dataset-parquet")["news"]["hands"] == "0.6"
+
+
+@pytest.mark.parametrize(
+    "command", ["stats", "export --to=pose", "export --to=parquet", "render --style=wan"]
+)
+def test_a_track_that_is_not_there_is_an_error(tmp_path, command):
+    dataset = store(tmp_path / "dataset", "news", interpreter()).parent
+    done = rayjobs(*command.split(), dataset, "--person=9")
+    assert done.returncode == 1 and "it has no track 9" in done.stdout + done.stderr
+
+
 def test_other_exports_take_the_condition_and_the_person(tmp_path):
     dataset = store(tmp_path / "dataset", "card", title_card()).parent
     store(dataset, "news", interpreter())

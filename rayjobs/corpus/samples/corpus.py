@@ -94,7 +94,7 @@ def open_source(path: Path, preparation: Preparation, split: str | None = None) 
     require_dataset(path)
     if split:
         raise UsageError(f"{path}: only a Parquet export has splits")
-    return Results(path.absolute(), preparation)
+    return Results(path.absolute(), preparation.with_a_person())
 
 
 def collate(samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.poses import Poses, frames_of, poses_of
 from rayjobs.errors import UsageError
@@ -31,6 +32,7 @@ _REACH, _GROWTH = 0.5, 1.5
 _REACH_ALONE, _GROWTH_ALONE = 1.0, 2.0
 _MAX_OVERLAP_FRAMES = 2  # A detector sometimes boxes a person twice as their track changes.
 _END_FRAMES = 12
+_LISTED_TRACKS = 5
 _GESTURE_S, _JITTER = 0.15, 0.03
 
 
@@ -60,10 +62,13 @@ def checked(person: Person) -> Person:
 
 
 def rows_of(poses: Poses, person: Person) -> Rows:
-    """That person's rows, at most one a frame. None of them if there is nobody."""
+    """That person's rows, at most one a frame. None of them if there is nobody.
+
+    Raises BadResult if a track that is named by its id is not there.
+    """
     ids = poses.track_id
     if not isinstance(person, str) and not callable(person):
-        return np.flatnonzero(ids == person)
+        return _rows_of_track(poses, person)
     if person == DOMINANT:
         return np.flatnonzero(ids == next(iter(poses.tracks), -1))
     if not len(ids) or (person in _RULES and not np.count_nonzero(ids != ids[0])):
@@ -73,8 +78,21 @@ def rows_of(poses: Poses, person: Person) -> Rows:
     chosen = choose(people)
     if not (chosen is None or isinstance(chosen, Integral)):
         raise UsageError(f"the function for person must return a track's id or None, not {chosen!r}")
-    rows = np.flatnonzero(people.track_id == chosen)
+    rows = np.empty(0, np.intp) if chosen is None else _rows_of_track(people, chosen)
     return rows[np.unique(frame_of_row(poses)[rows], return_index=True)[1]]
+
+
+def takes_a_lone_track(person: Person) -> bool:
+    """Whether it is sure to choose the one track of a result that has no other."""
+    return person in (*_RULES, DOMINANT)
+
+
+def _rows_of_track(poses: Poses, track: int) -> Rows:
+    rows = np.flatnonzero(poses.track_id == track)
+    if not len(rows):
+        tracks = ", ".join(map(str, poses.tracks[:_LISTED_TRACKS])) or "none"
+        raise BadResult(poses.meta.video_id, f"it has no track {track}; its largest tracks are: {tracks}")
+    return rows
 
 
 def only(poses: Poses, rows: Rows) -> Poses:

@@ -39,7 +39,7 @@ _TYPES = {str: "string", float: "float64", int: "int32"}
 
 def described(preparation: Preparation) -> dict[str, Any]:
     """As a shard records how its poses were made."""
-    person = "largest" if preparation.person is None else preparation.person
+    person = preparation.with_a_person().person
     return {"person": str(person), "parts": list(preparation.parts or PARTS), **asdict(preparation.cleaning)}
 
 

@@ -1,7 +1,7 @@
 """Where samples come from: what a folder of results and a folder of shards have in common."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -18,7 +18,7 @@ from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import data_path, read_meta, read_part, read_times
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.poses import Poses, duration_s
-from rayjobs.dataset.quality import measure
+from rayjobs.dataset.quality import Quality, measure
 from rayjobs.errors import UsageError
 from rayjobs.people import PARTS, POINT_COUNT, Floats
 from rayjobs.settings import suggestion
@@ -38,7 +38,7 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Preparation:
-    person: choice.Person | None = None  # None: the largest, or whom shards hold
+    person: choice.Person | None = None  # None: whom shards hold, and in figures anybody
     parts: tuple[str, ...] | None = None
     cleaning: Cleaning = field(default_factory=Cleaning)
 
@@ -53,6 +53,10 @@ class Preparation:
         return Preparation(
             None if person is None else choice.checked(person), tuple(parts or ()) or None, cleaning
         )
+
+    def with_a_person(self) -> "Preparation":
+        """For samples, which always hold one."""
+        return replace(self, person="largest") if self.person is None else self
 
 
 def points_of(parts: Sequence[str] | None) -> list[int]:
@@ -120,16 +124,32 @@ class Results:
         for item in items:
             try:
                 quality = summaries.qualities.get(item.result) if item.frames is None else None
-                yield stats_of(item.id, quality or measure(self.poses(item)))
+                if quality and self._describes_the_person(quality):
+                    yield stats_of(item.id, quality)
+                else:
+                    yield self.stats_of(item, self.poses(item))
             except BadResult as error:
                 yield error.cause
+
+    def stats_of(self, item: Item, poses: Poses) -> Stats:
+        everybody = measure(poses)
+        person = self._preparation.person
+        if person is None or self._describes_the_person(everybody):
+            return stats_of(item.id, everybody)
+        return stats_of(item.id, everybody, measure(choice.only(poses, choice.rows_of(poses, person))))
+
+    def _describes_the_person(self, everybody: Quality) -> bool:
+        person = self._preparation.person
+        tracks = everybody.most_people + everybody.extra_tracks
+        return person is None or (tracks <= 1 and choice.takes_a_lone_track(person))
 
     def poses(self, item: Item) -> Poses:
         return read_part(self.path, item.result, item.frames)
 
     def sample(self, item: Item, poses: Poses | None = None) -> Sample:
-        poses, person = poses or self.poses(item), self._preparation.person
-        rows = choice.rows_of(poses, "largest" if person is None else person)
+        poses = poses or self.poses(item)
+        assert self._preparation.person is not None
+        rows = choice.rows_of(poses, self._preparation.person)
         xy, scores, meta = np.ascontiguousarray(poses.keypoints), poses.scores, poses.meta
         if not len(rows) == len(poses) == len(scores):
             frames = choice.frame_of_row(poses)[rows]

@@ -161,7 +161,10 @@ def test_the_interpreter_wins_over_a_large_speaker(tmp_path, format):
     np.testing.assert_allclose(hands("signer"), expected, atol=1e-3)
     np.testing.assert_allclose(hands(lambda poses: poses.tracks[-1]), expected, atol=1e-3)
     assert (hands("largest")[:, 0, 0] < 200).all()
-    assert [np.count_nonzero(hands(track)[:, 0, 2]) for track in (0, 1, 2, 3)] == [60, 20, 16, 0]
+    assert [np.count_nonzero(hands(track)[:, 0, 2]) for track in (0, 1, 2)] == [60, 20, 16]
+    for person in (9, lambda poses: 9):
+        with pytest.raises(RayjobsError, match="clip: it has no track 9; its largest tracks are: 0, 1"):
+            hands(person)
 
 
 def test_someone_else_in_another_place_is_not_joined(tmp_path):
