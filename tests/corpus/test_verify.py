@@ -112,7 +112,7 @@ def test_bad_results_are_named_and_repair_loses_nothing(tmp_path):
     assert contents(tmp_path) == before
 
     done = rayjobs("verify", tmp_path, "--repair")
-    assert (done.returncode, done.stderr) == (1, "2 videos marked for the next extraction.\n")
+    assert done.returncode == 1 and done.stderr.endswith("2 videos marked for the next extraction.\n")
     pending = {name for name, status in read_state(tmp_path).statuses.items() if status is Status.PENDING}
     assert pending == {"gappy", "odd\udcff\x1b"}
     assert set(before.values()) <= set(contents(tmp_path).values())

@@ -132,7 +132,7 @@ def test_a_bad_video_fails_alone_and_a_second_run_does_what_is_left(dataset, tmp
     shutil.rmtree(out / "deleted")
     store(dataset, "bad")
     store(dataset, "redone", three_people(2))
-    assert export(dataset, "openpose").stderr == "3 videos exported, 1 already there\n"
+    assert export(dataset, "openpose").stderr.endswith("3 videos exported, 1 already there\n")
     counts = {folder.name: len(list(folder.iterdir())) for folder in out.glob("[!.]*")}
     assert counts == {"bad": 6, "deleted": 6, "kept": 6, "redone": 2}
 

@@ -13,6 +13,7 @@ from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.models import cache
 from rayjobs.models.catalogue import resolve
 from rayjobs.models.wheels import Wheel, read_members
+from rayjobs.storage import leases
 from tests.support.commands import rayjobs
 
 
@@ -86,7 +87,7 @@ def test_the_claim_of_a_dead_process_that_nobody_has_reaped_is_taken_at_once(tmp
     ):
         os.waitid(os.P_PID, dead.pid, os.WEXITED | os.WNOWAIT)
         assert list(tmp_path.glob(".leases-*/claims/*"))
-        patch.setattr(cache.time, "sleep", lambda _: pytest.fail("it waited"))
+        patch.setattr(leases.time, "sleep", lambda _: pytest.fail("it waited"))
         cache.fill_once(folder, (folder / "file").exists, (folder / "file").touch)
     assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == [folder / "file"]
 
