@@ -76,7 +76,7 @@ def test_without_merge_a_stage_gets_whole_clips_and_bad_ones_fail_alone(tmp_path
     assert "2 failed: the clip runs past the end" in done.stdout
 
 
-def test_a_killed_stage_resumes_without_repeating_a_finished_segment(tmp_path, shared_ray, run_map):
+def test_a_killed_stage_resumes_without_repeating_a_finished_segment(tmp_path, shared_ray):
     video = make_numbered_video(tmp_path / "a.mp4", 50)
     options = (f"--set=log={tmp_path}", "--set=stop_at=31", "--segment-frames=10")
     (tmp_path / "gate").touch()
@@ -93,10 +93,14 @@ def test_a_killed_stage_resumes_without_repeating_a_finished_segment(tmp_path, s
     with start_rayjobs(*arguments, env=shared_ray.env, cwd=ROOT, stderr=subprocess.DEVNULL) as driver:
         wait_until(lambda: "31" in calls.read_text(), "the fourth segment")
         driver.kill()
-    (tmp_path / "gate").unlink()
 
-    run_map("InParts", video, *options)
+    with start_rayjobs(*arguments, env=shared_ray.env, cwd=ROOT) as driver:
+        try:  # With the gate open, the killed driver's actor might still finish its segment.
+            wait_until(lambda: len(calls.read_text().split()) > 4, "the second run's first segment")
+        finally:
+            (tmp_path / "gate").unlink()
 
+    assert driver.returncode == 0
     assert calls.read_text().split() == ["1", "11", "21", "31", "31", "41"]
     assert seen(tmp_path / "out/a")["frames"] == [[number, number - 1] for number in range(1, 51)]
 
