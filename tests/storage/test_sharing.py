@@ -21,6 +21,7 @@ from rayjobs.engine.state.failures import FailureRecord, write_failure
 from rayjobs.engine.state.plans import Plan
 from rayjobs.engine.state.workspace import Workspace
 from rayjobs.storage.leases import Leases
+from rayjobs.storage.writing import make_folder
 from tests.support.poses import store
 
 def work(dataset):
@@ -29,7 +30,7 @@ def work(dataset):
         Plan(dataset, ["clip"]).record_missing(1, {"not found": ["other"]})
         Journal(dataset).append("started")
         write_failure(dataset, "bad", FailureRecord("1"))
-        Workspace(dataset, "unfinished").create()
+        make_folder(Workspace(dataset, "unfinished").folder)
         tempfile.mkstemp(dir=Workspace(dataset, "unfinished").folder)
         (store(dataset, "clip") / "npz/.complete").write_text("damaged")
     return [run([*command, dataset]) for command in (["verify", "--repair"], ["status"], ["report"])]
