@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rayjobs.corpus.samples import person
 from rayjobs.dataset.poses import Poses
 from rayjobs.errors import UsageError
 from rayjobs.export.writer import Writer
@@ -26,7 +27,7 @@ class PoseWriter(Writer):
         from pose_format.pose_header import VERSION, PoseHeader, PoseHeaderDimensions
         from pose_format.utils.cocowholebody133_header import cocowholebody_components
 
-        frame_of_row = np.repeat(np.arange(len(poses)), np.diff(poses.person_offsets))
+        frame_of_row = person.frame_of_row(poses)
         slot_of_row = _slots(poses, frame_of_row)
         # The library's reader needs a person's room even where there is nobody.
         shape = len(poses), int(slot_of_row.max(initial=0)) + 1, POINT_COUNT
