@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rayjobs.dataset.clips import Clip
 from rayjobs.errors import UsageError
@@ -17,6 +18,9 @@ from rayjobs.inputs.matching import TwoCandidates, download_id
 from rayjobs.inputs.results import ResultNames
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, names_in
+
+if TYPE_CHECKING:
+    from pysubs2 import SSAFile
 
 _SUFFIXES = (".vtt", ".srt")
 _MAX_BYTES = 2**26
@@ -29,8 +33,7 @@ _MARKUP = re.compile(
 _WORD_TIME = re.compile(r"<[0-9:.]+><c>")
 _VTT_NOTE = re.compile(r"(?<=\n\n)(NOTE|STYLE|REGION)\b.*(\n(?!.*\d:\d.*-->).+)*")
 _VTT_CUE_NAME = re.compile(r"(?<=\n\n)(?!.*-->).+\n(?=.*\d:\d.*-->)")
-_VTT_TIMES = re.compile(r"\n.*\d:\d.*-->.*")
-_LIKE_TIMES = re.compile(r"\s*\S*\d:\S+\s*[-\u2013\u2014]+\s*>.*|.*-->\s*\S*\d:\d.*")
+_LIKE_TIMES = re.compile(r"^([ \t]*\S*\d:\S+[ \t]*[-\u2013\u2014]+[ \t]*>|.*-->[ \t]*\S*\d:\d).*", re.M)
 _ROLLING_STEP_MS = 20
 
 
@@ -99,63 +102,47 @@ def _names_of(path: Path, top: Path, folder: Folder) -> Iterator[str]:
 
 
 def _cues(path: Path, video_id: str, skipped: dict[str, str]) -> Iterator[Entry]:
-    from pysubs2 import SSAFile
-
     text = read_typed_text(path, _MAX_BYTES)
-    is_vtt = text.lstrip().startswith("WEBVTT") or (
-        path.suffix.lower() == ".vtt" and not re.search(r":\d\d,\d+ *-", text)
+    cues = [(cue, _plain_lines(cue.text)) for cue in _parse(text, path.suffix.lower())]
+    if not cues:
+        raise UsageError(f"{path}: it has no cue: no line has times, as in 00:01.000 --> 00:02.500")
+    is_rolling = bool(_WORD_TIME.search(text)) or any(
+        0 <= cue.duration <= _ROLLING_STEP_MS and own[-1:] == before[-1:] != []
+        for (_, before), (cue, own) in pairwise(cues)
     )
-    if not re.search(r".\n.", text):  # Every line end was doubled.
-        text = text.replace("\n\n", "\n")
-    if is_vtt:
-        text = _as_plain_cues(text)
-    text = text.rstrip() + "\n\n0\n"  # The library takes a last line of digits for the next cue's number.
-    cues = SSAFile.from_string(text, "vtt" if is_vtt else "srt", keep_html_tags=True).events
-    _list_unread(path, text, len(cues), is_vtt, skipped)
-    is_rolling = bool(_WORD_TIME.search(text))
     shown: list[str] = []
-    blocks = [(cue, _lines_of(cue.text)) for cue in cues]
-    is_rolling |= any(
-        cue.duration <= _ROLLING_STEP_MS and own[-1:] == before[-1:] != []
-        for (_, before), (cue, own) in pairwise(blocks)
-    )
-    for number, (cue, own) in enumerate(blocks, 1):
+    for number, (cue, own) in enumerate(cues, 1):
         new = own[1:] if is_rolling and own[:1] == shown[-1:] else own  # YouTube repeats the line before.
         shown = own or shown
         if new and cue.end <= cue.start:
-            skipped[f"{path}, cue {number}"] = "the cue does not end after it starts"
+            skipped[f"{path}, cue {number}"] = "its times can't be read, or it does not end after it starts"
         elif new:
             clip = Clip(video_id, cue.start / 1000, cue.end / 1000)
             yield Entry(clip.default_id, video_id, number, clip, " ".join(new))
 
 
-def _as_plain_cues(vtt: str) -> str:
-    """The library would add notes and cues' names to the text before them, and read 1.50 as 1.05."""
-
-    def numbered(times: re.Match[str]) -> str:
-        return "\n\n0" + re.sub(r"(:\d\d\.\d\d)\b", r"\g<1>0", times[0])
-
-    return _VTT_TIMES.sub(numbered, _VTT_CUE_NAME.sub("", _VTT_NOTE.sub("", vtt)))
-
-
-def _lines_of(text: str) -> list[str]:
-    """Up to any cue whose times could not be read, which the library takes for more of this one."""
-    lines = text.split(r"\N")
-    unread = next((place for place, line in enumerate(lines) if _LIKE_TIMES.fullmatch(line)), None)
-    if unread is not None:
-        lines = "\n".join(lines[:unread]).rstrip().split("\n")
-        lines = lines[:-1] if lines[-1].strip().isdecimal() else lines
-    return list(filter(None, (html.unescape(_MARKUP.sub("", line)).strip() for line in lines)))
-
-
-def _list_unread(path: Path, text: str, read: int, is_vtt: bool, skipped: dict[str, str]) -> None:
+def _parse(text: str, suffix: str) -> "SSAFile":
+    from pysubs2 import SSAFile
     from pysubs2.formats import get_format_class
 
-    timestamp = get_format_class("vtt" if is_vtt else "srt").TIMESTAMP  # type: ignore[attr-defined]
-    unread = [
-        one for one in text.split("\n") if _LIKE_TIMES.fullmatch(one) and len(timestamp.findall(one)) != 2
-    ]
-    for line in unread:
-        skipped[f"{path}, at {line.strip()[:60]!r}"] = "the cue's times can't be read"
-    if not (read or unread):
-        raise UsageError(f"{path}: it has no cue: no line has times, as in 00:01.000 --> 00:02.500")
+    is_vtt = text.lstrip().startswith("WEBVTT") or (suffix == ".vtt" and not re.search(r":\d\d,\d+ *-", text))
+    form = "vtt" if is_vtt else "srt"
+    timestamp = get_format_class(form).TIMESTAMP  # type: ignore[attr-defined]
+
+    def readable(times: re.Match[str]) -> str:
+        """The library would read 1.50 as 1.05, and add a cue with bad times to the one before it."""
+        line = re.sub(r"(:\d\d\.\d\d)\b", r"\g<1>0", times[0])
+        line = line if len(timestamp.findall(line)) == 2 else "00:00:01.000 --> 00:00:00.000"
+        return f"\n0\n{line}" if is_vtt else line
+
+    if not re.search(r".\n.", text):  # Every line end was doubled.
+        text = text.replace("\n\n", "\n")
+    if is_vtt:  # The library would add notes and cues' names to the text before them.
+        text = _VTT_CUE_NAME.sub("", _VTT_NOTE.sub("", text))
+    # It takes a cue's last line of digits for the next cue's number, so each gets one to spare.
+    text = _LIKE_TIMES.sub(readable, text).rstrip() + "\n\n0\n"
+    return SSAFile.from_string(text, form, keep_html_tags=True)
+
+
+def _plain_lines(text: str) -> list[str]:
+    return list(filter(None, (html.unescape(_MARKUP.sub("", line)).strip() for line in text.split(r"\N"))))

@@ -4,12 +4,19 @@ import re
 from itertools import islice, takewhile
 from pathlib import Path
 
+from rayjobs.errors import UsageError
 from rayjobs.files import is_source_name
-from rayjobs.inputs.tables.columns import ID, PATH, USUAL_NAMES, Chooser
+from rayjobs.inputs.tables import times
+from rayjobs.inputs.tables.columns import ID, PATH, Chooser
 from rayjobs.inputs.tables.rows import Row, Rows, refuse_lost_value
 from rayjobs.inputs.tables.table import BLANKS, SAMPLED_ROWS, Table, plain_name
 
 _MAX_TITLE_LINES = 3
+_CHECKED_LINES = 16
+_IS_A_TABLE = (
+    "it is a table, with spaces between its columns and no known header. "
+    "Add a header, or number the columns, as in --columns video=1,start=2,end=3"
+)
 _QUOTED = re.compile(r"""(["'])(.*)\1|[\u201c\u2018](.*)[\u201d\u2019]""")
 _COMMENT = re.compile(r"(?<=\s)#(?![0-9])")  # "Lesson #2" is a name.
 _MAX_COMMENT_MARKS = 8
@@ -20,19 +27,19 @@ _PATH_SLASH = re.compile(r"/(?![0-9])")  # not a date's
 
 
 def list_rows(path: Path, lines: list[str], chooser: Chooser) -> Rows:
-    names = []
     for number, line in enumerate(lines, 1):
         refuse_lost_value(path, number, line)
-        if not is_comment(line):
-            names.append((number, line.strip(BLANKS)))
+    names = [(number, line.strip(BLANKS)) for number, line in enumerate(lines, 1) if not is_comment(line)]
     top = names[:SAMPLED_ROWS]
-    header = _header(top, chooser)
-    if header is None and top and any(chooser.chosen.values()):
+    header = next((one for one in top if _is_header(one[1], one is top[0], chooser)), (0, ""))
+    if top and not header[1] and any(chooser.chosen.values()):
         chooser.choose(Table(path, [top[0][1]], []))  # It refuses them, and names the only column.
-    title_end = header[0] if header else _title_end(top)
-    if header:  # Lists that were joined repeat it.
-        names = [(number, name) for number, name in names if name != header[1]]
-    return Rows([Row(number, name, may_be_title=number <= title_end) for number, name in names])
+    rows = [number for number, name in top[:_CHECKED_LINES] if name.split()[1:] and _is_row(name, chooser)]
+    if 2 * len(rows) >= len(top[:_CHECKED_LINES]) > 0:
+        raise UsageError(f"{path}, line {rows[0]}: {_IS_A_TABLE}")
+    title_end = header[0] or _title_end(top)
+    # Lists that were joined repeat their header.
+    return Rows([Row(at, name, may_be_title=at <= title_end) for at, name in names if name != header[1]])
 
 
 def is_comment(line: str) -> bool:
@@ -71,14 +78,18 @@ def splits(text: str) -> list[tuple[str, str]]:
     return [(text[: gap.start()], text[gap.end() :]) for gap in gaps if gap.start()]
 
 
-def _header(top: list[tuple[int, str]], chooser: Chooser) -> tuple[int, str] | None:
+def _is_header(name: str, is_first: bool, chooser: Chooser) -> bool:
     """A list may well name a video that is called "video"."""
-    for number, name in top:
-        plain = plain_name(name)
-        is_known = plain in (*USUAL_NAMES["video"], "id", plain_name(chooser.chosen.get("video", "id")))
-        if plain in (ID, PATH) or (is_known and number == top[0][0] and not chooser.has_video(name)):
-            return number, name
-    return None
+    is_known = plain_name(name) == "id" or chooser.rank([name])
+    return plain_name(name) in (ID, PATH) or bool(is_first and is_known and not chooser.has_video(name))
+
+
+def _is_row(line: str, chooser: Chooser) -> bool:
+    """Whether it names a video only in part, or goes on with times."""
+    if not is_list_line(line, chooser):
+        return any(map(chooser.has_video, line.split()[:_CHECKED_LINES]))
+    label = next((label for name, label in splits(line) if is_source_name(name)), "").split()
+    return bool(label[1:]) and times.is_time(label[0]) and any(map(times.is_plainly_time, label[:2]))
 
 
 def _title_end(top: list[tuple[int, str]]) -> int:

@@ -28,7 +28,7 @@ from rayjobs.inputs import lists
 from rayjobs.inputs.entries import Entry, distinct
 from rayjobs.inputs.lookup import Finder
 from rayjobs.inputs.matching import Found, TwoCandidates, Videos, youtube_id
-from rayjobs.inputs.tables import binary, records, times
+from rayjobs.inputs.tables import binary, records
 from rayjobs.inputs.tables.columns import Chooser, Chosen, parse_columns
 from rayjobs.inputs.tables.rows import Row, Rows, rows_of, skip_title
 from rayjobs.inputs.tables.text import text_table
@@ -170,34 +170,11 @@ def _rows_of_file(path: Path, chooser: Chooser, keep_rows: bool) -> Rows:
         opening = _OPENS_JSON.match(text)[1]  # type: ignore[index]
         if opening.startswith(("[", "{") if suffix in (".json", ".jsonl", ".ndjson") else ('{"', "[{")):
             table = records.json_table(path, text, chooser)
-        else:
-            lines = text.split("\n")
-            del text
-            found = text_table(path, lines, chooser)
-            if found is None:
-                return _unless_a_table(path, lists.list_rows(path, lines, chooser), chooser)
+        elif found := text_table(path, lines := text.split("\n"), chooser):
             table = records.unpacked(found, chooser)
+        else:
+            return lists.list_rows(path, lines, chooser)
     return rows_of(table, chooser, keep_rows)
-
-
-def _unless_a_table(path: Path, rows: Rows, chooser: Chooser) -> Rows:
-    """Refuse a list whose lines name videos only in part, or go on with times."""
-    in_part = []
-    for row in rows.rows[:_FEW_ROWS]:
-        if not lists.is_list_line(row.name, chooser):
-            words = row.name.split()
-            in_part += [row.line] * (len(words) > 1 and any(map(chooser.has_video, words[:_FEW_ROWS])))
-            continue
-        label = next((label for name, label in lists.splits(row.name) if is_source_name(name)), "").split()
-        if not (label[1:] and times.is_time(label[0]) and any(map(times.is_plainly_time, label[:2]))):
-            return rows
-        in_part.append(row.line)
-    if 2 * len(in_part) >= min(len(rows.rows), _FEW_ROWS) > 0:
-        raise UsageError(
-            f"{path}, line {in_part[0]}: it is a table, with spaces between its columns and no known "
-            "header. Add a header, or number the columns, as in --columns video=1,start=2,end=3"
-        )
-    return rows
 
 
 def _look_up(videos: Videos, name: str, or_folder: bool = True) -> list[Found]:

@@ -109,7 +109,9 @@ def test_a_bad_row_is_an_entry_with_its_line_and_cause(read):
 
 
 @pytest.mark.parametrize("delimiter", ",\t")
-@pytest.mark.parametrize("text", ['"Bye," he said.', '"Come here', "Well, yes, no", 'a "b" c', "=1+1"])
+@pytest.mark.parametrize(
+    "text", ['"Bye," he said.', '"Come here', "Well, yes, no", 'a "b" c', "=1+1", '"No", he said']
+)
 def test_a_caption_that_nobody_quoted_is_kept_whole(read, delimiter, text):
     text = text.replace(',"', '"') if delimiter == "," else text
     rows = [["video", "start", "end", "text"], ["a", "1", "2", text], ["b", "1", "2", "x"]]

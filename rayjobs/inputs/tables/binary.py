@@ -45,7 +45,7 @@ def workbook_table(path: Path, chooser: Chooser) -> Table:
     if len(names) != 1:
         cause = f"the sheets {' and '.join(names)} could each be the table" if names else "it is empty"
         raise UsageError(f"{path}: {cause}; save the one that you mean as a file of its own")
-    return headed_table(path, sheets[names[0]], headers[names[0]], chooser)
+    return headed_table(path, iter(sheets[names[0]]), headers[names[0]], chooser)
 
 
 def _sheets(path: Path) -> dict[str, list[Cells]]:

@@ -23,7 +23,13 @@ class Table:
     """Its `rows` can be read once. `above` are those before the header, which are mostly titles."""
 
     def __init__(
-        self, path: Path, header: Sequence[str], rows: Iterable[Cells], above: Sequence[Cells] = ()
+        self,
+        path: Path,
+        header: Sequence[str],
+        rows: Iterable[Cells],
+        above: Sequence[Cells] = (),
+        *,
+        is_numbered: bool = False,
     ) -> None:
         rows = iter(rows)
         self.path = path
@@ -31,7 +37,7 @@ class Table:
         self.above = above
         self.sample = list(islice(rows, SAMPLED_ROWS))
         self.rows = chain(self.sample, rows)
-        self.is_numbered = False  # It has no header, so its columns are called 1, 2 and so on.
+        self.is_numbered = is_numbered  # It has no header, so its columns are called 1, 2 and so on.
         self.unpacked: set[str] = set()  # the columns whose lists of records have become rows
 
     def sampled(self, place: int) -> list[Any]:

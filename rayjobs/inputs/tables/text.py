@@ -1,7 +1,8 @@
 """Tables in text files and in spreadsheets, where the header has to be found."""
 
 import csv
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
@@ -17,43 +18,41 @@ _DELIMITERS = ",;\t|"
 
 def text_table(path: Path, lines: list[str], chooser: Chooser) -> Table | None:
     """None if it is a list."""
-    filled = ((number, line) for number, line in enumerate(lines, 1) if not is_comment(line))
-    top = list(islice(filled, SAMPLED_ROWS))
+    top = list(islice(((at, line) for at, line in enumerate(lines, 1) if not is_comment(line)), SAMPLED_ROWS))
     delimiters = sorted(_DELIMITERS, key=lambda one: -sum(one in line for _, line in top))
-    best: tuple[int, str, Cells] | None = None
+    headers = []
     for delimiter in (*delimiters, " "):
         rows = [(number, _split(line, delimiter)) for number, line in top if delimiter in line.strip(" ")]
+        # A title has spaces too, so a header with spaces must come first, and have two known names.
         header = chooser.header_among(rows[:1] if delimiter == " " else rows)
-        rank = chooser.rank(header[1]) if header else 0
-        if header and rank > max(best[0] if best else 0, 3 * (delimiter == " ")):  # A title has spaces too.
-            best = rank, delimiter, header
-    if best:
-        _, delimiter, header = best
+        if header and (delimiter != " " or chooser.rank(header[1]) > 3):
+            headers.append((delimiter, header))
+    if headers:
+        delimiter, header = max(headers, key=lambda one: chooser.rank(one[1][1]))
         return headed_table(path, _records(path, lines, delimiter, header[1], chooser), header, chooser)
-    is_spreadsheet = path.suffix.lower() in (".csv", ".tsv")
-    cut = [line for _, line in top if delimiters[0] in (line if is_spreadsheet else readings(line)[-1])]
-    if not (chooser.counts_columns or len(cut) > (0 if is_spreadsheet else len(top) / 2)):
+    is_table = chooser.counts_columns or path.suffix.lower() in (".csv", ".tsv")
+    cut = [line for _, line in top if delimiters[0] in (line if is_table else readings(line)[-1])]
+    is_table = is_table or (
+        2 * len(cut) > len(top) and not any(is_list_line(one, chooser) for one in cut[:5])
+    )
+    if not (is_table and (cut or (chooser.counts_columns and top))):
         return None
-    if not (is_spreadsheet or chooser.counts_columns) and any(is_list_line(one, chooser) for one in cut[:5]):
-        return None
-    delimiter = delimiters[0] if cut else " "
-    first = _split((cut or [line for _, line in top] or [""])[0], delimiter)
-    return headed_table(path, _records(path, lines, delimiter, first, chooser), None, chooser)
+    delimiter, first = (delimiters[0], cut[0]) if cut else (" ", top[0][1])
+    return headed_table(
+        path, _records(path, lines, delimiter, _split(first, delimiter), chooser), None, chooser
+    )
 
 
-def headed_table(path: Path, rows: Iterable[Cells], header: Cells | None, chooser: Chooser) -> Table:
+def headed_table(path: Path, rows: Iterator[Cells], header: Cells | None, chooser: Chooser) -> Table:
     """Without a known `header`, the first row is one unless it names a video."""
-    rows = iter(rows)
     top = list(islice(rows, SAMPLED_ROWS))
     if header is None and top and not (chooser.counts_columns or any(map(chooser.names_video, top[0][1]))):
         header = top[0]
     if header is None:
-        width = max((len(cells) for _, cells in top), default=1)
-        table = Table(path, [str(number) for number in range(1, width + 1)], chain(top, rows))
-        table.is_numbered = True
-        return table
-    below = chain((row for row in top if row[0] > header[0]), (row for row in rows if row[0] > header[0]))
+        numbers = range(1, max((len(cells) for _, cells in top), default=1) + 1)
+        return Table(path, list(map(str, numbers)), chain(top, rows), is_numbered=True)
     names = ["" if name is None else str(name) for name in header[1]]
+    below = (row for row in chain(top, rows) if row[0] > header[0])
     return Table(path, names, below, [row for row in top if row[0] < header[0]])
 
 
@@ -64,70 +63,53 @@ def _split(line: str, delimiter: str) -> list[str]:
 def _records(
     path: Path, lines: list[str], delimiter: str, header: list[str], chooser: Chooser
 ) -> Iterator[Cells]:
-    """A quoted cell may span lines. But many tables quote nothing, and a text may open with a quote."""
+    """Each as CSV has it. But many tables quote nothing, so a line that is not CSV keeps its quotes."""
     width = len(header)
-    is_text = [
-        plain_name(name) in (*USUAL_NAMES["text"], plain_name(chooser.chosen.get("text"))) for name in header
-    ]
-    done = 0
-    while done < len(lines):
-        line = lines[done]
-        done += 1
+    text_names = (*USUAL_NAMES["text"], plain_name(chooser.chosen.get("text")))
+    text_is_first, text_is_last = (plain_name(header[place]) in text_names for place in (0, -1))
+    last_read = 0
+    for number, line in enumerate(lines, 1):
+        if number <= last_read:
+            continue
+        cells = line.split(delimiter)
         if is_comment(line):
-            refuse_lost_value(path, done, line)
-            if (
-                is_text[0]
-                and line.startswith("#")
-                and line[1:2].isalnum()
-                and line.count(delimiter) >= width - 1
-            ):
-                raise UsageError(
-                    f"{path}, line {done}: quote a text that begins with #, or begin a comment with '# '"
-                )
+            refuse_lost_value(path, number, line)
+            if text_is_first and re.match(r"#\w", line) and len(cells) >= width:
+                raise UsageError(f"{path}, line {number}: quote a text that begins with #")
             continue
         if len(line) >= csv.field_size_limit():
-            raise UsageError(f"{path}, line {done}: a cell is too long")
-        number = done
-        cells = line.split(delimiter)
+            raise UsageError(f"{path}, line {number}: a cell is too long")
         if '"' in line or delimiter == " ":
-            following = (lines[place] + "\n" for place in range(done - 1, len(lines)))
+            following = (lines[place] + "\n" for place in range(number - 1, len(lines)))
             reader = csv.reader(following, delimiter=delimiter, skipinitialspace=True, strict=True)
             try:
                 quoted = next(reader)
-                if _holds_rows(
-                    path, number, lines[done : done + reader.line_num - 1], delimiter, width, chooser
-                ):
+                spanned = lines[number : number + reader.line_num - 1]
+                is_prose = text_is_last and any(quoted[width:]) and '"' not in "".join(cells[: width - 1])
+                if is_prose or _are_rows(path, number, spanned, delimiter, width, chooser):
                     raise csv.Error
-                cells = quoted
-                done += reader.line_num - 1
+                cells, last_read = quoted, number + reader.line_num - 1
             except csv.Error:
-                cells = _unquoted(path, number, line, delimiter, is_text)
+                # A quote that is left open there may have been meant to hold a separator.
+                doubtful = cells[: width - 1] if len(cells) > width else cells[: not text_is_first]
+                if any(cell.count('"') % 2 for cell in doubtful):
+                    raise UsageError(
+                        f"{path}, line {number}: a quote is never closed, or is not doubled in a quoted cell"
+                    ) from None
+                named = width - text_is_last
+                cells[:named] = [re.sub(r'^\s*"([^"]*)"\s*$', r"\1", cell) for cell in cells[:named]]
         # The last column's own commas, unless a decimal comma has pushed a number into its place.
-        if len(cells) > width and is_text[-1] and not cells[width - 1].isdigit():
+        if len(cells) > width and text_is_last and not cells[width - 1].isdigit():
             cells[width - 1 :] = [delimiter.join(cells[width - 1 :]).rstrip(delimiter)]
         yield number, cells
 
 
-def _holds_rows(
+def _are_rows(
     path: Path, number: int, lines: list[str], delimiter: str, width: int, chooser: Chooser
 ) -> bool:
-    """Whether the lines that a quote seems to span are rows of their own."""
-    rows = [line.split(delimiter) for line in lines if line.count(delimiter) >= width - 1]
-    if any(chooser.names_video(cell) for cells in rows for cell in cells[:width]):
-        return True
-    if lines and len(rows) == len(lines) and delimiter != "\t":  # Prose has commas, but hardly tabs.
+    """Whether the lines that a quote seems to span are rows of their own. Prose has hardly any tabs."""
+    rows = [line.split(delimiter)[:width] for line in lines if line.count(delimiter) >= width - 1]
+    found = any(delimiter == "\t" or any(map(chooser.names_video, cells)) for cells in rows)
+    if lines and len(rows) == len(lines) and not found:
         say(f"{path}, lines {number} to {number + len(lines)}: taken for one row, since a quote spans them")
-    return bool(rows) and delimiter == "\t"
-
-
-def _unquoted(path: Path, number: int, line: str, delimiter: str, is_text: list[bool]) -> list[str]:
-    """A line whose quotes are not those of CSV. In a text, they are the text's own."""
-    literal = line.split(delimiter)
-    if len(literal) > len(is_text) and len(lenient := _split(line, delimiter)) == len(is_text):
-        if not any('"' in cell for cell in literal[: len(is_text) - 1]) and is_text[-1]:
-            return literal
-        return lenient
-    if literal[0].count('"') % 2 and not is_text[0]:
-        raise UsageError(f"{path}, line {number}: a quote is never closed")
-    pairs = zip(literal, [*is_text, *[True] * len(literal)], strict=False)
-    return [cell if own or cell.count('"') != 2 else cell.strip().strip('"') for cell, own in pairs]
+    return found
