@@ -48,7 +48,11 @@ OPENPOSE_FROM_COCO = (0, 6, 8, 10, 5, 7, 9, 12, 14, 16, 11, 13, 15, 2, 1, 4, 3)
 """OpenPose's 18 body points without its neck, which is the mean of the shoulders."""
 
 
+SIGNATURE_PARTS = ("hair", "face", "chest", "waist", "upper_arms", "thighs", "shins")
+
 Floats = NDArray[np.float32]
+Signatures = NDArray[np.uint8]
+"""(P, 7, 3): the median red, green and blue of each of SIGNATURE_PARTS, or zeros where it is not seen."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +81,9 @@ class People:
             np.concatenate([group.boxes for group in groups]),
             np.concatenate([group.box_scores for group in groups]),
         )
+
+
+def sizes_of(boxes: Floats) -> Floats:
+    """The root of each box's area."""
+    sizes: Floats = np.sqrt(np.maximum(boxes[:, 2:] - boxes[:, :2], 1).prod(axis=1))
+    return sizes

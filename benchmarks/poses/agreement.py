@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.support.clips import pose2sim_clips
+from benchmarks.support.clips import OPENCV_SAMPLES, pose2sim_clips
 from benchmarks.support.contenders import (
     ON_OPENVINO,
     RAYJOBS_DEFAULT,
@@ -30,7 +30,6 @@ from benchmarks.support.networks import add_input_options, trained_pair
 from rayjobs.pose import agreement
 from rayjobs.pose.interpolation import SURE_SCORE
 
-OPENCV_SAMPLES = Path("/usr/share/doc/opencv-doc/examples/data")  # from Debian's opencv-doc
 SHORTCUTS = {
     RAYJOBS_FAST: RAYJOBS_DEFAULT,
     RAYJOBS_FASTEST: RAYJOBS_DEFAULT,

@@ -29,6 +29,7 @@ from rayjobs.extract.request import Hardware, Request
 from rayjobs.inputs.manifest import read_manifest
 from rayjobs.models.catalogue import Model
 from rayjobs.people import People
+from rayjobs.pose.appearance import Appearance
 from rayjobs.pose.frames import FrameReader
 from rayjobs.pose.loading import LoadedModel
 from rayjobs.pose.pipeline import Pipeline
@@ -56,7 +57,17 @@ class SleepingNetworks:
 def load_sleeping(frame_s: float, request: Request, _: str, batch_size: int, threads: int) -> LoadedModel:
     runtime = Runtime("cpu", Cpu(), batch_size, threads)
     reader = FrameReader(runtime, lambda size: size, request.sampling.options)
-    return LoadedModel(runtime, reader, Pipeline(SleepingNetworks(frame_s), runtime.device, batch_size, 1))
+    return LoadedModel(
+        runtime,
+        reader,
+        Pipeline(
+            SleepingNetworks(frame_s),
+            runtime.device,
+            batch_size,
+            1,
+            Appearance(runtime.device, runtime.operations),
+        ),
+    )
 
 
 @dataclass(frozen=True)

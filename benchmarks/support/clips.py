@@ -27,6 +27,7 @@ CLIP_FPS = 30
 MAX_LOOP_FRAMES = 120
 KEYFRAME_GAP = 250  # x264's default, and here the most
 GRAIN_LEVELS = 10
+OPENCV_SAMPLES = Path("/usr/share/doc/opencv-doc/examples/data")  # from Debian's opencv-doc
 
 
 def reference_path(name: str) -> Path | None:

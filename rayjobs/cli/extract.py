@@ -21,6 +21,7 @@ from rayjobs.pose.options import (
     FAST,
     FASTEST,
     SOURCE_RATE,
+    Channels,
     CpuProvider,
     Decoder,
     PoseOptions,
@@ -87,6 +88,10 @@ def extract(
     adaptive_detection: Annotated[
         bool | None, Option(help="Detect at cuts, and at least every 8th frame where the scene changes.")
     ] = None,
+    detector_channels: Annotated[
+        Channels | None,
+        Option(help="The detector's input. [default: the dataset's own; rgb for SignVerse, or else bgr]"),
+    ] = None,
     provider: Annotated[Provider, Option(help="auto uses GPUs if there are any.")] = Hardware.provider,
     cpu_provider: Annotated[
         CpuProvider | None,
@@ -138,6 +143,7 @@ def extract(
         "tight_detector": tight_detector,
         "decoder_scaling": decoder_scaling,
         "adaptive_detection": adaptive_detection,
+        "detector_channels": detector_channels,
     }
     preset = FASTEST if fastest else FAST if fast else PoseOptions()
     chosen = replace(preset, **{k: v for k, v in given.items() if v is not None})

@@ -43,7 +43,8 @@ class VideoRow:
         peopled_frames = sum(quality.people[1:])
         peopled = peopled_frames / max(1, sum(quality.people))
         handed = quality.frames_with_a_hand / max(1, sum(quality.people))
-        breaks = quality.extra_tracks / max(quality.duration_s / 60, _SHORTEST_MINUTES)
+        unexplained = max(quality.extra_tracks - quality.cuts, 0)  # A new shot may well show a new person.
+        breaks = unexplained / max(quality.duration_s / 60, _SHORTEST_MINUTES)
         severities = {
             NOBODY: 1 - peopled,
             NO_HANDS: 1 - quality.frames_with_a_hand / peopled_frames if peopled_frames else 0.0,

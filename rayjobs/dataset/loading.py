@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats import native, signverse
 from rayjobs.dataset.formats.archive import BadResult, Unreadable, open_archive
-from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.poses import Poses, frames_of, poses_of, times_of
+from rayjobs.dataset.poses import Poses, frame_of_row, frames_of, poses_of, rows_as_frames, times_of
 from rayjobs.errors import UsageError
 from rayjobs.storage.mounts import sharing_hint
 from rayjobs.storage.reading import exists, is_folder, modified_ns
@@ -78,8 +77,10 @@ def read_part(dataset: Path, video_id: str, part: range | None) -> Poses:
     if not part:
         return poses
     length = len(part) * poses.meta.frame_stride
-    frames = replace(frames_of(poses), frame_index=poses.frame_index - (poses.frame_index[0] - 1))
-    return poses_of(replace(poses.meta, total_frames=length), frames, poses.track_id, poses.times)
+    before = poses.frame_index[0] - 1
+    frames = replace(frames_of(poses), frame_index=poses.frame_index - before)
+    cuts = None if poses.stored_cuts is None else poses.stored_cuts - before
+    return poses_of(replace(poses.meta, total_frames=length), frames, poses.track_id, poses.times, cuts)
 
 
 @retried
@@ -120,12 +121,10 @@ def part_of(poses: Poses, part: range) -> Poses:
     """Those frames, from 0, under their own numbers."""
     offsets = poses.person_offsets[part.start : part.stop + 1]
     rows = slice(*offsets[[0, -1]]) if len(offsets) else slice(0, 0)
-    people = select(frames_of(poses).people, rows)
-    frames = PoseFrames(poses.frame_index[part.start : part.stop], offsets - rows.start, people)
-    times = poses.stored_times
-    return poses_of(
-        poses.meta, frames, poses.track_id[rows], None if times is None else times[part.start : part.stop]
-    )
+    positions = slice(part.start, part.stop)
+    frames = rows_as_frames(poses, positions, offsets - rows.start, rows)
+    times = None if poses.stored_times is None else poses.stored_times[positions]
+    return poses_of(poses.meta, frames, poses.track_id[rows], times, poses.stored_cuts)
 
 
 def check_result(dataset: Path, video_id: str) -> str | None:
@@ -175,6 +174,8 @@ def _frames_problem(poses: Poses) -> str | None:
         return f"holds {len(poses)} frames, not {len(due)}"
     if not np.array_equal(poses.frame_index, np.arange(due.start, due.stop, due.step)):
         return f"its frames are not numbered from 1 in steps of {due.step}"
+    if poses.cuts != sorted(cut for cut in set(poses.cuts) if cut in due):
+        return "its cuts are not frame numbers in rising order"
     return None
 
 
@@ -183,8 +184,7 @@ def _values_problem(poses: Poses) -> str | None:
         return f"'{name}' has values that are not finite"
     if (poses.track_id < 0).any():
         return "'track_id' has negative values"
-    frame_of_row = np.repeat(poses.frame_index.astype(np.int64), np.diff(poses.person_offsets))
-    if len(np.unique(frame_of_row << 32 | poses.track_id)) != len(poses.track_id):
+    if len(np.unique(frame_of_row(poses) << 32 | poses.track_id)) != len(poses.track_id):
         return "two people in one frame share a track"
     return None
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.formats.meta import Meta
-from rayjobs.people import PARTS, POINT_COUNT, Floats, People
+from rayjobs.people import PARTS, POINT_COUNT, Floats, People, Signatures
 from rayjobs.settings import suggestion
 from rayjobs.video.timeline import Timeline
 
@@ -59,6 +59,8 @@ class Poses:
     box_scores: Floats  # (P,)
     track_id: NDArray[np.int32]  # (P,)
     stored_times: NDArray[np.float64] | None = None  # (F,), where the frames are the source's own
+    stored_cuts: NDArray[np.int32] | None = None  # None where they were not looked for
+    signatures: Signatures | None = None  # (P, 7, 3)
 
     def __repr__(self) -> str:
         return f"<Poses of {self.meta.video_id!r}: {len(self)} frames, {len(self.tracks)} tracks>"
@@ -81,6 +83,11 @@ class Poses:
     def times(self) -> NDArray[np.float64]:
         """(F,): when the source video shows each frame, in seconds. A clip's begin at its start."""
         return times_of(self.meta, self.frame_index) if self.stored_times is None else self.stored_times
+
+    @property
+    def cuts(self) -> list[int]:
+        """The number of the first frame of each shot after the first. Older results have none."""
+        return [] if self.stored_cuts is None else list(self.stored_cuts.tolist())
 
     @property
     def has_variable_rate(self) -> bool:
@@ -136,16 +143,40 @@ def duration_s(meta: Meta, times: NDArray[np.float64] | None) -> float:
 
 
 def poses_of(
-    meta: Meta, frames: PoseFrames, track_id: NDArray[np.int32], times: NDArray[np.float64] | None = None
+    meta: Meta,
+    frames: PoseFrames,
+    track_id: NDArray[np.int32],
+    times: NDArray[np.float64] | None = None,
+    cuts: NDArray[np.int32] | None = None,
 ) -> Poses:
+    """Of the `cuts`, it keeps those that lie between these frames."""
+    if cuts is not None and len(cuts) and len(frames):
+        cuts = cuts[(cuts > frames.frame_index[0]) & (cuts <= frames.frame_index[-1])]
     people = frames.people
     arrays = people.keypoints, people.scores, people.boxes, people.box_scores
-    return Poses(meta, frames.frame_index, frames.person_offsets, *arrays, track_id, times)
+    return Poses(
+        meta, frames.frame_index, frames.person_offsets, *arrays, track_id, times, cuts, frames.signatures
+    )
 
 
 def frames_of(poses: Poses) -> PoseFrames:
     people = People(poses.keypoints, poses.scores, poses.boxes, poses.box_scores)
-    return PoseFrames(poses.frame_index, poses.person_offsets, people)
+    return PoseFrames(poses.frame_index, poses.person_offsets, people, poses.signatures)
+
+
+def frame_of_row(poses: Poses) -> NDArray[np.intp]:
+    """The position of each row's frame, from 0."""
+    return np.repeat(np.arange(len(poses)), np.diff(poses.person_offsets))
+
+
+def rows_as_frames(
+    poses: Poses, positions: slice, offsets: NDArray[np.int64], rows: slice | NDArray[np.intp]
+) -> PoseFrames:
+    """Some of its frames, with some of their people."""
+    signatures = None if poses.signatures is None else poses.signatures[rows]
+    return PoseFrames(
+        poses.frame_index[positions], offsets, select(frames_of(poses).people, rows), signatures
+    )
 
 
 def _with_scores(people: People, part: Part | None) -> Floats:

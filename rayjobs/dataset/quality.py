@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.dataset.formats.frames import PoseFrames, select
+from rayjobs.dataset.formats.frames import Links, PoseFrames, select
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.poses import Poses, duration_s, frames_of
 from rayjobs.people import BODY, CONFIDENT, FACE, LEFT_HAND, RIGHT_HAND, People
@@ -39,6 +39,7 @@ class Quality:
     most_people: Count
     frames_with_part: list[Count]  # a face, a left hand, a right hand
     confidence: Amount  # the mean score of all people's points
+    cuts: Count = 0
 
     @staticmethod
     def parse(fields: Any) -> "Quality":
@@ -64,10 +65,9 @@ class QualityMeter:
         self._people = np.zeros(CROWD + 1, np.int64)
         self._scores = np.zeros((3, SCORE_BINS), np.int64)
         self._frames_with_a_hand = self._most_people = 0
-        self._tracks: set[int] = set()
         self._sketch, self._sketch_distance = "", np.inf
 
-    def add(self, frames: PoseFrames, track_id: NDArray[np.int32]) -> None:
+    def add(self, frames: PoseFrames) -> None:
         counts = np.diff(frames.person_offsets)
         self._people += np.bincount(np.minimum(counts, CROWD), minlength=CROWD + 1)
         if not len(frames.people):
@@ -85,7 +85,6 @@ class QualityMeter:
         self._count += len(scores)
         self._score_millionths += int((scores.mean(axis=1) * 1e6).astype(np.int64).sum())
         self._most_people = max(self._most_people, int(counts.max()))
-        self._tracks.update(track_id.tolist())
 
         distances = np.where(counts > 0, np.abs(frames.frame_index - self._meta.total_frames / 2), np.inf)
         nearest = int(distances.argmin())
@@ -102,7 +101,7 @@ class QualityMeter:
         levels = np.where(seen[..., None], np.round(points * (SKETCH_UNSEEN - 1)), SKETCH_UNSEEN)
         return base64.b64encode(levels.astype(np.uint8).tobytes()).decode()
 
-    def summary(self) -> Quality:
+    def summary(self, links: Links) -> Quality:
         meta, (body, face, hands) = self._meta, self._scores.tolist()
         return Quality(
             duration_s=round(self._duration_s, 3),
@@ -112,16 +111,17 @@ class QualityMeter:
             face=face,
             hands=hands,
             frames_with_a_hand=self._frames_with_a_hand,
-            extra_tracks=max(0, len(self._tracks) - self._most_people),
+            extra_tracks=max(0, len(np.unique(links.track_id)) - self._most_people),
             sketch=self._sketch,
             sketch_frame=self._sketch_frame,
             most_people=self._most_people,
             frames_with_part=self._frames_with_part.tolist(),
             confidence=round(self._score_millionths / 1e6 / max(self._count, 1), 4),
+            cuts=0 if links.cuts is None else len(links.cuts),
         )
 
 
 def measure(poses: Poses) -> Quality:
     meter = QualityMeter(poses.meta, poses.stored_times)
-    meter.add(frames_of(poses), poses.track_id)
-    return meter.summary()
+    meter.add(frames_of(poses))
+    return meter.summary(Links(poses.track_id, poses.stored_cuts))

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats import native, signverse
-from rayjobs.dataset.formats.archive import BadResult, Note, open_archive
-from rayjobs.dataset.formats.frames import Linked, PoseFrames
+from rayjobs.dataset.formats.archive import BadResult, open_archive
+from rayjobs.dataset.formats.frames import Finish, Links, PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import Format
+from rayjobs.dataset.linking import Linker
 from rayjobs.dataset.loading import describe
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.quality import QUALITY_KEY, QualityMeter
-from rayjobs.dataset.tracks import Tracker
 from rayjobs.storage.retries import naming, retry
 from rayjobs.storage.writing import (
     make_folder,
@@ -37,7 +37,7 @@ _COMPLETED_AT = "completed_at"
 
 
 class _Writer(NamedTuple):
-    write: Callable[[Path, Meta, Linked, Note, NDArray[np.float64] | None], None]
+    write: Callable[[Path, Meta, Iterable[PoseFrames], Finish, NDArray[np.float64] | None], None]
     marker_fields: Callable[[Meta], dict[str, str]]
 
 
@@ -56,29 +56,33 @@ def write_result(
     chunks: Iterable[PoseFrames],
     format: Format,
     *,
-    link: Callable[[PoseFrames], NDArray[np.int32]] | None = None,
+    links: Links | None = None,
     origin: Origin | None = None,
     times: NDArray[np.float64] | None = None,
 ) -> None:
-    """Link a video's frames into tracks, unless `link` knows them, and write its files for `publish_result`.
+    """Find a video's cuts and tracks, unless `links` has them, and write its files for `publish_result`.
 
     Raises BadResult if the frames are not the ones that `meta` promises, or hold values that are not finite.
     """
-    link = link or Tracker(meta.fps, meta.frame_stride).link
+    # SignVerse files hold neither tracks nor looks, and their summary must count the tracks that they give.
+    linker = Linker(meta, uses_looks=format is Format.NATIVE)
     meter = QualityMeter(meta, times)
 
-    def linked() -> Iterator[tuple[PoseFrames, NDArray[np.int32]]]:
+    def measured() -> Iterator[PoseFrames]:
         for frames in _checked(meta, chunks):
-            track_id = link(frames)
-            meter.add(frames, track_id)
-            yield frames, track_id
+            if links is None:
+                linker.add(frames)
+            meter.add(frames)
+            yield frames
 
-    def note() -> dict[str, Any]:
-        return {QUALITY_KEY: asdict(meter.summary()), **({ORIGIN_KEY: asdict(origin)} if origin else {})}
+    def finish() -> tuple[Links, dict[str, Any]]:
+        found = links or linker.finish()
+        quality = asdict(meter.summary(found))
+        return found, {QUALITY_KEY: quality, **({ORIGIN_KEY: asdict(origin)} if origin else {})}
 
     writer = _WRITERS[format]
     with naming(folder):
-        writer.write(folder, meta, linked(), note, times)
+        writer.write(folder, meta, measured(), finish, times)
     marker = {
         "video_id": meta.video_id,
         "fps": str(meta.fps).removesuffix(".0"),

@@ -25,7 +25,7 @@ Settings = dict[str, Any]
 """format, model, model_hashes, fps, frame_stride, and the pose options."""
 
 
-DEFAULTS = Sampling().settings
+DEFAULTS = Sampling().settings | {"detector_channels": "rgb"}
 """A setting that a dataset did not record counts as this."""
 _IN_EVERY_DIGEST = (
     "model_hashes fps frame_stride detect_resolution precision detect_every tight_detector decoder_scaling"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rayjobs.dataset import layout
+from rayjobs.dataset.formats.frames import Links
 from rayjobs.dataset.poses import Poses, frames_of
 from rayjobs.dataset.results import publish_result, remove_result, write_result
 from rayjobs.export.writer import Writer
@@ -22,7 +23,7 @@ class DatasetWriter(Writer):
             meta,
             [frames_of(poses)],
             self.format,
-            link=lambda _: poses.track_id,
+            links=Links(poses.track_id, poses.stored_cuts),
             times=poses.stored_times,
         )
         sync(path)

@@ -22,9 +22,9 @@ from rayjobs.engine.actors.pool import most_gpus_on_a_node
 from rayjobs.engine.driver import Session
 from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.extract.job import choose_provider, load_for
-from rayjobs.extract.precision import settle_precision
 from rayjobs.extract.request import Request
 from rayjobs.extract.segment import ModelError, SegmentRunner
+from rayjobs.extract.settling import settle
 from rayjobs.extract.stage import describe
 from rayjobs.extract.survey import Readable, Survey
 from rayjobs.extract.trials import results_of
@@ -48,7 +48,7 @@ class _Sample(NamedTuple):
 
 def forecast(request: Request, entries: Sequence[Entry], session: Session) -> tuple[str, int]:
     """The text and the exit status. Writes nothing in the dataset."""
-    with settle_precision(request, session) as (request, session):
+    with settle(request, session) as (request, session):
         return _forecast(request, entries, session)
 
 

@@ -13,8 +13,8 @@ from rayjobs.engine.state.failures import Location
 from rayjobs.engine.summary import Summary
 from rayjobs.errors import RayjobsError
 from rayjobs.extract.output import PoseOutput
-from rayjobs.extract.precision import settle_precision
 from rayjobs.extract.request import Request
+from rayjobs.extract.settling import settle
 from rayjobs.inputs.entries import Entry
 from rayjobs.pose.options import CPU_PROVIDERS
 from rayjobs.storage.caches import refresh_from_root
@@ -43,7 +43,7 @@ def extract(
     request: Request, entries: Sequence[Entry], session: Session, loader: Loader = load_for, **hooks: Any
 ) -> Summary:
     """`loader` makes each actor's model, and `hooks` are `run_job`'s."""
-    with settle_precision(request, session) as (request, session):
+    with settle(request, session) as (request, session):
         return run_job(pose_job(request, loader), request.run, entries, session, **hooks)
 
 

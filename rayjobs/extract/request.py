@@ -52,12 +52,19 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     hardware: Hardware = field(default_factory=Hardware)
     run: RunOptions = field(default_factory=RunOptions)
-    lowers_precision: bool = False  # until `settle_precision` has seen the hardware
+    lowers_precision: bool = False  # until `settle` has seen the hardware
+
+    def __post_init__(self) -> None:
+        self.model.check_channels(self.sampling.options.detector_channels)
+
+    def with_options(self, **changes: Any) -> "Request":
+        return replace(
+            self, sampling=replace(self.sampling, options=replace(self.sampling.options, **changes))
+        )
 
     def with_precision(self, precision: Precision) -> "Request":
-        sampling = replace(self.sampling, options=replace(self.sampling.options, precision=precision))
         hardware = self.hardware.for_precision(precision)
-        return replace(self, sampling=sampling, hardware=hardware, lowers_precision=False)
+        return replace(self.with_options(precision=precision), hardware=hardware, lowers_precision=False)
 
     @property
     def settings(self) -> dict[str, Any]:

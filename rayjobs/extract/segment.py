@@ -7,17 +7,18 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.engine.job import MAX_DECODING_THREADS
 from rayjobs.errors import VideoError
-from rayjobs.people import People
 from rayjobs.pose.loading import LoadedModel
 from rayjobs.pose.options import FAST, Sampling
-from rayjobs.pose.pipeline import Interval, intervals
+from rayjobs.pose.pipeline import Described, Interval, intervals
 from rayjobs.storage.retries import StorageError
 from rayjobs.video.reader import Keyframe, Video
 from rayjobs.video.timeline import Timeline
@@ -43,7 +44,7 @@ class _Segment:
     first_served: float | None = None
     cut_points: list[int] = field(default_factory=list)
     pieces_left: int = 0
-    results: list[tuple[int, People]] = field(default_factory=list)
+    results: list[Described] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     error: VideoError | StorageError | None = None
     is_over: bool = False
@@ -102,7 +103,7 @@ class SegmentRunner:
                 raise segment.error or self._error or RuntimeError("the runner was closed")
             seconds = segment.seconds.copy()
         seconds["elapsed"] = time.perf_counter() - (segment.first_served or segment.started)
-        return PoseFrames.from_frames(sorted(segment.results, key=lambda pair: pair[0])), seconds
+        return _frames_of(sorted(segment.results, key=lambda frame: frame.number)), seconds
 
     def close(self) -> None:
         with self._has_work:
@@ -194,7 +195,11 @@ class SegmentRunner:
             window = [item for item in window if not item.segment.is_over]
             try:
                 pipeline.process([item.interval for item in window])
-                results = [[pair for pair in one.interval.results() if pair[0] < one.stop] for one in window]
+                pipeline.describe([item.interval for item in window])
+                results = [
+                    [frame for frame in one.interval.descriptions() if frame.number < one.stop]
+                    for one in window
+                ]
             except Exception as error:
                 self._fail(error, [item.segment for item in window if item.interval.frames])
                 return
@@ -218,17 +223,17 @@ class SegmentRunner:
     def _deliver(
         self,
         window: list[_Queued],
-        results: list[list[tuple[int, People]]],
+        results: list[list[Described]],
         since: float,
         spent: dict[str, float],
     ) -> None:
         """Each segment gets its people, and its share of the window's time."""
         shares = Counter(item.segment for item in window)
         with self._has_ended:
-            for item, pairs in zip(window, results, strict=True):
-                item.segment.results += pairs
+            for item, frames in zip(window, results, strict=True):
+                item.segment.results += frames
                 item.segment.pieces_left -= item.ends_piece
-                self.frames += len(pairs)
+                self.frames += len(frames)
             for segment, share in shares.items():
                 segment.first_served = segment.first_served or max(since, segment.started)
                 for stage, seconds in spent.items():
@@ -262,3 +267,11 @@ class SegmentRunner:
         yield
         with self._has_ended:
             segment.seconds["decode"] += time.thread_time() - started
+
+
+def _frames_of(described: list[Described]) -> PoseFrames:
+    frames = PoseFrames.from_frames((one.number, one.people) for one in described)
+    if not described:
+        return frames
+    signatures = np.concatenate([one.signatures for one in described])
+    return replace(frames, signatures=signatures, thumbnails=np.array([one.thumbnail for one in described]))

@@ -2,13 +2,14 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.models.cache import fill_once, holds, sha256_of
+from rayjobs.models.traits import Traits, read_traits
 from rayjobs.settings import cache_dir, suggestion
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.records import read_record, write_record
@@ -21,6 +22,11 @@ class Model:
     family: Literal["dwpose", "holistic"]
     files: dict[str, Path]  # by role, such as "detector"
     hashes: dict[str, str]  # each file's sha256, by role
+    traits: Traits = field(default_factory=Traits)
+
+    def check_channels(self, detector_channels: str | None) -> None:
+        if self.family == "holistic" and detector_channels == "bgr":
+            raise UsageError("the holistic model's detector takes only the channels rgb")
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class ConvertedNetworks:
 
     def model(self, name: str, folder: Path) -> Model:
         files = {role: folder / f"{role}.onnx" for role in self.roles}
-        return Model(name, "holistic", files, self._recorded_hashes(folder))
+        return Model(name, "holistic", files, self._recorded_hashes(folder), Traits(detector_channels="rgb"))
 
     def _recorded_hashes(self, folder: Path) -> dict[str, str]:
         record = read_record(folder / "hashes.json", _Hashes, "the model is fetched anew")
@@ -99,6 +105,7 @@ PAIR_FILE_NAMES = {
     "detector": ("yolox_l.onnx", "detector.onnx"),
     "pose": ("dw-ll_ucoco_384.onnx", "pose.onnx"),
 }
+_RTMLIB_NAMES = {"detector": "yolox*.onnx", "pose": "rtm[wp]*.onnx"}
 
 CATALOGUE: dict[str, HubPair | ConvertedNetworks] = {
     "dwpose": HubPair(
@@ -162,16 +169,22 @@ def _pair_in(typed: str) -> Model:
             hint = "" if os.sep in typed else suggestion(typed, CATALOGUE)
             raise UsageError(f"'{typed}' is neither a model's name nor a folder{hint}")
         files = {role: _network_in(folder, role) for role in PAIR_FILE_NAMES}
-        return Model(str(folder), "dwpose", files, {role: sha256_of(path) for role, path in files.items()})
+        traits = read_traits(folder, files["pose"])
+        hashes = {role: sha256_of(path) for role, path in files.items()}
+        return Model(str(folder), "dwpose", files, hashes | traits.hashes, traits)
     except OSError as error:
         raise UsageError(f"{error.filename}: {error.strerror}") from None
 
 
 def _network_in(folder: Path, role: str) -> Path:
     names = PAIR_FILE_NAMES[role]
-    path = next((folder / name for name in names if (folder / name).is_file()), None)
-    if path is None:
+    named = [folder / name for name in names if (folder / name).is_file()]
+    found = named[:1] or sorted(folder.glob(_RTMLIB_NAMES[role]))
+    if not found:
         raise UsageError(f"{folder}: no {role} network; expected {' or '.join(names)}")
+    if len(found) > 1:
+        raise UsageError(f"{found[0]} and {found[1].name} could each be the {role} network; keep one here")
+    (path,) = found
     with path.open("rb") as file:
         start = file.read(64)
     if not start:

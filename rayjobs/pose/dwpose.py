@@ -9,9 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.device import Array
-from rayjobs.models.catalogue import Model
+from rayjobs.errors import UsageError
+from rayjobs.models.catalogue import CATALOGUE, Model
+from rayjobs.models.detector_output import has_nms
+from rayjobs.models.traits import FILE_NAME
 from rayjobs.people import CONFIDENT, POINT_COUNT, Floats, People
+from rayjobs.pose.drawn_people import NEAR_BOX, drawn_people
 from rayjobs.pose.family import Detections
+from rayjobs.pose.nms_detector import NmsDetector
 from rayjobs.pose.ops.operations import MIN_BOX_SCORE, Levels, Size, crop_areas, crop_matrix
 from rayjobs.pose.options import PoseOptions
 from rayjobs.pose.runtime.findings import Findings
@@ -21,7 +26,8 @@ from rayjobs.pose.yolox import Boxes, Yolox
 
 _MEAN, _DEVIATION = np.array([123.675, 116.28, 103.53]), np.array([58.395, 57.12, 57.375])
 _LEVELS = Levels(tuple((1 / _DEVIATION).tolist()), tuple((-_MEAN / _DEVIATION).tolist()))
-_USUAL_CROP_SIZE = (288, 384)
+_HIGHEST_SCORE = 2.5
+"""DWPose's best points score about 1. Far more means that the peaks have another scale."""
 _SIDE_MULTIPLE = 64
 _MAX_ASPECT = 6
 _EDGE_SHARE = 0.04
@@ -36,12 +42,17 @@ class DWPose:
     def __init__(self, model: Model, runtime: Runtime, options: PoseOptions) -> None:
         self._runtime = runtime
         self._resolution = options.detect_resolution
-        self._detector = Yolox(runtime, model.files["detector"], model.hashes["detector"], options)
-        self._load_pose(model.files["pose"], half=options.precision == "fp16-all")
+        is_nms = has_nms(model.files["detector"])
+        self._detector = NmsDetector(runtime, model, options) if is_nms else Yolox(runtime, model, options)
+        self._levels = _LEVELS._replace(is_bgr=model.traits.pose_channels == "bgr")
+        self._peak_scale = model.traits.peak_scale or 1
+        self._load_pose(model.files["pose"], model.traits.pose_size, half=options.precision == "fp16-all")
         self._recent_people_per_image = deque([1.0], maxlen=2)
+        if model.name not in CATALOGUE and model.traits.peak_scale != 1:
+            self._check_peak_scale(model.files["pose"])
 
-    def _load_pose(self, path: Path, half: bool) -> None:
-        self._pose = Network(self._runtime, path, _USUAL_CROP_SIZE, self._findings, half=half)
+    def _load_pose(self, path: Path, size: Size, half: bool) -> None:
+        self._pose = Network(self._runtime, path, size, self._findings, half=half)
         names = list(self._pose.outputs)
         axes = ["simcc_x", "simcc_y"] if {"simcc_x", "simcc_y"} <= set(names) else names
         shapes = [self._pose.outputs[name] for name in axes]
@@ -51,6 +62,21 @@ class DWPose:
             )
         self._axes = [names.index(name) for name in axes]
         self._bins = np.array([shape[-1] for shape in shapes])
+
+    def _check_peak_scale(self, path: Path) -> None:
+        """RTMW has DWPose's tensors. Under the wrong scale, every point would count as seen, or none."""
+        device = self._runtime.device
+        images = device.upload(drawn_people(0))
+        device.join_uploads()
+        areas = crop_areas(np.array([NEAR_BOX], np.float32), self._pose.size)
+        highest = float(self._peaks(images, areas)[..., 2].max())
+        is_too_low = self._peak_scale > 1 and highest < CONFIDENT * self._peak_scale
+        if is_too_low or highest > _HIGHEST_SCORE * self._peak_scale:
+            raise UsageError(
+                f"{path}: its peaks reach {highest:.2g} on a drawn person, and not about "
+                f"{self._peak_scale:g}. In {path.with_name(FILE_NAME)}, write `peak_scale = 10` "
+                "if sure points reach about 10, as RTMW's do, or else `peak_scale = 1`"
+            )
 
     def working_size(self, source: Size) -> Size:
         # A sliver of a frame would grow without bound if only its short side counted.
@@ -94,7 +120,9 @@ class DWPose:
 
         def fill(batch: range, inputs: Array) -> None:
             for index, image in enumerate(images):
-                self._runtime.operations.crop_people(image, boxes.array, index, batch.start, _LEVELS, inputs)
+                self._runtime.operations.crop_people(
+                    image, boxes.array, index, batch.start, self._levels, inputs
+                )
 
         count = math.ceil(expected / self._pose.rows) * self._pose.rows
         return boxes.download_with(self._run(count, fill))[0]
@@ -105,7 +133,7 @@ class DWPose:
         def fill(batch: range, inputs: Array) -> None:
             for row, index in enumerate(batch):
                 matrix = crop_matrix(areas[index], self._pose.size)
-                self._runtime.operations.crop(images[index], matrix, _LEVELS, inputs[row])
+                self._runtime.operations.crop(images[index], matrix, self._levels, inputs[row])
 
         return self._runtime.device.download(self._run(len(images), fill))[0] if images else _NO_PEAKS
 
@@ -127,11 +155,14 @@ class DWPose:
             peak, is_level = rows.argmax(axis=-1), rows >= _LEVEL_WITH_PEAK * heights[-1][..., None]
             positions.append(peak * side_px / len(bins))
             spreads.append((np.abs(bins - peak[..., None]) * is_level).max(axis=-1) * side_px / len(bins))
-        scores = np.where(np.isfinite(heights).all(axis=0), np.minimum(*heights), np.nan)
+        scores = np.where(np.isfinite(heights).all(axis=0), np.minimum(*heights) / self._peak_scale, np.nan)
         return Findings(scores, np.stack(positions, axis=-1), _TOLERANCE_PX + np.maximum(*spreads))
 
     def _to_keypoints(self, peaks: Floats, areas: NDArray[np.float64]) -> tuple[Floats, Floats]:
         given = peaks[..., 2] > 0
         bins = np.where(given[..., None], peaks[..., :2], -1)
         keypoints = areas[:, None, :2] + bins / self._bins * areas[:, None, 2:]
-        return keypoints.astype(np.float32), np.where(given, peaks[..., 2], 0)
+        scores = np.where(given, peaks[..., 2], 0)
+        if self._peak_scale != 1:
+            scores = np.minimum(scores / np.float32(self._peak_scale), 1)
+        return keypoints.astype(np.float32), scores

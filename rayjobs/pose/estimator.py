@@ -49,7 +49,7 @@ class Estimator:
         self.warnings = loaded.runtime.warnings
         """Each faster way that was asked for and given up, in words. They are also logged."""
         self.seconds = self._pipeline.seconds
-        """Running totals for "detect" and "pose"."""
+        """Running totals for "detect", "pose" and "describe", which is for thumbnails."""
 
     @overload
     def __call__(self, frames: Image) -> People: ...  # type: ignore[overload-overlap]

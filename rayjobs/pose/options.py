@@ -13,6 +13,7 @@ SOURCE_RATE_KEY = "source_rate"
 Provider = Literal["auto", "cuda", "tensorrt", "cpu", "openvino"]
 CpuProvider = Literal["cpu", "openvino"]
 Precision = Literal["fp32", "fp16", "fp16-all", "bf16"]
+Channels = Literal["rgb", "bgr"]
 Decoder = Literal["host", "nvdec"]
 PROVIDERS, PRECISIONS = get_args(Provider), get_args(Precision)
 CPU_PROVIDERS = get_args(CpuProvider)
@@ -36,11 +37,15 @@ class PoseOptions:
     """Let the decoder's colour conversion make the working image."""
     adaptive_detection: bool = False
     """Detect at cuts, and trust a gap longer than FAST's only while the picture and the poses bear it out."""
+    detector_channels: Channels | None = None
+    """The order of the detector's input. None is the model's own, which for YOLOX is `bgr`."""
 
     def __post_init__(self) -> None:
         require_between("detect_resolution", self.detect_resolution, 64, 4096)
         require_between("detect_every", self.detect_every, 1, 256)
         require_one_of("precision", self.precision, PRECISIONS)
+        if self.detector_channels is not None:
+            require_one_of("detector_channels", self.detector_channels, get_args(Channels))
 
     @property
     def halves_detector(self) -> bool:

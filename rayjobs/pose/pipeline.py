@@ -1,7 +1,7 @@
 """Frames in, people out: the control flow that every model and every device shares."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rayjobs.device import Array, Device
-from rayjobs.people import Floats, People
-from rayjobs.pose.changes import changes_outside, cuts
+from rayjobs.people import Floats, People, Signatures
+from rayjobs.pose.appearance import Appearance
+from rayjobs.pose.changes import changes_outside, possible_cuts
+from rayjobs.pose.cuts import Thumbnails, is_dissolve, reduce
 from rayjobs.pose.family import Detections, Family
 from rayjobs.pose.interpolation import Ends, pair_up, poses_follow
 from rayjobs.pose.ops.operations import Size, size_of
@@ -42,6 +44,8 @@ class Picture:
     detections: Detections = field(init=False)
     people: People = field(init=False)
     thumbnail: Floats = field(init=False)
+    small_thumbnail: Thumbnails = field(init=False)
+    signatures: Signatures = field(init=False)
     estimated_with: Detections | None = None
 
     @property
@@ -51,6 +55,15 @@ class Picture:
 
 Gap = list[Picture]
 """Two detected pictures, and those between."""
+
+
+class Described(NamedTuple):
+    """All that an extraction keeps of a frame."""
+
+    number: int
+    people: People
+    signatures: Signatures
+    thumbnail: Thumbnails
 
 
 class Interval(NamedTuple):
@@ -67,6 +80,11 @@ class Interval(NamedTuple):
     def results(self) -> Iterator[tuple[int, People]]:
         """Once a pipeline has processed it."""
         return ((number, _in_source_pixels(picture)) for number, picture in self.frames)
+
+    def descriptions(self) -> Iterator[Described]:
+        """Once a pipeline has processed and described it."""
+        for number, picture in self.frames:
+            yield Described(number, _in_source_pixels(picture), picture.signatures, picture.small_thumbnail)
 
 
 def intervals(source: Iterable[tuple[int, Prepared]], detect_every: int) -> Iterator[Interval]:
@@ -85,10 +103,7 @@ def intervals(source: Iterable[tuple[int, Prepared]], detect_every: int) -> Iter
 
 
 class Pipeline:
-    """Works on a window at a time: intervals of any videos, those of one stream in their order.
-
-    With `shrink`, which makes thumbnails, detection is adaptive.
-    """
+    """Works on a window at a time: intervals of any videos, those of one stream in their order."""
 
     def __init__(
         self,
@@ -96,10 +111,12 @@ class Pipeline:
         device: Device,
         batch_size: int,
         detect_every: int,
-        shrink: Callable[[Sequence[Array]], Floats] | None = None,
+        appearance: Appearance,
+        is_adaptive: bool = False,
     ) -> None:
-        self._shrink = shrink
-        self.seconds = {"detect": 0.0, "pose": 0.0}
+        self._appearance = appearance
+        self._is_adaptive = is_adaptive
+        self.seconds = {"detect": 0.0, "pose": 0.0, "describe": 0.0}
         self._family = family
         self._device = device
         self._detect_every = detect_every
@@ -135,6 +152,23 @@ class Pipeline:
                 except NotFinite as error:
                     error.network.step_down()
 
+    def describe(self, window: Sequence[Interval]) -> None:
+        """After `process`: take the thumbnails and signatures by which cuts and tracks are found."""
+        pictures = [picture for interval in window for picture in interval.new]
+        if not pictures:
+            return
+        images = [picture.image for picture in pictures]
+        has_thumbnails = self._detect_every > 1
+        with self._device.in_use(), self._timing("describe"):
+            people = [picture.people for picture in pictures]
+            thumbnails, signatures = self._appearance.describe(
+                [] if has_thumbnails else images, images, people
+            )
+            small = reduce(np.array([one.thumbnail for one in pictures]) if has_thumbnails else thumbnails)
+        for picture, thumbnail, own in zip(pictures, small, signatures, strict=True):
+            picture.small_thumbnail = thumbnail
+            picture.signatures = own
+
     def _process(self, window: Sequence[Interval]) -> None:
         pictures = [picture for interval in window for picture in interval.new]
         if self._detect_every == 1:  # Nothing here looks at the boxes, so they can stay on the device.
@@ -142,13 +176,11 @@ class Pipeline:
             return
         self._detect([interval.new[-1] for interval in window])
         gaps = [[one.previous, *one.new] for one in window if one.previous]
-        if self._shrink:
-            with self._timing("detect"):
-                for picture, small in zip(
-                    pictures, self._shrink([one.image for one in pictures]), strict=True
-                ):
-                    picture.thumbnail = small
-            gaps = self._split_at_cuts(gaps)
+        with self._timing("describe"):
+            thumbnails = self._appearance.thumbnails([picture.image for picture in pictures])
+        for picture, thumbnail in zip(pictures, thumbnails, strict=True):
+            picture.thumbnail = thumbnail
+        gaps = self._split_at_cuts(gaps)
         interpolated = self._fill_gaps(gaps)
         self._update_poses(pictures)
         outgrown = list(filter(self._outgrew, interpolated))
@@ -158,7 +190,8 @@ class Pipeline:
     def _split_at_cuts(self, gaps: list[Gap]) -> list[Gap]:
         shots, sides = [], []
         for gap in gaps:
-            found = cuts(np.array([picture.thumbnail for picture in gap]))
+            with self._timing("describe"):
+                found = possible_cuts(np.array([picture.thumbnail for picture in gap]), self._is_adaptive)
             inner = sorted({side for cut in found for side in (cut - 1, cut)} - {0, len(gap) - 1})
             sides += [gap[place] for place in inner]
             shots += [gap[first : last + 1] for first, last in pairwise([0, *inner, len(gap) - 1])]
@@ -192,15 +225,17 @@ class Pipeline:
         first, last = gap[0].detections, gap[-1].detections
         if len({picture.image.shape for picture in gap}) > 1:
             return None
+        if is_dissolve(gap[0].thumbnail, gap[len(gap) // 2].thumbnail, gap[-1].thumbnail):
+            return None
         if not self._is_long(gap):
-            return pair_up(first, last, len(gap) - 1, is_strict=self._shrink is not None)
+            return pair_up(first, last, len(gap) - 1, is_strict=self._is_adaptive)
         shown = np.array([picture.thumbnail for picture in gap])
         is_calm = not changes_outside(shown, np.concatenate([first, last]), size_of(gap[0].image))
         # As if the gap were none, since nobody comes into a calm, empty picture.
         return pair_up(first, last, 0, is_strict=True) if is_calm else None
 
     def _is_long(self, gap: Gap) -> bool:
-        return self._shrink is not None and len(gap) - 1 > _SHORT_GAP
+        return self._is_adaptive and len(gap) - 1 > _SHORT_GAP
 
     def _poses_hold(self, gap: Gap) -> bool:
         first, last, steps = gap[0].people, gap[-1].people, len(gap) - 1

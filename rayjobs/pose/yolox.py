@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rayjobs.device import Array, Device
+from rayjobs.models.catalogue import Model
 from rayjobs.models.detector_shape import FixedShape, free_shape
 from rayjobs.people import Floats
 from rayjobs.pose.ops.operations import (
@@ -30,7 +30,6 @@ from rayjobs.pose.runtime.findings import Findings
 from rayjobs.pose.runtime.network import Network
 from rayjobs.pose.runtime.runtime import Runtime
 
-_USUAL_SIZE = (640, 640)
 _FILL = 114
 _SIDE_MULTIPLE = max(YOLOX_STRIDES)
 _COMMONEST_FRAME = (896, 512)
@@ -65,8 +64,31 @@ class Boxes(Sequence[Any]):
         return downloaded
 
 
+class Letterbox:
+    """Fits frames into the top left of a detector's input, as they would lie in its full size."""
+
+    def __init__(self, runtime: Runtime, full_size: Size, model: Model, options: PoseOptions) -> None:
+        self._runtime = runtime
+        self._full_size = full_size
+        self._levels = Levels(is_bgr=(options.detector_channels or model.traits.detector_channels) == "bgr")
+
+    def ratio(self, frame: Size) -> float:
+        return min(self._full_size[0] / frame[0], self._full_size[1] / frame[1])
+
+    def place(self, frame: Size) -> Rectangle:
+        ratio = self.ratio(frame)
+        return Rectangle(0, 0, max(int(frame[0] * ratio), 1), max(int(frame[1] * ratio), 1))
+
+    def fill(self, images: Sequence[Array], batch: range, inputs: Array) -> None:
+        for row, index in enumerate(batch):
+            place = self.place(size_of(images[index]))
+            self._runtime.operations.letterbox(images[index], place, _FILL, self._levels, inputs[row])
+
+
 class Yolox:
-    def __init__(self, runtime: Runtime, path: Path, sha256: str, options: PoseOptions) -> None:
+    def __init__(self, runtime: Runtime, model: Model, options: PoseOptions) -> None:
+        path = model.files["detector"]
+        usual_size = model.traits.detector_size
         self._runtime = runtime
         self._path = path
         self._half = options.halves_detector
@@ -74,20 +96,20 @@ class Yolox:
         self._rows = runtime.rows if options.detect_every == 1 else max(runtime.rows // 2, 1)
         self._networks: dict[Size, Network] = {}
         self._is_tight = False
-        gives_hints = options.adaptive_detection and options.detect_every > 1
-        self._min_score = MIN_HINT_SCORE if gives_hints else MIN_BOX_SCORE
+        self._min_score = lowest_score(options)
         is_freed = False
         # The export takes one frame at a time. A CPU would gain nothing by more, and keeps the file as it is.
         if options.tight_detector or self._rows > 1:
             try:
-                self._path, self._full_size = free_shape(path, sha256, _USUAL_SIZE)
+                self._path, self._full_size = free_shape(path, model.hashes["detector"], usual_size)
                 is_freed, self._is_tight = True, options.tight_detector
             except FixedShape as reason:
                 runtime.warn(f"{path.name}: {reason}; the detector keeps its own input shape")
         if not is_freed:
-            network = self._load(_USUAL_SIZE)
+            network = self._load(usual_size)
             self._full_size = network.size
             self._networks[network.size] = network
+        self._letterbox = Letterbox(runtime, self._full_size, model, options)
         self._network(self._input_size(_COMMONEST_FRAME))
         if self._is_tight and runtime.provider == "tensorrt":
             # An engine takes minutes to build, which in the middle of a video would look like a hang.
@@ -102,7 +124,9 @@ class Yolox:
         for network, alike in groupby(networks):
             items = range(start, start := start + len(list(alike)))
             network.run(
-                items, partial(self._fill, images), partial(self._read, images, network.size, boxes.array)
+                items,
+                partial(self._letterbox.fill, images),
+                partial(self._read, images, network.size, boxes.array),
             )
         return boxes
 
@@ -121,28 +145,16 @@ class Yolox:
             raise network.unfit(f"a YOLOX detector, with {cells} rows of a box, its score and its classes")
         return network
 
-    def _ratio(self, frame: Size) -> float:
-        return min(self._full_size[0] / frame[0], self._full_size[1] / frame[1])
-
-    def _place(self, frame: Size) -> Rectangle:
-        ratio = self._ratio(frame)
-        return Rectangle(0, 0, max(int(frame[0] * ratio), 1), max(int(frame[1] * ratio), 1))
-
     def _input_size(self, frame: Size) -> Size:
         if not self._is_tight:
             return self._full_size
-        place = self._place(frame)
+        place = self._letterbox.place(frame)
         return self._side(place.width, self._full_size[0]), self._side(place.height, self._full_size[1])
 
     def _side(self, needed: int, full: int) -> int:
         if not self._runtime.on_gpu:
             return _round_up(needed)
         return min(side for share in _GPU_SIDE_SHARES if (side := _round_up(full * share)) >= needed)
-
-    def _fill(self, images: Sequence[Array], batch: range, inputs: Array) -> None:
-        for row, index in enumerate(batch):
-            place = self._place(size_of(images[index]))
-            self._runtime.operations.letterbox(images[index], place, _FILL, Levels(), inputs[row])
 
     def _read(
         self, images: Sequence[Array], size: Size, boxes: Array, batch: range, outputs: list[Array]
@@ -151,16 +163,24 @@ class Yolox:
         for frame, alike in groupby(size_of(images[index]) for index in batch):
             rows = slice(start, start := start + len(list(alike)))
             self._runtime.operations.find_boxes(
-                outputs[0][rows], size, self._ratio(frame), out[rows], self._min_score
+                outputs[0][rows], size, self._letterbox.ratio(frame), out[rows], self._min_score
             )
 
 
-def _findings(cells: Floats, size: Size) -> Findings:
-    corners = cell_corners(cells, cell_grid(size))
+def lowest_score(options: PoseOptions) -> float:
+    gives_hints = options.adaptive_detection and options.detect_every > 1
+    return MIN_HINT_SCORE if gives_hints else MIN_BOX_SCORE
+
+
+def box_findings(scores: Floats, corners: Floats) -> Findings:
     with np.errstate(invalid="ignore", over="ignore"):
         longer_side = (corners[..., 2:] - corners[..., :2]).max(axis=-1)
-        tolerance_px = np.maximum(_TOLERANCE_PER_SIDE * longer_side, _LEAST_TOLERANCE_PX)
-        return Findings(cells[..., 4] * cells[..., 5], corners, tolerance_px)
+        return Findings(scores, corners, np.maximum(_TOLERANCE_PER_SIDE * longer_side, _LEAST_TOLERANCE_PX))
+
+
+def _findings(cells: Floats, size: Size) -> Findings:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return box_findings(cells[..., 4] * cells[..., 5], cell_corners(cells, cell_grid(size)))
 
 
 def _round_up(side: float) -> int:

@@ -102,7 +102,7 @@ def test_bad_results_are_named_and_repair_loses_nothing(tmp_path):
     assert rayjobs("verify", tmp_path).stdout == "3 videos checked: 3 ok, 0 bad\n"
     rewrite(store(tmp_path, "odd\udcff\x1b"), scores=lambda scores: scores * np.nan)
     remove("00000004.npz")(store_per_frame(tmp_path, "gappy"))
-    rewrite(store(tmp_path, "later"), format_version=lambda _: 2)
+    rewrite(store(tmp_path, "later"), format_version=lambda _: 3)
     before = contents(tmp_path)
 
     done = rayjobs("verify", tmp_path)

@@ -45,7 +45,7 @@ def test_the_native_file_opens_with_plain_numpy(tmp_path):
         "box_scores": ((15,), "float32"),
         "track_id": ((15,), "int32"),
     }
-    assert arrays["format_version"] == 1
+    assert arrays["format_version"] == 2
     assert arrays["frame_index"].tolist() == [1, 3, 5, 7, 9, 11]
     assert arrays["person_offsets"].tolist() == [0, 3, 6, 6, 9, 12, 15]
     assert arrays["track_id"].tolist() == [0, 1, 2] * 5
@@ -62,8 +62,8 @@ def test_a_version_1_file_still_opens():
 
 
 def test_a_newer_version_is_refused(tmp_path):
-    rewrite(store(tmp_path, "clip"), format_version=lambda _: np.int32(2), keypoints=None)
-    with pytest.raises(rayjobs.RayjobsError, match=r"poses.npz: format version 2 is newer .* upgrade"):
+    rewrite(store(tmp_path, "clip"), format_version=lambda _: np.int32(3), keypoints=None)
+    with pytest.raises(rayjobs.RayjobsError, match=r"poses.npz: format version 3 is newer .* upgrade"):
         rayjobs.load(tmp_path / "clip")
 
 

@@ -7,8 +7,8 @@ import pytest
 from rayjobs import load
 from rayjobs.dataset import settings
 from rayjobs.engine.actors import pool
-from rayjobs.extract.precision import lowest_precision
 from rayjobs.extract.request import Hardware
+from rayjobs.extract.settling import lowest_precision
 from rayjobs.hardware import Machine, has_bf16
 from tests.support.commands import rayjobs
 from tests.support.corpora import make_corpus, results

@@ -10,9 +10,13 @@ from hypothesis import strategies as st
 from rayjobs import Estimator
 from rayjobs.device import Cpu
 from rayjobs.people import People
+from rayjobs.pose.appearance import Appearance
 from rayjobs.pose.interpolation import pair_up
+from rayjobs.pose.ops.opencv import OpenCvOperations
 from rayjobs.pose.pipeline import Pipeline, Prepared
 from tests.support.markers import Figure, assert_same_people, draw_people, worst_error
+
+APPEARANCE = Appearance(Cpu(), OpenCvOperations())
 
 
 class Scripted:
@@ -53,7 +57,9 @@ def picture(number):
 def run(family, shown, detect_every, batch_size=8):
     """`shown` is the picture in each frame."""
     prepared = {number: picture(number) for number in shown}
-    stream = Pipeline(family, Cpu(), batch_size, detect_every).stream(enumerate(map(prepared.get, shown)))
+    stream = Pipeline(family, Cpu(), batch_size, detect_every, APPEARANCE).stream(
+        enumerate(map(prepared.get, shown))
+    )
     numbers, people = zip(*stream, strict=True)
     assert numbers == tuple(range(len(shown)))
     return list(people)
@@ -126,7 +132,9 @@ def test_a_repeated_frame_costs_nothing_and_shares_no_array(detect_every):
 def test_a_stream_reads_only_a_little_ahead(is_still):
     numbers, still = count(), picture(0)
     endless = ((number, still if is_still else picture(0)) for number in numbers)
-    results = Pipeline(Scripted([[0]]), Cpu(), batch_size=4, detect_every=1).stream(endless)
+    results = Pipeline(Scripted([[0]]), Cpu(), batch_size=4, detect_every=1, appearance=APPEARANCE).stream(
+        endless
+    )
     assert [number for number, _ in islice(results, 100)] == list(range(100))
     assert next(numbers) <= 100 + 32
 
@@ -134,7 +142,9 @@ def test_a_stream_reads_only_a_little_ahead(is_still):
 def test_large_pictures_shorten_the_read_ahead():
     numbers, large = count(), np.zeros((2160, 3840, 3), np.uint8)
     endless = ((number, Prepared(large, (1, 1))) for number in numbers)
-    next(Pipeline(Scripted([[0]]), Cpu(), batch_size=8, detect_every=8).stream(endless))
+    next(
+        Pipeline(Scripted([[0]]), Cpu(), batch_size=8, detect_every=8, appearance=APPEARANCE).stream(endless)
+    )
     assert next(numbers) == 9
 
 

@@ -103,6 +103,7 @@ def write_marker_model(folder, detector_size=(256, 256), pose_size=(144, 192), g
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "detector.onnx").write_bytes(detector(detector_size, gain).SerializeToString())
     (folder / "pose.onnx").write_bytes(pose_network(pose_size, gain).SerializeToString())
+    (folder / "model.toml").write_text('detector_channels = "rgb"')  # as earlier releases gave them
     return folder
 
 

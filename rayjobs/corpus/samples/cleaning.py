@@ -1,5 +1,6 @@
 """Filling gaps, smoothing and normalising one person's (frames, points, 3). No score ever rises."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from rayjobs.pose.options import require_between
 _Mask = NDArray[np.bool_]
 _Places = NDArray[np.complex64]
 """(frames, points) of x + iy."""
+_Shots = NDArray[np.intp] | None
+"""Each frame's shot, if there are several."""
 _TINY = 1e-6
 
 
@@ -30,11 +33,17 @@ class Cleaning:
             raise UsageError(f"normalize must be 'shoulders' or None, not {self.normalize!r}")
 
     def apply(
-        self, xy: Floats, scores: Floats, pixel_ratio: float = 1.0, has_filled_points: bool = False
+        self,
+        xy: Floats,
+        scores: Floats,
+        pixel_ratio: float = 1.0,
+        has_filled_points: bool = False,
+        cuts: Sequence[int] = (),
     ) -> Floats:
         """Return a new (frames, points, 3). The points begin with the body if they are to be normalised.
 
         With `has_filled_points`, gaps were filled before, and a point with a place and the score 0 is one.
+        `cuts` are the positions at which new shots begin. Nothing is filled or smoothed across one.
         """
         places = _as_complex(xy)
         if not (self.fill_gaps or self.smooth or self.normalize):
@@ -43,11 +52,12 @@ class Cleaning:
         if has_filled_points:
             filled = absent & (places != 0)
             usable, absent = usable | filled, absent & ~filled
+        shots = np.searchsorted(cuts, np.arange(len(places)), side="right") if len(cuts) else None
         if self.fill_gaps and not usable.all():
-            places, filled = _filled(places, usable, self.fill_gaps)
+            places, filled = _filled(places, usable, self.fill_gaps, shots)
             scores, usable, absent = np.where(filled, 0, scores), usable | filled, absent & ~filled
         if self.smooth > 1:
-            places = _smoothed(places, usable, self.smooth // 2)
+            places = _smoothed(places, usable, self.smooth // 2, shots)
         if self.normalize:
             if pixel_ratio != 1:  # to the shape in which the video is shown
                 places = (places.real * pixel_ratio + 1j * places.imag).astype(np.complex64)
@@ -72,11 +82,13 @@ def _pose(places: _Places, scores: Floats) -> Floats:
     return pose
 
 
-def _filled(places: _Places, seen: _Mask, longest: int) -> tuple[_Places, _Mask]:
+def _filled(places: _Places, seen: _Mask, longest: int, shots: _Shots) -> tuple[_Places, _Mask]:
     """Interpolate each point across short gaps that have a sighting on both sides."""
     points, frames = np.nonzero(seen.T)
     steps = np.diff(frames)
     gaps = np.flatnonzero((steps > 1) & (steps <= longest + 1) & (np.diff(points) == 0))
+    if shots is not None:
+        gaps = gaps[shots[frames[gaps]] == shots[frames[gaps + 1]]]
     lengths = steps[gaps] - 1
     point, before, step = (values[gaps].repeat(lengths) for values in (points, frames, steps))
     into = np.arange(len(point)) - (lengths.cumsum() - lengths).repeat(lengths) + 1
@@ -87,11 +99,13 @@ def _filled(places: _Places, seen: _Mask, longest: int) -> tuple[_Places, _Mask]
     return places, filled
 
 
-def _smoothed(places: _Places, usable: _Mask, radius: int) -> _Places:
+def _smoothed(places: _Places, usable: _Mask, radius: int, shots: _Shots) -> _Places:
     """Neighbours count only in pairs, one on each side, so that an end or a gap pulls no point aside."""
     total, count = places.copy(), np.ones(usable.shape, np.float32)
     for k in range(1, min(radius, (len(usable) - 1) // 2) + 1):
         pair = (usable[: -2 * k] & usable[k:-k] & usable[2 * k :]).astype(np.float32)
+        if shots is not None:
+            pair[shots[: -2 * k] != shots[2 * k :]] = 0
         total[k:-k] += (places[: -2 * k] + places[2 * k :]) * pair
         count[k:-k] += 2 * pair
     total *= 1 / count

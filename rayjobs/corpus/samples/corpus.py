@@ -24,9 +24,10 @@ PathLike = str | os.PathLike[str]
 class Corpus:
     """A native, SignVerse or Parquet dataset, by index or by id. It pickles, and needs no PyTorch.
 
-    A sample is a dict: `id`, `pose` (frames, points, 3), `times`, `fps`, `text`, `video`, `start`, `end`,
-    `width` and `height`. `clips` is a table and `captions` a folder of .vtt or .srt files, by which whole
-    videos are cut. `person` is "largest", "signer", a track's id, or a function from Poses to one.
+    A sample is a dict: `id`, `pose` (frames, points, 3), `times`, `cuts`, `fps`, `text`, `video`, `start`,
+    `end`, `width` and `height`. `clips` is a table and `captions` a folder of .vtt or .srt files, by which
+    whole videos are cut.
+    `person` is "largest", "signer", a track's id, or a function from Poses to one.
     `split` chooses among those of a Parquet export: by default "train", or the only one.
     """
 

@@ -1,24 +1,21 @@
-"""Whom to follow. A tracker forgets a person in under a second, so tracks are joined first."""
+"""Whom to follow. Somebody who is away for long comes back under a new id, so tracks are joined first."""
 
-import math
 import pkgutil
 import runpy
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rayjobs.corpus.samples.joining import joined, rows_by_track
 from rayjobs.dataset.formats.archive import BadResult
-from rayjobs.dataset.formats.frames import PoseFrames, select
-from rayjobs.dataset.poses import Poses, frames_of, poses_of
+from rayjobs.dataset.poses import Poses, frame_of_row, poses_of, rows_as_frames
 from rayjobs.errors import UsageError
 from rayjobs.files import refresh_code
-from rayjobs.people import CONFIDENT, LEFT_SHOULDER, LEFT_WRIST, RIGHT_SHOULDER, RIGHT_WRIST
+from rayjobs.people import CONFIDENT, LEFT_SHOULDER, LEFT_WRIST, RIGHT_SHOULDER, RIGHT_WRIST, sizes_of
 
 Choose = Callable[[Poses], int | None]
 Person = str | int | Choose
@@ -27,23 +24,8 @@ Rows = NDArray[np.intp]
 DOMINANT = "dominant"
 """The first of `poses.tracks`, joined with no other."""
 
-# How far a person may have moved, in their own sizes, and grown, when they are back. Among others, less.
-_REACH, _GROWTH = 0.5, 1.5
-_REACH_ALONE, _GROWTH_ALONE = 1.0, 2.0
-_MAX_OVERLAP_FRAMES = 2  # A detector sometimes boxes a person twice as their track changes.
-_END_FRAMES = 12
 _LISTED_TRACKS = 5
 _GESTURE_S, _JITTER = 0.15, 0.03
-
-
-class _End(NamedTuple):
-    """Where a track begins or ends."""
-
-    frame: int
-    x: float
-    y: float
-    size: float
-    is_alone: bool
 
 
 def checked(person: Person) -> Person:
@@ -98,40 +80,9 @@ def _rows_of_track(poses: Poses, track: int) -> Rows:
 def only(poses: Poses, rows: Rows) -> Poses:
     """Those rows, as one track."""
     offsets = np.searchsorted(rows, poses.person_offsets).astype(np.int64)
-    frames = PoseFrames(poses.frame_index, offsets, select(frames_of(poses).people, rows))
-    return poses_of(poses.meta, frames, poses.track_id[rows[:1]].repeat(len(rows)), poses.stored_times)
-
-
-def frame_of_row(poses: Poses) -> Rows:
-    return np.repeat(np.arange(len(poses)), np.diff(poses.person_offsets))
-
-
-def joined(poses: Poses) -> Poses:
-    """A track that begins where an earlier one ended, and at its size, takes that one's id."""
-    frames, counts = frame_of_row(poses), np.diff(poses.person_offsets)
-    places = np.c_[(poses.boxes[:, :2] + poses.boxes[:, 2:]) / 2, _sizes(poses)]
-
-    def end(rows: Rows, frame: int) -> _End:
-        x, y, size = places[rows].mean(axis=0).tolist()
-        return _End(frame, x, y, size, bool(counts[frames[rows]].max() == 1))
-
-    ids, last_seen = poses.track_id.copy(), dict[int, _End]()
-    for rows in sorted(_by_track(poses).values(), key=lambda rows: rows[0]):
-        first = end(rows[:_END_FRAMES], int(frames[rows[0]]))
-        cost, person = min(((_cost(last, first), key) for key, last in last_seen.items()), default=(1, 0))
-        person = person if cost < 1 else int(ids[rows[0]])
-        ids[rows], last = person, end(rows[-_END_FRAMES:], int(frames[rows[-1]]))
-        last_seen[person] = max(last, last_seen.get(person, last))
-    return replace(poses, track_id=ids)
-
-
-def _cost(last: _End, first: _End) -> float:
-    """Below 1 if they are one person."""
-    if first.frame <= last.frame - _MAX_OVERLAP_FRAMES:
-        return math.inf
-    reach, growth = (_REACH_ALONE, _GROWTH_ALONE) if last.is_alone and first.is_alone else (_REACH, _GROWTH)
-    moved = math.hypot(first.x - last.x, first.y - last.y) / min(first.size, last.size)
-    return max(moved / reach, abs(math.log(first.size / last.size, growth)))
+    frames = rows_as_frames(poses, slice(None), offsets, rows)
+    track_id = poses.track_id[rows[:1]].repeat(len(rows))
+    return poses_of(poses.meta, frames, track_id, poses.stored_times, poses.stored_cuts)
 
 
 def _largest(poses: Poses) -> int:
@@ -142,7 +93,10 @@ def _signer(poses: Poses) -> int:
     """Whose wrists move most against their shoulders, in their own sizes. If nobody's do, the largest."""
     wrists, shoulders = [LEFT_WRIST, RIGHT_WRIST], [LEFT_SHOULDER, RIGHT_SHOULDER]
     places = poses.keypoints[:, wrists] - poses.keypoints[:, shoulders]
-    seen, sizes = np.minimum(poses.scores[:, wrists], poses.scores[:, shoulders]) > CONFIDENT, _sizes(poses)
+    seen, sizes = (
+        np.minimum(poses.scores[:, wrists], poses.scores[:, shoulders]) > CONFIDENT,
+        sizes_of(poses.boxes),
+    )
     step = max(1, round(_GESTURE_S * poses.meta.fps / poses.meta.frame_stride))
 
     def movement(rows: Rows) -> float:
@@ -151,22 +105,11 @@ def _signer(poses: Poses) -> int:
         moved = np.linalg.norm(places[now] - places[then], axis=-1) / sizes[now, None]
         return float(np.maximum(moved - _JITTER, 0)[seen[now] & seen[then]].sum())
 
-    tracks = _by_track(poses)
+    tracks = rows_by_track(poses)
     return max(poses.tracks, key=lambda track: movement(tracks[track]))
 
 
 _RULES: dict[Person, Choose] = {"largest": _largest, "signer": _signer}
-
-
-def _sizes(poses: Poses) -> NDArray[np.float32]:
-    sizes: NDArray[np.float32] = np.sqrt(np.maximum(poses.boxes[:, 2:] - poses.boxes[:, :2], 1).prod(axis=1))
-    return sizes
-
-
-def _by_track(poses: Poses) -> dict[int, Rows]:
-    order = np.argsort(poses.track_id, kind="stable")
-    ids, firsts = np.unique(poses.track_id[order], return_index=True)
-    return dict(zip(ids.tolist(), np.split(order, firsts[1:]), strict=True))
 
 
 @cache

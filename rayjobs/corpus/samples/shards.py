@@ -21,7 +21,8 @@ from rayjobs.errors import UsageError
 from rayjobs.people import BODY, PARTS
 from rayjobs.storage.writing import atomic_writer
 
-SHARD_VERSION = 1
+SHARD_VERSION = 2
+"""Version 1 lacks `cuts`."""
 _GROUP_BYTES = 2**19  # A shuffled read decodes a whole row group for each sample.
 _ABOUT = {
     "text": str,
@@ -70,6 +71,8 @@ def _schema(preparation: Preparation) -> Any:
     features["pose"] = {"_type": "Array3D", "shape": shape, "dtype": "float32"}
     features["times"] = {"_type": "Sequence", "feature": {"_type": "Value", "dtype": "float64"}}
     fields += [("pose", pa.list_(pa.list_(pa.list_(pa.float32())))), ("times", pa.list_(pa.float64()))]
+    features["cuts"] = {"_type": "Sequence", "feature": {"_type": "Value", "dtype": "int32"}}
+    fields += [("cuts", pa.list_(pa.int32()))]
     ours = {"version": SHARD_VERSION, **described(preparation)}
     return pa.schema(
         fields, {"huggingface": json.dumps({"info": {"features": features}}), "rayjobs": json.dumps(ours)}
@@ -90,6 +93,7 @@ def _table(rows: Sequence[Sample], schema: Any) -> Any:
         offsets, lists(lists(pa.array(pose.ravel()), 3), pose.shape[1])
     )
     columns["times"] = pa.ListArray.from_arrays(offsets, pa.array(times))
+    columns["cuts"] = [row["cuts"] for row in rows]
     return pa.table(columns, schema=schema)
 
 
@@ -157,19 +161,23 @@ class Shards:
 
     def sample(self, item: Item) -> Sample:
         shard, group, row = self._places[item.result]
-        table = _read(shard, ("pose", "times", *_ABOUT), group)
+        table = _read(shard, ("pose", "times", "cuts", *_ABOUT), group)
         frames = slice(item.frames.start, item.frames.stop) if item.frames else slice(None)
         pose = table["pose"][row].values.flatten().flatten().to_numpy().reshape(-1, self._point_count, 3)
         stored = {name: table[name][row].as_py() for name in _ABOUT if name in table.column_names}
         about = stored | {"pixel_ratio": stored.get("pixel_ratio", 1.0)}  # The first shards lack that column.
         xy, scores = pose[frames, :, :2], pose[frames, :, 2]
-        pose = self._cleaning.apply(xy, scores, about["pixel_ratio"], self._has_filled_points)
+        first = frames.start or 0
+        stored_cuts = table["cuts"][row].as_py() if "cuts" in table.column_names else []
+        cuts = [cut - first for cut in stored_cuts if 0 < cut - first < len(xy)]
+        pose = self._cleaning.apply(xy, scores, about["pixel_ratio"], self._has_filled_points, cuts)
         if item.clip:
             about |= {"text": item.text, "start": item.clip.start_s, "end": item.clip.end_s}
         return {
             "id": item.id,
             "pose": np.ascontiguousarray(pose[:, self._points]),
             "times": table["times"][row].values.to_numpy()[frames].copy(),
+            "cuts": cuts,
             **about,
             "text": item.text or about["text"],
         }

@@ -17,7 +17,7 @@ from rayjobs.dataset.clips import Clip
 from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import data_path, read_meta, read_part, read_times
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
-from rayjobs.dataset.poses import Poses, duration_s
+from rayjobs.dataset.poses import Poses, duration_s, frame_of_row
 from rayjobs.dataset.quality import Quality, measure
 from rayjobs.errors import UsageError
 from rayjobs.people import PARTS, POINT_COUNT, Floats
@@ -152,16 +152,18 @@ class Results:
         rows = choice.rows_of(poses, self._preparation.person)
         xy, scores, meta = np.ascontiguousarray(poses.keypoints), poses.scores, poses.meta
         if not len(rows) == len(poses) == len(scores):
-            frames = choice.frame_of_row(poses)[rows]
+            frames = frame_of_row(poses)[rows]
             xy, scores = (_by_frame(values[rows], frames, len(poses)) for values in (xy, scores))
         if not (np.isfinite(xy).all() and np.isfinite(scores).all()):
             raise BadResult(self.path / item.result, "it has values that are not finite")
-        pose = self._preparation.cleaning.apply(xy, scores, meta.pixel_ratio)
+        cuts = np.searchsorted(poses.frame_index, poses.cuts).tolist() if poses.cuts else []
+        pose = self._preparation.cleaning.apply(xy, scores, meta.pixel_ratio, cuts=cuts)
         clip = item.clip or meta.clip
         return {
             "id": item.id,
             "pose": pose.take(self._points, axis=1) if self._points else pose,
             "times": poses.times,
+            "cuts": cuts,
             "fps": meta.fps / meta.frame_stride,
             "text": item.text if item.clip else item.text or meta.text,
             "video": clip.video if clip else item.result,

@@ -10,7 +10,7 @@ import math
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -46,8 +46,6 @@ _DAMAGE = (
     TokenError,
 )
 
-Note = Callable[[], Mapping[str, Any]]
-"""Asked once all frames are written."""
 Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 """Shape, Fortran order and type."""
 

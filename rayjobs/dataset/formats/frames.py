@@ -1,19 +1,23 @@
 """The people of consecutive frames, in flat arrays: a segment's work, and the unit that writers stream."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.archive import BadResult, open_archive
-from rayjobs.people import POINT_COUNT, People
+from rayjobs.people import POINT_COUNT, SIGNATURE_PARTS, People, Signatures
+from rayjobs.pose.cuts import THUMBNAIL_SHAPE, Thumbnails
 from rayjobs.storage.retries import retried
 from rayjobs.storage.writing import atomic_writer
 
-SEGMENT_VERSION = 1
+SEGMENT_VERSION = 2
+SIGNATURE_SHAPE = (len(SIGNATURE_PARTS), 3)
 PERSON_SHAPES = {"keypoints": (POINT_COUNT, 2), "scores": (POINT_COUNT,), "boxes": (4,), "box_scores": ()}
+_OPTIONAL = ("signatures", "thumbnails")  # Version 1 has neither.
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,8 @@ class PoseFrames:
     frame_index: NDArray[np.int32]  # (F,), from 1
     person_offsets: NDArray[np.int64]  # (F + 1,): frame i's people are rows offsets[i]:offsets[i + 1]
     people: People
+    signatures: Signatures | None = None
+    thumbnails: Thumbnails | None = None  # from which the cuts are found; a result does not keep them
 
     @staticmethod
     def from_frames(frames: Iterable[tuple[int, People]]) -> "PoseFrames":
@@ -55,6 +61,13 @@ class PoseFrames:
             array, wanted = getattr(self.people, name), (count, *shape)
             if array.shape != wanted or array.dtype != np.float32:
                 return f"'{name}' is {array.shape} {array.dtype}, not {wanted} float32"
+        for name, wanted in (
+            ("signatures", (count, *SIGNATURE_SHAPE)),
+            ("thumbnails", (len(index), *THUMBNAIL_SHAPE)),
+        ):
+            array = getattr(self, name)
+            if array is not None and (array.shape != wanted or array.dtype != np.uint8):
+                return f"'{name}' is {array.shape} {array.dtype}, not {wanted} uint8"
         return None
 
     def non_finite_array(self) -> str | None:
@@ -71,6 +84,7 @@ class PoseFrames:
                 frame_index=self.frame_index,
                 person_offsets=self.person_offsets,
                 **{name: getattr(self.people, name) for name in PERSON_SHAPES},
+                **{name: getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None},
             )
 
     @staticmethod
@@ -78,14 +92,24 @@ class PoseFrames:
     def read(path: Path) -> "PoseFrames":
         """A saved segment. Raises BadResult if it is missing, damaged or of another version."""
         with open_archive(path) as archive:
-            if (version := archive.number("segment_version")) != SEGMENT_VERSION:
+            if (version := archive.number("segment_version")) not in (1, SEGMENT_VERSION):
                 raise BadResult(path, f"a segment of version {version:g}, which this rayjobs cannot read")
             people = People(*(archive.array(name) for name in PERSON_SHAPES))
-            return PoseFrames(archive.array("frame_index"), archive.array("person_offsets"), people)
+            optional = (archive.array(name) if name in archive.names else None for name in _OPTIONAL)
+            return PoseFrames(
+                archive.array("frame_index"), archive.array("person_offsets"), people, *optional
+            )
 
 
-Linked = Iterable[tuple[PoseFrames, NDArray[np.int32]]]
-"""A video's frames in order, each run of them with its people's track ids."""
+class Links(NamedTuple):
+    """Of a whole video."""
+
+    track_id: NDArray[np.int32]  # (P,)
+    cuts: NDArray[np.int32] | None  # the first frame number of each new shot, if they were looked for
+
+
+Finish = Callable[[], tuple[Links, dict[str, Any]]]
+"""Once all of a video's frames are written, it gives their links and the result's note."""
 
 
 def select(people: People, rows: slice | NDArray[np.intp]) -> People:

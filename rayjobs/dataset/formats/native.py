@@ -1,7 +1,9 @@
 """The native format: flat arrays in one .npz that opens with a plain `np.load`."""
 
 import json
+import math
 import shutil
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -9,14 +11,15 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.dataset.formats.archive import Archive, BadResult, Note, Unreadable, archive_writer
-from rayjobs.dataset.formats.frames import PERSON_SHAPES, Linked, PoseFrames
+from rayjobs.dataset.formats.archive import Archive, BadResult, Unreadable, archive_writer
+from rayjobs.dataset.formats.frames import PERSON_SHAPES, SIGNATURE_SHAPE, Finish, PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import POSES, Format
 from rayjobs.dataset.poses import Poses, poses_of
 from rayjobs.people import People
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks `cuts` and `signatures`."""
 _SPOOL_BYTES = 2**20
 _FEW_PEOPLE = 5000
 
@@ -35,16 +38,16 @@ def marker_fields(meta: Meta) -> dict[str, str]:
 def write(
     folder: Path,
     meta: Meta,
-    chunks: Linked,
-    note: Note,
+    chunks: Iterable[PoseFrames],
+    finish: Finish,
     times: NDArray[np.float64] | None = None,
 ) -> None:
-    """Write frames and their track ids. Each array waits in a file of its own, so memory stays flat."""
+    """Each array waits in a file of its own, so memory stays flat."""
     columns = {
         "frame_index": (np.int32, ()),
         "person_offsets": (np.int64, ()),
         **{name: (np.float32, shape) for name, shape in PERSON_SHAPES.items()},
-        "track_id": (np.int32, ()),
+        "signatures": (np.uint8, SIGNATURE_SHAPE),
     }
     with ExitStack() as stack:
         # Beside the result: on a compute node, /tmp is often small, or is memory.
@@ -53,22 +56,29 @@ def write(
         }
         spools["person_offsets"].write(np.int64(0).tobytes())
         frame_count = person_count = 0
-        for frames, track_id in chunks:
+        for frames in chunks:
             spools["frame_index"].write(frames.frame_index.tobytes())
             spools["person_offsets"].write((frames.person_offsets[1:] + person_count).tobytes())
             for name in PERSON_SHAPES:
                 spools[name].write(getattr(frames.people, name).tobytes())
-            spools["track_id"].write(track_id.tobytes())
+            if frames.signatures is not None:
+                spools["signatures"].write(frames.signatures.tobytes())
             frame_count += len(frames)
             person_count += len(frames.people)
 
+        links, note = finish()
+        if links.cuts is None or spools["signatures"].tell() < person_count * math.prod(SIGNATURE_SHAPE):
+            del columns["signatures"]
         lengths = {"frame_index": frame_count, "person_offsets": frame_count + 1}
         archive = stack.enter_context(archive_writer(folder / POSES, person_count <= _FEW_PEOPLE))
-        archive.set_note(note())
+        archive.set_note(note)
         archive.add("format_version", np.int32(FORMAT_VERSION))
         archive.add("meta", json.dumps(meta.stored))
         if times is not None:
             archive.add("times", times)
+        if links.cuts is not None:
+            archive.add("cuts", links.cuts)
+        archive.add("track_id", links.track_id)
         for name, (dtype, shape) in columns.items():
             with archive.member(name, (lengths.get(name, person_count), *shape), dtype) as stream:
                 spools[name].seek(0)
@@ -83,7 +93,7 @@ def read_meta(archive: Archive) -> Meta:
             f"format version {version:g} is newer than this rayjobs reads ({FORMAT_VERSION}); upgrade rayjobs"
         )
         raise Unreadable(archive.path, cause)
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise BadResult(archive.path, f"there is no format version {version:g}")
     try:
         fields = json.loads(str(archive.rows("meta").tolist()))
@@ -103,7 +113,10 @@ def read(archive: Archive, part: range | None = None) -> Poses:
         (int(offsets[0]), int(offsets[-1])) if part and offsets.ndim == 1 and len(offsets) else (0, 0)
     )
     people = People(*(rows(name, first, last) for name in PERSON_SHAPES))
-    frames = PoseFrames(rows("frame_index", start, stop), offsets - first if first else offsets, people)
+    signatures = rows("signatures", first, last) if "signatures" in archive.names else None
+    frames = PoseFrames(
+        rows("frame_index", start, stop), offsets - first if first else offsets, people, signatures
+    )
     if problem := frames.problem():
         raise BadResult(archive.path, problem)
     track_id = rows("track_id", first, last)
@@ -112,4 +125,7 @@ def read(archive: Archive, part: range | None = None) -> Poses:
     times = rows("times", start, stop) if "times" in archive.names else None
     if times is not None and (times.shape != (len(frames),) or times.dtype != np.float64):
         raise BadResult(archive.path, f"'times' should be {len(frames)} values of float64")
-    return poses_of(meta, frames, track_id, times)
+    cuts = archive.rows("cuts") if "cuts" in archive.names else None
+    if cuts is not None and (cuts.ndim != 1 or cuts.dtype != np.int32):
+        raise BadResult(archive.path, "'cuts' is not a list of int32")
+    return poses_of(meta, frames, track_id, times, cuts)

@@ -4,7 +4,7 @@ That pipeline mixes up the hands of a frame's people. Files written here do not,
 note, which leaves their arrays and keys just as old readers expect them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,30 +13,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.dataset import layout
-from rayjobs.dataset.formats.archive import Archive, BadResult, Note, archive_writer, open_archive
-from rayjobs.dataset.formats.frames import Linked
+from rayjobs.dataset.formats.archive import Archive, BadResult, archive_writer, open_archive
+from rayjobs.dataset.formats.frames import Finish, PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.formats.payloads import from_payloads, to_payloads
 from rayjobs.dataset.formats.pickles import BadPickle, Payload, read_payloads, write_payloads
 from rayjobs.dataset.poses import Poses, poses_of
 from rayjobs.dataset.tracks import Tracker
+from rayjobs.storage.records import Count, convert
 
 _SOUND_HANDS = {"hands": "on their owners"}
 _DETECT_RESOLUTION = 512
 _FEW_FRAMES = 1000
 MAX_TEXT = 4000  # characters: a zip's comment holds 64 KiB, and JSON spends up to 12 bytes on one
+MAX_CUTS = 2000
+_CUTS_KEY = "shot_lengths_1"
 PLAIN_SETTINGS = {
     "precision": "fp32",
     "detect_every": 1,
     "tight_detector": False,
     "decoder_scaling": False,
     "adaptive_detection": False,
+    "detector_channels": "rgb",
 }
 
 
-def _first_note(meta: Meta, note: Note) -> dict[str, Any]:
-    """For a result's first file, since the format has no place for the model or the source."""
-    return {**_SOUND_HANDS, "meta": replace(meta, text=meta.text[:MAX_TEXT]).stored, **note()}
+def _first_note(meta: Meta, finish: Finish) -> dict[str, Any]:
+    """For a result's first file, since the format has no place for the model, the source or the cuts."""
+    links, note = finish()
+    note = {**_SOUND_HANDS, "meta": replace(meta, text=meta.text[:MAX_TEXT]).stored, **note}
+    if links.cuts is not None and len(links.cuts) <= MAX_CUTS:
+        note[_CUTS_KEY] = np.diff(links.cuts, prepend=0).tolist()  # The shots' lengths have fewer digits.
+    return note
 
 
 def marker_fields(meta: Meta, per_frame: bool) -> dict[str, str]:
@@ -52,7 +60,9 @@ def marker_fields(meta: Meta, per_frame: bool) -> dict[str, str]:
     }
 
 
-def write(folder: Path, meta: Meta, chunks: Linked, note: Note, times: object = None) -> None:
+def write(
+    folder: Path, meta: Meta, chunks: Iterable[PoseFrames], finish: Finish, times: object = None
+) -> None:
     count = len(meta.kept_frames)
     with archive_writer(folder / layout.POSES, count <= _FEW_FRAMES) as archive:
         archive.add("video_id", meta.video_id)
@@ -64,10 +74,12 @@ def write(folder: Path, meta: Meta, chunks: Linked, note: Note, times: object = 
         archive.add("frame_indices", np.array(meta.kept_frames, np.int32))
         with archive.member("frame_payloads", (count,), object) as stream:
             write_payloads(stream, count, _payloads(meta, chunks))
-        archive.set_note(_first_note(meta, note))
+        archive.set_note(_first_note(meta, finish))
 
 
-def write_per_frame(folder: Path, meta: Meta, chunks: Linked, note: Note, times: object = None) -> None:
+def write_per_frame(
+    folder: Path, meta: Meta, chunks: Iterable[PoseFrames], finish: Finish, times: object = None
+) -> None:
     def save(index: int, payload: Payload, own_note: Mapping[str, Any]) -> None:
         with archive_writer(folder / layout.frame_file_name(index), is_small=True) as archive:
             archive.set_note(own_note)
@@ -78,12 +90,12 @@ def write_per_frame(folder: Path, meta: Meta, chunks: Linked, note: Note, times:
     first = next(frames)
     for index, payload in frames:
         save(index, payload, _SOUND_HANDS)
-    save(*first, _first_note(meta, note))
+    save(*first, _first_note(meta, finish))
 
 
-def _payloads(meta: Meta, chunks: Linked) -> Iterator[Payload]:
+def _payloads(meta: Meta, chunks: Iterable[PoseFrames]) -> Iterator[Payload]:
     """The format has no place for tracks or times."""
-    for frames, _ in chunks:
+    for frames in chunks:
         yield from to_payloads(frames, meta.width, meta.height)
 
 
@@ -170,4 +182,6 @@ def _poses(
         raise BadResult(path, str(error)) from None
     if problem := frames.problem():
         raise BadResult(path, problem)
-    return poses_of(meta, frames, Tracker(meta.fps, meta.frame_stride).link(frames))
+    lengths = convert(notes[0].get(_CUTS_KEY), list[Count])
+    cuts = None if lengths is None else np.cumsum(lengths).astype(np.int32)
+    return poses_of(meta, frames, Tracker(meta.fps, meta.frame_stride).link(frames), cuts=cuts)

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.corpus.samples import person
-from rayjobs.dataset.poses import Poses
+from rayjobs.dataset.poses import Poses, frame_of_row
 from rayjobs.errors import UsageError
 from rayjobs.export.writer import Writer
 from rayjobs.people import POINT_COUNT
@@ -27,13 +26,13 @@ class PoseWriter(Writer):
         from pose_format.pose_header import VERSION, PoseHeader, PoseHeaderDimensions
         from pose_format.utils.cocowholebody133_header import cocowholebody_components
 
-        frame_of_row = person.frame_of_row(poses)
-        slot_of_row = _slots(poses, frame_of_row)
+        frames = frame_of_row(poses)
+        slot_of_row = _slots(poses, frames)
         # The library's reader needs a person's room even where there is nobody.
         shape = len(poses), int(slot_of_row.max(initial=0)) + 1, POINT_COUNT
         points, confidence = np.zeros((*shape, 2), np.float32), np.zeros(shape, np.float32)
-        points[frame_of_row, slot_of_row] = poses.keypoints
-        confidence[frame_of_row, slot_of_row] = np.maximum(poses.scores, 0)
+        points[frames, slot_of_row] = poses.keypoints
+        confidence[frames, slot_of_row] = np.maximum(poses.scores, 0)
 
         meta = poses.meta
         header = PoseHeader(
@@ -43,16 +42,16 @@ class PoseWriter(Writer):
             Pose(header, NumPyPoseBody(meta.fps / meta.frame_stride, points, confidence)).write(file)
 
 
-def _slots(poses: Poses, frame_of_row: NDArray[np.intp]) -> NDArray[np.intp]:
+def _slots(poses: Poses, frames: NDArray[np.intp]) -> NDArray[np.intp]:
     """The format has a fixed number of people. A track keeps one slot, the dominant track the first.
 
     Tracks that never meet share a slot, or a video with many cuts would be nearly all zeros.
     """
-    slot_of_row = np.zeros(len(frame_of_row), np.intp)
+    slot_of_row = np.zeros(len(frames), np.intp)
     taken: list[NDArray[np.bool_]] = []
     for track in poses.tracks:
         rows = np.flatnonzero(poses.track_id == track)
-        span = slice(frame_of_row[rows[0]], frame_of_row[rows[-1]] + 1)
+        span = slice(frames[rows[0]], frames[rows[-1]] + 1)
         slot = next((slot for slot, frames in enumerate(taken) if not frames[span].any()), len(taken))
         if slot == len(taken):
             taken.append(np.zeros(len(poses), bool))

@@ -1,5 +1,6 @@
 """Finding everyone in a frame: candidates from each of the detector's views, checked by the body network."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from rayjobs.device import Array
 from rayjobs.pose.holistic.bodies import MARGIN, Body, BodyNetwork, body_crop, distinct
-from rayjobs.pose.holistic.crops import length
+from rayjobs.pose.holistic.crops import length, unit
 from rayjobs.pose.holistic.detector import TRAINED_SIDE_PX, Candidate, Detector
 from rayjobs.pose.holistic.faces import FaceNetwork
 from rayjobs.pose.ops.operations import size_of
@@ -17,6 +18,8 @@ from rayjobs.pose.runtime.runtime import Runtime
 _PLAINLY_A_PERSON = 0.5
 """MediaPipe's own bar for the whole frame. It admits a face that fills the frame and hides the body."""
 _CLEAR_FACE = 0.99
+_LEANING_DEGREES = 35
+_NECK_HEIGHT = 0.6
 
 
 class Search:
@@ -43,8 +46,11 @@ class Search:
                 with_face = self._doubtful_with_a_face(bodies)
                 for (index, one), body in zip(turn, bodies, strict=True):
                     is_plain = detector is self._whole and one.score > _PLAINLY_A_PERSON
+                    known = len(found[index])
                     if body.is_certain or is_plain or body in with_face:
                         found[index] = distinct([*found[index], body])
+                    if len(found[index]) == known and _leans(one):
+                        waiting[index].append(_upright(one))
         return found
 
     def _doubtful_with_a_face(self, bodies: list[Body]) -> list[Body]:
@@ -74,6 +80,16 @@ def _next_unexplained(waiting: list[Candidate], bodies: list[Body]) -> Candidate
         ):
             return candidate
     return None
+
+
+def _leans(candidate: Candidate) -> bool:
+    return bool(-unit(candidate.above_head - candidate.hips)[1] < math.cos(math.radians(_LEANING_DEGREES)))
+
+
+def _upright(candidate: Candidate) -> Candidate:
+    """Where two people are close, the detector may join one's hips to the other's head."""
+    up = np.array([0, -length(candidate.above_head - candidate.hips)])
+    return candidate._replace(neck=candidate.hips + _NECK_HEIGHT * up, above_head=candidate.hips + up)
 
 
 def _fills_frame(body: Body) -> bool:

@@ -11,6 +11,8 @@ from rayjobs.pose.ops.operations import (
     MAX_BOX_OVERLAP,
     MAX_PEOPLE,
     MIN_BOX_SCORE,
+    SAMPLES_PER_CELL,
+    THUMBNAIL_CELLS,
     Levels,
     Rectangle,
     Size,
@@ -50,8 +52,20 @@ class CudaOperations:
 
     def _sample(self, kernel: str, image: Array, where: list[object], levels: Levels, out: Array) -> None:
         *rows, _, height, width = out.shape
-        target = [*floats(*levels.scale, *levels.offset), out, *ints(width, height, *rows)]
+        target = [
+            *floats(*levels.scale, *levels.offset),
+            *ints(levels.is_bgr),
+            out,
+            *ints(width, height, *rows),
+        ]
         self._launch(kernel, width * height, image, *ints(*size_of(image)), *where, *target)
+
+    def thumbnail(self, image: Array, out: Array) -> None:
+        grid = ints(THUMBNAIL_CELLS, SAMPLES_PER_CELL)
+        self._launch("thumbnail", 3 * THUMBNAIL_CELLS**2, image, *ints(*size_of(image)), *grid, out)
+
+    def pick_colours(self, image: Array, places: Array, out: Array) -> None:
+        self._launch("pick_colours", len(out), image, *ints(image.shape[1]), places, out, *ints(len(out)))
 
     def find_boxes(
         self, cells: Array, size: Size, ratio: float, out: Array, min_score: float = MIN_BOX_SCORE

@@ -13,6 +13,7 @@ from rayjobs.pose.ops.opencv import OpenCvOperations
 from rayjobs.pose.ops.operations import (
     MAX_PEOPLE,
     MIN_BOX_SCORE,
+    THUMBNAIL_CELLS,
     Image,
     Levels,
     Operations,
@@ -21,7 +22,15 @@ from rayjobs.pose.ops.operations import (
     cell_count,
 )
 
-_TOLERANCES = {"letterbox": 1, "crop": 1, "crop of people": 1, "box decoding": 0.01, "keypoint decoding": 0}
+_TOLERANCES = {
+    "letterbox": 1,
+    "crop": 1,
+    "crop of people": 1,
+    "box decoding": 0.01,
+    "keypoint decoding": 0,
+    "thumbnail": 1,
+    "choice of colours": 0,
+}
 
 
 def fixed_picture(size: Size, seed: int = 0) -> Image:
@@ -48,16 +57,20 @@ def _answers(device: Device, operations: Operations) -> list[Floats]:
         random.random(shape, np.float32) for shape in ((2, cell_count((96, 64)), 85), *[(2, 133, 48)] * 2)
     )
     cells, simcc_x, simcc_y, people, image = device.upload(*noise, known, fixed_picture((200, 120)))
+    (places,) = device.upload(random.integers(0, (200, 120), (40, 2), np.int32))
     device.join_uploads()
     shapes = (3, 96, 96), (3, 96, 64), (2, 3, 48, 32), known.shape, (2, 133, 3)
     boxed, cropped, crops, boxes, peaks = map(device.zeros, shapes)
-    operations.letterbox(image, Rectangle(0, 19, 96, 57), 114, Levels(), boxed)
+    operations.letterbox(image, Rectangle(0, 19, 96, 57), 114, Levels(is_bgr=True), boxed)
     operations.crop(image, np.array([[1.2, -0.5, 80], [0.5, 1.2, -9]]), Levels(), cropped, repeat_edge=True)
     for index in range(len(known)):
         operations.crop_people(image, people, index, 1, Levels(), crops)
     operations.find_boxes(cells, (96, 64), 0.7, boxes)
     operations.find_peaks(simcc_x, simcc_y, peaks)
-    return device.download(boxed, cropped, crops, boxes, peaks)
+    thumbnail, colours = device.zeros((3, THUMBNAIL_CELLS, THUMBNAIL_CELLS)), device.zeros((40, 3), np.uint8)
+    operations.thumbnail(image, thumbnail)
+    operations.pick_colours(image, places, colours)
+    return device.download(boxed, cropped, crops, boxes, peaks, thumbnail, colours)
 
 
 class ThroughHost:
@@ -85,6 +98,12 @@ class ThroughHost:
     ) -> None:
         crop = self._opencv.crop_people
         self._run(lambda image, boxes, out: crop(image, boxes, index, first, levels, out), image, boxes, out)
+
+    def thumbnail(self, image: Array, out: Array) -> None:
+        self._run(self._opencv.thumbnail, image, out)
+
+    def pick_colours(self, image: Array, places: Array, out: Array) -> None:
+        self._run(self._opencv.pick_colours, image, places, out)
 
     def find_boxes(
         self, cells: Array, size: Size, ratio: float, out: Array, min_score: float = MIN_BOX_SCORE

@@ -15,7 +15,13 @@ __device__ inline int grey_level(
   return image[(y * width + x) * 3 + channel];
 }
 
-struct Levels { float scale[3], offset[3]; };
+// For each plane of a network's input.
+struct Levels { float scale[3], offset[3]; int is_bgr; };
+
+__device__ inline void store(const Levels& levels, int channel, float level, float* out, int plane_length) {
+  const int plane = levels.is_bgr ? 2 - channel : channel;
+  out[plane * plane_length] = level * levels.scale[plane] + levels.offset[plane];
+}
 
 // One pixel of a crop, from its place in the image. Rounded to a whole grey level, as OpenCV's result is.
 __device__ inline void sample(
@@ -33,8 +39,7 @@ __device__ inline void sample(
       const float second = grey_level(image, width, height, left + 1, top + row, channel, repeat_edge);
       rows[row] = fmaf(across, second - first, first);
     }
-    const float level = rintf(fmaf(down, rows[1] - rows[0], rows[0]));
-    out[channel * plane_length] = level * levels.scale[channel] + levels.offset[channel];
+    store(levels, channel, rintf(fmaf(down, rows[1] - rows[0], rows[0])), out, plane_length);
   }
 }
 
@@ -47,32 +52,60 @@ __device__ inline Pair resized_from(int index, int source, int target) {
   return {(int)floorf(place), {(int)rintf((1 - share) * 2048), (int)rintf(share * 2048)}};
 }
 
-// One thread for each pixel of `out`. The integer steps are OpenCV's, so that the detector sees the same.
+// The integer steps are OpenCV's, so that the detector sees the same.
+__device__ inline int resized_level(
+    const unsigned char* image, int width, int height, const Pair& x, const Pair& y, int channel) {
+  int quarters = 0;
+  for (int down = 0; down < 2; ++down) {
+    int line = 0;
+    for (int across = 0; across < 2; ++across) {
+      line += grey_level(image, width, height, x.first + across, y.first + down, channel, true) * x.weights[across];
+    }
+    quarters += ((line >> 4) * y.weights[down]) >> 16;
+  }
+  return (quarters + 2) >> 2;
+}
+
+// One thread for each pixel of `out`.
 extern "C" __global__ void letterbox(
     const unsigned char* image, int width, int height,
     int left, int top, int placed_width, int placed_height, int fill,
-    float red_scale, float green_scale, float blue_scale,
-    float red_offset, float green_offset, float blue_offset,
+    float scale_0, float scale_1, float scale_2, float offset_0, float offset_1, float offset_2, int is_bgr,
     float* out, int out_width, int out_height) {
   const int pixel = thread_number(), pixels = out_width * out_height;
   if (pixel >= pixels) return;
   const int column = pixel % out_width - left, row = pixel / out_width - top;
   const bool inside = column >= 0 && column < placed_width && row >= 0 && row < placed_height;
   const Pair x = resized_from(column, width, placed_width), y = resized_from(row, height, placed_height);
-  const Levels levels = {{red_scale, green_scale, blue_scale}, {red_offset, green_offset, blue_offset}};
+  const Levels levels = {{scale_0, scale_1, scale_2}, {offset_0, offset_1, offset_2}, is_bgr};
   for (int channel = 0; channel < 3; ++channel) {
-    int quarters = 0;
-    for (int down = 0; inside && down < 2; ++down) {
-      int line = 0;
-      for (int across = 0; across < 2; ++across) {
-        const int level = grey_level(image, width, height, x.first + across, y.first + down, channel, true);
-        line += level * x.weights[across];
-      }
-      quarters += ((line >> 4) * y.weights[down]) >> 16;
-    }
-    const int level = inside ? (quarters + 2) >> 2 : fill;
-    out[channel * pixels + pixel] = level * levels.scale[channel] + levels.offset[channel];
+    store(levels, channel, inside ? resized_level(image, width, height, x, y, channel) : fill, out + pixel, pixels);
   }
+}
+
+// One thread for each channel of each cell.
+extern "C" __global__ void thumbnail(
+    const unsigned char* image, int width, int height, int cells, int samples, float* out) {
+  const int value = thread_number();
+  if (value >= 3 * cells * cells) return;
+  const int column = value % cells, row = value / cells % cells, channel = value / cells / cells;
+  int total = 0;
+  for (int down = row * samples; down < (row + 1) * samples; ++down) {
+    const Pair y = resized_from(down, height, cells * samples);
+    for (int across = column * samples; across < (column + 1) * samples; ++across) {
+      total += resized_level(image, width, height, resized_from(across, width, cells * samples), y, channel);
+    }
+  }
+  out[value] = (float)total / (samples * samples);
+}
+
+// One thread for each place.
+extern "C" __global__ void pick_colours(
+    const unsigned char* image, int width, const int* places, unsigned char* out, int count) {
+  const int place = thread_number();
+  if (place >= count) return;
+  const unsigned char* pixel = image + (places[2 * place + 1] * width + places[2 * place]) * 3;
+  for (int channel = 0; channel < 3; ++channel) out[3 * place + channel] = pixel[channel];
 }
 
 // One thread for each pixel of `out`.
@@ -80,15 +113,14 @@ extern "C" __global__ void crop(
     const unsigned char* image, int width, int height,
     double x_per_column, double x_per_row, double x_start,
     double y_per_column, double y_per_row, double y_start, int repeat_edge,
-    float red_scale, float green_scale, float blue_scale,
-    float red_offset, float green_offset, float blue_offset,
+    float scale_0, float scale_1, float scale_2, float offset_0, float offset_1, float offset_2, int is_bgr,
     float* out, int out_width, int out_height) {
   const int pixel = thread_number(), pixels = out_width * out_height;
   if (pixel >= pixels) return;
   const int column = pixel % out_width, row = pixel / out_width;
   const double x = x_per_column * column + (x_per_row * row + x_start);
   const double y = y_per_column * column + (y_per_row * row + y_start);
-  const Levels levels = {{red_scale, green_scale, blue_scale}, {red_offset, green_offset, blue_offset}};
+  const Levels levels = {{scale_0, scale_1, scale_2}, {offset_0, offset_1, offset_2}, is_bgr};
   sample(image, width, height, x, y, repeat_edge != 0, levels, out + pixel, pixels);
 }
 
@@ -99,12 +131,11 @@ struct Candidate { Box box; float cell; };
 extern "C" __global__ void crop_people(
     const unsigned char* image, int width, int height,
     const Box* boxes, int max_people, int image_index, int first_person, float margin,
-    float red_scale, float green_scale, float blue_scale,
-    float red_offset, float green_offset, float blue_offset,
+    float scale_0, float scale_1, float scale_2, float offset_0, float offset_1, float offset_2, int is_bgr,
     float* out, int out_width, int out_height, int out_rows) {
   const int pixel = thread_number(), pixels = out_width * out_height;
   if (pixel >= pixels) return;
-  const Levels levels = {{red_scale, green_scale, blue_scale}, {red_offset, green_offset, blue_offset}};
+  const Levels levels = {{scale_0, scale_1, scale_2}, {offset_0, offset_1, offset_2}, is_bgr};
   int row = -first_person;
   for (int index = 0; index <= image_index; ++index) {
     const Box* box = boxes + index * max_people;

@@ -9,6 +9,8 @@ from rayjobs.pose.ops.operations import (
     MAX_BOX_OVERLAP,
     MAX_PEOPLE,
     MIN_BOX_SCORE,
+    SAMPLES_PER_CELL,
+    THUMBNAIL_CELLS,
     Image,
     Levels,
     Rectangle,
@@ -23,7 +25,7 @@ from rayjobs.pose.ops.operations import (
 class OpenCvOperations:
     def letterbox(self, image: Image, place: Rectangle, fill: int, levels: Levels, out: Floats) -> None:
         left, top, right, bottom = place.left, place.top, place.left + place.width, place.top + place.height
-        for plane, scale, offset in zip(out, *levels, strict=True):
+        for plane, scale, offset in zip(out, levels.scale, levels.offset, strict=True):
             plane[:top] = plane[bottom:] = plane[:, :left] = plane[:, right:] = fill * scale + offset
         resized = cv2.resize(image, (place.width, place.height), interpolation=cv2.INTER_LINEAR)
         _to_planes(resized, levels, out[:, top:bottom, left:right])
@@ -54,6 +56,16 @@ class OpenCvOperations:
             if 0 <= row < len(out):
                 self.crop(image, crop_matrix(area, size), levels, out[row])
 
+    def thumbnail(self, image: Image, out: Floats) -> None:
+        samples = cv2.resize(image, (THUMBNAIL_CELLS * SAMPLES_PER_CELL,) * 2, interpolation=cv2.INTER_LINEAR)
+        sums = cv2.integral(samples)[::SAMPLES_PER_CELL, ::SAMPLES_PER_CELL].transpose(2, 0, 1)
+        out[...] = (
+            sums[:, 1:, 1:] - sums[:, 1:, :-1] - sums[:, :-1, 1:] + sums[:, :-1, :-1]
+        ) / SAMPLES_PER_CELL**2
+
+    def pick_colours(self, image: Image, places: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
+        out[...] = image[places[:, 1], places[:, 0]]
+
     def find_boxes(
         self, cells: Floats, size: Size, ratio: float, out: Floats, min_score: float = MIN_BOX_SCORE
     ) -> None:
@@ -79,7 +91,8 @@ class OpenCvOperations:
 
 
 def _to_planes(image: cv2.typing.MatLike, levels: Levels, out: Floats) -> None:
-    for channel, plane, scale, offset in zip(cv2.split(image), out, *levels, strict=True):
+    channels = cv2.split(image)[:: -1 if levels.is_bgr else 1]
+    for channel, plane, scale, offset in zip(channels, out, levels.scale, levels.offset, strict=True):
         plane[...] = channel
         if scale != 1:
             plane *= scale

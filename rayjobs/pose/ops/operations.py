@@ -23,13 +23,18 @@ MAX_BOX_OVERLAP = 0.45
 MAX_PEOPLE = 256
 """In one frame. The GPU needs a fixed size for its answer."""
 CROP_PER_BOX = 1.25
+THUMBNAIL_CELLS = 32
+"""Along each side of the picture."""
+SAMPLES_PER_CELL = 4
+"""Along each side of a cell."""
 
 
 class Levels(NamedTuple):
-    """A network takes `grey level * scale + offset`, for red, green and blue."""
+    """A network takes `grey level * scale + offset`, for each plane. The first is red, unless `is_bgr`."""
 
     scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
     offset: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    is_bgr: bool = False
 
     @staticmethod
     def between(black: float, white: float) -> "Levels":
@@ -74,6 +79,12 @@ class Operations(Protocol):
         `boxes` is as `find_boxes` leaves it. People are numbered through all of it, and `out[0]` is for
         number `first`.
         """
+
+    def thumbnail(self, image: Array, out: Array) -> None:
+        """Into (3, cells, cells): the mean of each cell's samples, taken as `letterbox` takes them."""
+
+    def pick_colours(self, image: Array, places: Array, out: Array) -> None:
+        """(N, 2) int32 of x and y, all inside the image -> (N, 3) uint8."""
 
     def find_boxes(
         self, cells: Array, size: Size, ratio: float, out: Array, min_score: float = MIN_BOX_SCORE

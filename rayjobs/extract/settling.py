@@ -1,20 +1,33 @@
-"""The one precision of a run. `--fastest` takes the dataset's, or else the lowest that the cluster has."""
+"""The options that a run leaves open: a dataset goes on with those that it began with."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from rayjobs.dataset import settings
+from rayjobs.dataset.layout import Format
 from rayjobs.engine.driver import Session
 from rayjobs.extract.request import Hardware, Request
 from rayjobs.pose.options import Precision
 
 
 @contextmanager
-def settle_precision(request: Request, session: Session) -> Iterator[tuple[Request, Session]]:
-    """With the session to use from then on, since the cluster may have been asked."""
+def settle(request: Request, session: Session) -> Iterator[tuple[Request, Session]]:
+    """Choose the detector's channels, and the precision of `--fastest`: the lowest that the cluster has.
+
+    It gives the session to use from then on too, since the cluster may have been asked.
+    """
+    in_use = settings.in_use(request.dataset)
+    if not request.sampling.options.detector_channels:
+        is_signverse = request.format in (Format.SIGNVERSE, Format.SIGNVERSE_PER_FRAME)
+        usual = "rgb" if is_signverse else request.model.traits.detector_channels
+        # Until it has a result, a dataset may be given another model or format.
+        is_alike = in_use.get("model_hashes") in (None, request.model.hashes)
+        is_alike &= request.format is None or is_signverse == (in_use.get("format") != Format.NATIVE)
+        known = in_use.get("detector_channels") if is_alike else None
+        request = request.with_options(detector_channels=known or usual)
     if not request.lowers_precision:
         yield request.with_precision(request.sampling.options.precision), session
-    elif known := settings.in_use(request.dataset).get("precision"):
+    elif known := in_use.get("precision"):
         yield request.with_precision(known), session
     else:
         with session():

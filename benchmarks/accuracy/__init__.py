@@ -1,0 +1,1 @@
+"""Poses, tracks and cuts against labels."""

@@ -1,0 +1,49 @@
+"""What only the whole video tells: its cuts, and each person's track."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.dataset.formats.frames import Links, PoseFrames
+from rayjobs.dataset.formats.meta import Meta
+from rayjobs.dataset.identities import Sightings, identify
+from rayjobs.dataset.signatures import palettes_of
+from rayjobs.dataset.tracks import Tracker
+from rayjobs.pose.cuts import CutFinder
+
+
+class Linker:
+    """Give it a video's frames in order, in runs of any length.
+
+    It holds about 70 bytes for each person in each frame, which is 4% of the result. Frames without
+    thumbnails, as in a segment that an earlier release left, make a result without cuts.
+    """
+
+    def __init__(self, meta: Meta, uses_looks: bool = True) -> None:
+        self._meta = meta
+        self._uses_looks = uses_looks
+        self._tracker = Tracker(meta.fps, meta.frame_stride)
+        self._cut_finder: CutFinder | None = CutFinder(meta.fps / meta.frame_stride)
+        self._tracks: list[NDArray[np.int32]] = []
+        self._sightings: list[Sightings] = []
+
+    def add(self, frames: PoseFrames) -> None:
+        if not len(frames):
+            return
+        self._tracks.append(self._tracker.link(frames))
+        if frames.thumbnails is None or frames.signatures is None:
+            self._cut_finder = None
+        elif self._cut_finder:
+            self._cut_finder.add(frames.thumbnails)
+            counts = np.diff(frames.person_offsets)
+            palettes = palettes_of(frames.thumbnails).repeat(counts, axis=0)
+            numbers = frames.frame_index.repeat(counts)
+            self._sightings.append(
+                Sightings(numbers, frames.people.boxes, frames.signatures, palettes, self._tracks[-1])
+            )
+
+    def finish(self) -> Links:
+        if self._cut_finder is None:
+            return Links(np.concatenate(self._tracks), None)
+        cuts = np.array([self._meta.kept_frames[place] for place in self._cut_finder.finish()], np.int32)
+        seen = Sightings(*map(np.concatenate, zip(*self._sightings, strict=True)))
+        return Links(identify(seen, cuts, self._meta) if self._uses_looks else seen.tracks, cuts)

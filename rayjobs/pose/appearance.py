@@ -1,0 +1,107 @@
+"""What is kept of the pixels: a thumbnail of each frame, and a signature of each person's looks."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayjobs.device import Array, Device
+from rayjobs.people import BODY, CONFIDENT, SIGNATURE_PARTS, Floats, People, Signatures
+from rayjobs.pose.ops.operations import THUMBNAIL_CELLS, Operations, size_of
+
+_SAMPLES = 16  # of each part
+
+
+def _sample_weights() -> Floats:
+    """(parts, samples, 17): each place at which a colour is taken, as a mix of the body's points."""
+    points = np.eye(BODY.stop)
+    ears, shoulders, elbows, hips, knees, ankles = (points[left : left + 2] for left in (3, 5, 7, 11, 13, 15))
+    head, neck, pelvis = ears.mean(axis=0), shoulders.mean(axis=0), hips.mean(axis=0)
+
+    def patch(
+        start: np.ndarray, end: np.ndarray, along: tuple[float, float], sides: np.ndarray
+    ) -> np.ndarray:
+        steps = product(np.linspace(*along, 4), np.linspace(-0.3, 0.3, 4))
+        return np.array([start + far * (end - start) + aside * (sides[0] - sides[1]) for far, aside in steps])
+
+    def limbs(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        return np.concatenate(
+            [starts + far * (ends - starts) for far in np.linspace(0.2, 0.8, _SAMPLES // 2)]
+        )
+
+    parts = {
+        "hair": patch(neck, head, (1.25, 1.5), ears),
+        "face": patch(neck, head, (0.75, 1.1), ears),
+        "chest": patch(neck, head, (-0.15, -0.8), shoulders),  # Not towards the hips, which may not show.
+        "waist": patch(neck, pelvis, (0.5, 0.85), shoulders),
+        "upper_arms": limbs(shoulders, elbows),
+        "thighs": limbs(hips, knees),
+        "shins": limbs(knees, ankles),
+    }
+    return np.array([parts[name] for name in SIGNATURE_PARTS], np.float32)
+
+
+_WEIGHTS = _sample_weights().reshape(-1, BODY.stop)
+_RESTS_ON = (_WEIGHTS != 0).astype(np.float32)
+
+
+class Appearance:
+    def __init__(self, device: Device, operations: Operations) -> None:
+        self._device = device
+        self._operations = operations
+
+    def thumbnails(self, images: Sequence[Array]) -> Floats:
+        """(N, 3, cells, cells), on the host."""
+        return self._device.download(self._shrink(images))[0]
+
+    def describe(
+        self, without_thumbnails: Sequence[Array], images: Sequence[Array], people: Sequence[People]
+    ) -> tuple[Floats, list[Signatures]]:
+        """Return the first images' thumbnails and the signatures of the others' people, in one wait."""
+        device = self._device
+        thumbnails = self._shrink(without_thumbnails)
+        counts = [len(group) for group in people]
+        if not any(counts):
+            nobody = np.zeros((0, len(SIGNATURE_PARTS), 3), np.uint8)
+            return device.download(thumbnails)[0], [nobody] * len(people)
+        places, is_seen = _sample_places(
+            people, np.repeat([size_of(image) for image in images], counts, axis=0)
+        )
+        (uploaded,) = device.upload(places.reshape(-1, 2))
+        device.join_uploads()
+        colours = device.zeros((is_seen.size, 3), np.uint8)
+        ends = np.cumsum(counts)
+        for image, count, end in zip(images, counts, ends.tolist(), strict=True):
+            if count:
+                rows = slice((end - count) * len(_WEIGHTS), end * len(_WEIGHTS))
+                self._operations.pick_colours(image, uploaded[rows], colours[rows])
+        thumbnails, colours = device.download(thumbnails, colours)
+        return thumbnails, np.split(_medians(colours, is_seen), ends[:-1])
+
+    def _shrink(self, images: Sequence[Array]) -> Array:
+        thumbnails = self._device.zeros((len(images), 3, THUMBNAIL_CELLS, THUMBNAIL_CELLS))
+        for row, image in enumerate(images):
+            self._operations.thumbnail(image, thumbnails[row])
+        return thumbnails
+
+
+def _sample_places(
+    people: Sequence[People], sizes: np.ndarray
+) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+    """(P, samples, 2) within each person's image, and whether each sample really lies on that person."""
+    points = np.concatenate([group.keypoints[:, BODY] for group in people])
+    is_unsure = np.concatenate([group.scores[:, BODY] for group in people]) <= CONFIDENT
+    places = np.rint(_WEIGHTS @ points)
+    inside = places.clip(0, sizes[:, None] - 1)
+    is_seen = (inside == places).all(axis=-1) & (is_unsure @ _RESTS_ON.T == 0)
+    return inside.astype(np.int32), is_seen
+
+
+def _medians(colours: NDArray[np.uint8], is_seen: NDArray[np.bool_]) -> Signatures:
+    """A median leaves out the few samples that fall on a hand or on the background."""
+    is_seen = is_seen.reshape(-1, len(SIGNATURE_PARTS), _SAMPLES, 1)
+    counts = is_seen.sum(axis=2, keepdims=True)
+    ordered = np.sort(np.where(is_seen, colours.reshape(*is_seen.shape[:3], 3), 255), axis=2)
+    medians = np.take_along_axis(ordered, counts // 2, axis=2).clip(1)  # since 0 stands for unseen
+    return np.where(counts >= _SAMPLES // 2, medians, 0)[:, :, 0].astype(np.uint8)

@@ -1,0 +1,206 @@
+"""Where a new shot begins, from a video's thumbnails.
+
+Distances between pictures are in grey levels. No decision looks more than a few seconds to either side.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from rayjobs.people import Floats
+
+THUMBNAIL_SHAPE = (3, 16, 16)
+Thumbnails = NDArray[np.uint8]
+"""(frames, *THUMBNAIL_SHAPE)."""
+
+_CONTEXT_S, _BLOCK_FRAMES = 4.0, 2048
+
+_LEAST_LEVELS = 4
+_CAPTION_ROWS, _CAPTION_SHARE = 5, 0.8
+"""With this share of a change in so few rows of the thumbnail, it is a caption's."""
+_NEIGHBOURS_S = 0.25
+_SUDDEN, _SUDDEN_IF_ALIKE = 1.5, 2.5
+"""How many times its neighbours' a step must be, between unlike pictures and between like ones."""
+_ALIKE = 0.75
+"""The correlation above which two pictures may show one scene."""
+_FLASH_S = 0.25
+_MAX_SHIFT_CELLS = 3
+
+_BLANK_CONTRAST, _DIP, _FADE_S = 3.0, 0.3, 1.5
+
+_DISSOLVE_HALVES_S = (0.125, 0.25, 0.5, 1.0)
+_DISSOLVE_LEVELS, _DISSOLVE_SHARE, _DISSOLVE_ALIKE = 15, 0.3, 0.8
+_DETOUR = 1.12
+"""The way through a dissolve's middle picture is at most this much longer than the straight one."""
+
+
+def reduce(thumbnails: Floats) -> Thumbnails:
+    """From those of twice as many cells a side."""
+    rows = thumbnails[..., ::2, :] + thumbnails[..., 1::2, :]
+    reduced: Thumbnails = np.rint((rows[..., ::2] + rows[..., 1::2]) / 4).astype(np.uint8)
+    return reduced
+
+
+class CutFinder:
+    """Give it a video's thumbnails in order, in runs of any length: the cuts don't depend on those."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self._context = max(round(_CONTEXT_S * rate), 8)
+        self._held = np.zeros((0, *THUMBNAIL_SHAPE), np.uint8)
+        self._first_held = 0
+        self._decided = 0
+        self._cuts: list[int] = []
+
+    def add(self, thumbnails: Thumbnails) -> None:
+        self._held = np.concatenate([self._held, thumbnails])
+        while self._first_held + len(self._held) >= self._decided + _BLOCK_FRAMES + self._context:
+            self._decide_block()
+
+    def finish(self) -> list[int]:
+        """Return the position, from 0, of the first frame of each shot after the first."""
+        while self._decided < self._first_held + len(self._held):
+            self._decide_block()
+        return self._cuts
+
+    def _decide_block(self) -> None:
+        block = range(self._decided, self._decided + _BLOCK_FRAMES)
+        found = find_cuts(self._held[: block.stop + self._context - self._first_held], self._rate)
+        self._cuts += [cut + self._first_held for cut in found if cut + self._first_held in block]
+        dropped = min(max(block.stop - self._context - self._first_held, 0), len(self._held))
+        self._held = self._held[dropped:]
+        self._first_held += dropped
+        self._decided = block.stop
+
+
+def find_cuts(thumbnails: Thumbnails, rate: float) -> list[int]:
+    """Return the position of the first frame of each new shot. `rate` is in thumbnails a second."""
+    frames = thumbnails.astype(np.float32)
+    hard = [cut for cut in sudden_steps(frames, rate) if _is_cut(frames, cut, rate)]
+    faded = [cut for cut in _ends_of_fades(frames, rate) if not _is_flash(frames, cut, rate)]
+    # Each has the frames that it takes up to either side. Of those that overlap, the first one counts.
+    cuts = dict.fromkeys(hard, 0)
+    for cut, reach in [*((cut, round(_FADE_S * rate / 4)) for cut in faded), *_dissolves(frames, rate)]:
+        if all(abs(cut - other) > reach + taken for other, taken in cuts.items()):
+            cuts[cut] = reach
+    return sorted(cuts)
+
+
+def sudden_steps(frames: Floats, rate: float) -> list[int]:
+    """Return the frames that may follow a hard cut. With fewer neighbours to look at, it only finds more."""
+    if len(frames) < 2:
+        return []
+    changes = np.abs(frames[1:] - frames[:-1])
+    steps = changes.reshape(len(changes), -1).mean(axis=1)
+    reach = max(round(_NEIGHBOURS_S * rate), 2)
+    # The largest is the step itself, and the next may be another cut.
+    usual = np.sort(sliding_window_view(np.pad(steps, reach), 2 * reach + 1), axis=1)[:, -3]
+    found = []
+    for step in np.flatnonzero(steps > np.maximum(_SUDDEN * usual, _LEAST_LEVELS / 8)).tolist():
+        before, after = frames[step], frames[step + 1]
+        is_sudden = steps[step] > _SUDDEN_IF_ALIKE * usual[step] or _likeness(before, after) < _ALIKE
+        if is_sudden and _distance(before, after) > _LEAST_LEVELS and not _is_caption(changes[step]):
+            found.append(step + 1)
+    return found
+
+
+def is_dissolve(first: Floats, middle: Floats, last: Floats) -> bool:
+    """Whether the middle picture is a mix of two unlike ones."""
+    straight = _distance(first, last)
+    way = _distance(first, middle) + _distance(middle, last)
+    if straight <= _DISSOLVE_LEVELS or way >= _DETOUR * straight or _likeness(first, last) >= _DISSOLVE_ALIKE:
+        return False
+    # In a small thumbnail, somebody who moves slowly before a plain wall looks like a mix too.
+    return bool((np.abs(first - last).max(axis=0) > _DISSOLVE_LEVELS).mean() > _DISSOLVE_SHARE)
+
+
+def _is_caption(change: Floats) -> bool:
+    rows = np.square(change).sum(axis=(0, 2))
+    return bool(sliding_window_view(rows, _CAPTION_ROWS).sum(axis=1).max() > _CAPTION_SHARE * rows.sum())
+
+
+def _is_cut(frames: Floats, cut: int, rate: float) -> bool:
+    before, after = frames[cut - 1], frames[cut]
+    return not (_is_flash(frames, cut, rate) or _is_relit(before, after) or _is_shifted(before, after))
+
+
+def _is_flash(frames: Floats, cut: int, rate: float) -> bool:
+    """Whether the picture is back within a moment, be this the flash's start or its end."""
+    reach = max(round(_FLASH_S * rate), 2)
+    step = _distance(frames[cut - 1], frames[cut])
+    pairs = product(range(max(cut - reach, 0), cut), range(cut, min(cut + reach, len(frames))))
+    return any(
+        _distance(frames[first], frames[last]) < step / 2 and _likeness(frames[first], frames[last]) > _ALIKE
+        for first, last in pairs
+        if last - first <= reach
+    )
+
+
+def _is_relit(before: Floats, after: Floats) -> bool:
+    """Whether a change of brightness explains most of the difference."""
+    gain = float(after.std() / max(before.std(), _BLANK_CONTRAST))
+    relit = (before - before.mean()) * gain + after.mean()
+    return _likeness(before, after) > _ALIKE and _distance(relit, after) < _distance(before, after) / 2
+
+
+def _is_shifted(before: Floats, after: Floats) -> bool:
+    """Whether a jolt of the camera does."""
+    edge = _MAX_SHIFT_CELLS
+    inner = after[:, edge:-edge, edge:-edge]
+    shifted = sliding_window_view(before, inner.shape)[0]
+    errors = np.square(shifted - inner).mean(axis=(2, 3, 4))
+    return bool(errors.min() < errors[edge, edge] / 4)
+
+
+def _ends_of_fades(frames: Floats, rate: float) -> Iterator[int]:
+    """Where a picture comes back after it has faded to a plain colour, or nearly."""
+    contrasts = frames.reshape(len(frames), 3, -1).std(axis=2).mean(axis=1)
+    reach = max(round(_FADE_S * rate), 2)
+    padded = sliding_window_view(np.pad(contrasts, reach), reach)
+    before, after = padded[: len(frames)].max(axis=1), padded[reach + 1 :].max(axis=1)
+    is_low = (contrasts < _DIP * after) & ((contrasts < _DIP * before) | (contrasts < _BLANK_CONTRAST))
+    is_low &= after > 3 * _BLANK_CONTRAST
+    for end in (np.flatnonzero(is_low[:-1] & ~is_low[1:]) + 1).tolist():
+        is_opening = end <= 2 * reach and contrasts[: end - 1].max(initial=0) < contrasts[end]
+        if contrasts[end] > 1.1 * contrasts[end - 1] and not is_opening:
+            yield end
+
+
+def _dissolves(frames: Floats, rate: float) -> Iterator[tuple[int, int]]:
+    """The middle of each, and half of its length in frames. The best come first."""
+    flat = frames.reshape(len(frames), -1)
+    halves = sorted({max(round(half_s * rate), 1) for half_s in _DISSOLVE_HALVES_S})
+    found = []
+    for half in (half for half in halves if 2 * half < len(frames)):
+        near, far = (_distances(flat[lag:], flat[:-lag]) for lag in (half, 2 * half))
+        out, back = near[:-half], near[half:]
+        is_between = (
+            (out + back < _DETOUR * far) & (np.minimum(out, back) > far / 3) & (far > _DISSOLVE_LEVELS)
+        )
+        for first in np.flatnonzero(is_between).tolist():
+            start, end = frames[first], frames[first + 2 * half]
+            if is_dissolve(start, frames[first + half], end) and min(start.std(), end.std()) > _DIP * max(
+                start.std(), end.std()
+            ):
+                found.append((-far[first], first + half, half))
+    return ((middle, half) for _, middle, half in sorted(found))
+
+
+def _distance(first: Floats, second: Floats) -> float:
+    return float(_distances(first.ravel(), second.ravel()))
+
+
+def _distances(first: Floats, second: Floats) -> Floats:
+    """The root of the mean square, along the last axis."""
+    difference = first - second
+    distances: Floats = np.sqrt(np.einsum("...i,...i", difference, difference) / difference.shape[-1])
+    return distances
+
+
+def _likeness(first: Floats, second: Floats) -> float:
+    """Their correlation."""
+    spreads = float(first.std() * second.std())
+    return float(((first - first.mean()) * (second - second.mean())).mean()) / max(spreads, 1)
