@@ -7,11 +7,12 @@ from contextlib import contextmanager
 
 import pytest
 
+from rayjobs import Corpus, load
 from tests.support import training
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
-from tests.support.corpora import QUICK, events, make_corpus, results, status_of, stray_files
+from tests.support.corpora import QUICK, events, make_corpus, poses_in, status_of, stray_files
 from tests.support.crowds import crowd, link_saved
-from tests.support.markers import walking_frames
+from tests.support.markers import walking_frames, write_marker_model
 from tests.support.videos import make_video
 
 pytestmark = pytest.mark.slow
@@ -19,8 +20,9 @@ pytestmark = pytest.mark.slow
 
 def assert_same_poses(released, shared_ray, folder, *arguments):
     rayjobs("extract", *arguments, "--out", folder / "then", "--local", env=released, cwd=folder, check=True)
-    rayjobs("extract", *arguments, "--out", folder / "now", "--workers", 1, env=shared_ray.env, check=True)
-    assert results(folder / "now") == results(folder / "then") != {}
+    now = ("--out", folder / "now", "--workers", 1, "--detector-channels", "rgb")
+    rayjobs("extract", *arguments, *now, env=shared_ray.env, check=True)
+    assert poses_in(folder / "now") == poses_in(folder / "then") != {}
 
 
 @pytest.mark.parametrize("mode", [(), ("--fast",)], ids=["default", "fast"])
@@ -75,7 +77,7 @@ def test_a_half_finished_dataset_is_finished(released, tmp_path, marker_model, e
     assert sum(event["frames"] for event in events(out, "segment")) <= 605, "no frame was done twice"
     assert len(events(out, "failed")) == 1 and [path.name for path in stray_files(out)] == ["bad"]
     extract(manifest, tmp_path / "anew", status=1)
-    assert results(out) == results(tmp_path / "anew")
+    assert poses_in(out) == poses_in(tmp_path / "anew")
 
 
 def test_a_half_finished_queue_is_finished(released, tmp_path):
@@ -122,6 +124,23 @@ def test_a_force_that_it_left_unfinished_is_resumed(released, tmp_path, marker_m
 
     assert "1 extracted, 1 already complete" in extract(manifest, out, "--force").stdout
     assert not forced.exists()
+
+
+@pytest.mark.parametrize("release", ["released", "second_release"])
+def test_its_dataset_opens_without_cuts_and_goes_on_in_rgb(request, release, tmp_path, extract):
+    model = write_marker_model(tmp_path / "model")
+    (model / "model.toml").unlink()
+    manifest, out = make_corpus(tmp_path, old=5, new=5), tmp_path / "out"
+    arguments = ("extract", manifest, "--out", out, "--model", model, *QUICK, "--local", "--limit", 1)
+    rayjobs(*arguments, env=request.getfixturevalue(release), cwd=tmp_path, check=True)
+
+    extract(manifest, out, "--model", model)
+
+    old, new = load(out / "old"), load(out / "new")
+    assert (old.cuts, old.signatures, new.signatures.shape) == ([], None, (5, 7, 3))
+    assert poses_in(out)["new"] == poses_in(out)["old"]
+    assert [len(sample["pose"]) for sample in Corpus(out, smooth=3)] == [5, 5]
+    assert rayjobs("verify", out, "--local").returncode == 0
 
 
 def test_its_results_have_no_record_of_their_source_and_so_never_clash(

@@ -6,7 +6,7 @@ import numpy as np
 
 from rayjobs import Corpus, load
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
-from tests.support.corpora import QUICK, events, make_clip, results, status_of
+from tests.support.corpora import QUICK, events, make_clip, poses_in, status_of
 from tests.support.maps import Project
 from tests.support.poses import contents, store
 
@@ -26,7 +26,7 @@ def test_its_half_finished_clips_resume(second_release, tmp_path, marker_model, 
 
     assert sum(event["frames"] for event in events(out, "segment")) <= 108, "no frame was done twice"
     extract(table, tmp_path / "anew")
-    assert results(out) == results(tmp_path / "anew") and load(out / "long").meta.text == "Hello"
+    assert poses_in(out) == poses_in(tmp_path / "anew") and load(out / "long").meta.text == "Hello"
 
 
 def test_its_map_is_adopted_and_loses_its_plain_values(second_release, tmp_path, shared_ray):

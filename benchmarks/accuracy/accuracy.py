@@ -1,11 +1,11 @@
 """Accuracy against labels: AP by part on a folder of images, and IDF1 on a video.
 
-The folder has images, and a .json file in COCO's or COCO-WholeBody's form, each at any depth. A person's rank is
-their box's score times the mean score of the part's confident points, as in mmpose. An image is a video of one
-frame, so --fastest gives what --fast does, but for its precision.
+The folder has images, and a .json file in COCO's or COCO-WholeBody's form, each at any depth. A person's
+rank is their box's score times the mean score of the part's confident points, as in mmpose. An image is a
+video of one frame, so --fastest gives what --fast does, but for its precision.
 
-The video's labels are a CSV with the columns frame (from 1), id, left, top, width and height. ByteTrack gets our
-boxes. It leaves out tracks that never score 0.7, so our figure is given without them too.
+The video's labels are a CSV with the columns frame (from 1), id, left, top, width and height. ByteTrack
+gets our boxes. It leaves out tracks that never score 0.7, so our figure is given without them too.
 """
 
 import argparse
@@ -34,7 +34,8 @@ def main() -> None:
     if options.images and options.only != "video":
         keypoints.print_accuracy(options.images, models, options.provider)
     if options.tracks and options.only != "images":
-        tracking.print_accuracy(options.video, options.tracks, models[0], options.provider)
+        for channels in ("rgb",) if models[0] == "holistic" else ("bgr", "rgb"):
+            tracking.print_accuracy(options.video, options.tracks, models[0], options.provider, channels)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from typing import Any
 
 from benchmarks.support.environments import peer_python
 from benchmarks.support.harness import cores, run
-from benchmarks.support.product import options_for
 from rayjobs import load
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.formats.meta import Meta
@@ -19,21 +18,19 @@ from rayjobs.dataset.results import write_result
 from rayjobs.extract.segment import SegmentRunner
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.loading import load_model
-from rayjobs.pose.options import BATCH_SIZE, Sampling
+from rayjobs.pose.options import BATCH_SIZE, PoseOptions, Sampling
 from rayjobs.video.reader import probe
 
 
 class Extraction:
-    def __init__(self, model: str, preset: str, provider: str, fps: float) -> None:
-        self._sampling = Sampling(fps, options=options_for(preset, provider))
+    def __init__(self, model: str, options: PoseOptions, provider: str, fps: float) -> None:
+        self._sampling = Sampling(fps, options=options)
         self._model = load_model(resolve(model), self._sampling.options, provider, BATCH_SIZE, cores())
 
-    def estimate(self, video: Path, numbers: range = range(1, 2**30)) -> tuple[PoseFrames, dict[str, float]]:
-        """The frames, numbered from 1, and the seconds of each step."""
+    def estimate(self, video: Path) -> tuple[PoseFrames, dict[str, float]]:
+        """The frames, and the seconds of each step."""
         with closing(SegmentRunner(self._model, self._sampling, cores())) as runner:
-            frames, seconds = runner.estimate(video, numbers)
-        frames.frame_index[:] -= numbers.start - 1
-        return frames, seconds
+            return runner.estimate(video, range(1, 2**30))
 
     def link(self, video: Path, frames: PoseFrames) -> tuple[Poses, float]:
         """As they are stored, and the seconds of tracking and writing."""

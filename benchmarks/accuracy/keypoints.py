@@ -73,7 +73,7 @@ def average_precision(labels: dict[str, Any], found: Mapping[int, People], part:
 
 
 def count_found(labels: dict[str, Any], found: Mapping[int, People]) -> tuple[int, int, int]:
-    """The well-labelled people with a body's OKS of 0.5 or more, all of them, and the people who match nobody."""
+    """The well-labelled people with an OKS of 0.5 or more, all of them, and those who match nobody."""
     evaluation = _evaluated(labels, found, BODY, WELL_LABELLED)
     images = [one for one in evaluation.evalImgs if one and one["aRng"] == evaluation.params.areaRng[0]]
     matched = sum(((one["gtMatches"][0] > 0) & (one["gtIgnore"] == 0)).sum() for one in images)

@@ -1,9 +1,10 @@
-"""Cuts beside PySceneDetect's adaptive detector, and tracks across them, on edits whose cuts are known.
+"""Cuts beside PySceneDetect's adaptive detector, and tracks across them, on known edits.
 
-The edits have hard cuts, jump cuts, dissolves, fades and title cards, and flashes, fast pans and captions, which
-are no cuts. A cut is right if it lies within its transition, or one frame off. A track is mixed if it has people
-from footage that has nobody in common. A person is kept if the largest one has the same track on both sides of a
-jump cut or a title card. The time is that of thumbnails, signatures, cuts and tracks.
+The edits have hard cuts, jump cuts, dissolves, fades and title cards, and flashes, fast pans and captions,
+which are no cuts. A cut is right if it lies within its transition, or one frame off. A track is mixed if it
+has people from benchmarks.support.product import options_for from footage that has nobody in common. A
+person is kept if the largest one has the same track on both sides of a jump cut or a title card. The time
+is that of thumbnails, signatures, cuts and tracks.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from benchmarks.support.edits import encode
 from benchmarks.support.harness import print_table, say
 from benchmarks.support.known_edits import TRANSITIONS, Edit, held_out_footage, tuning_footage
 from benchmarks.support.networks import add_input_options, trained_pair
+from benchmarks.support.product import options_for
 from rayjobs.dataset.poses import Poses, frame_of_row
 
 SIDE_FRAMES = 8
@@ -69,7 +71,8 @@ def main() -> None:
         else held_out_footage(OPENCV_SAMPLES, options.photos)
     )
     pair = trained_pair(options.standin)
-    extraction = Extraction(str(pair.folder), options.preset and f"--{options.preset}", options.provider, FPS)
+    preset = options_for(options.preset and f"--{options.preset}", options.provider)
+    extraction = Extraction(str(pair.folder), preset, options.provider, FPS)
     cuts = {"rayjobs": Counter[str](), "PySceneDetect": Counter[str]()}
     tracks = {"rayjobs": Counter[str](), "rayjobs, without cuts and looks": Counter[str]()}
     seconds = Counter[str]()

@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.accuracy.extraction import Extraction, ask_peer
 from benchmarks.support.harness import print_table
+from benchmarks.support.product import options_for
 from rayjobs.dataset.formats.frames import PoseFrames, select
 from rayjobs.dataset.poses import Poses
 from rayjobs.video.reader import probe
@@ -14,12 +15,14 @@ from rayjobs.video.reader import probe
 BYTE_TRACKS_BAR = 0.7
 
 
-def print_accuracy(video: Path, tracks: Path, model: str, provider: str) -> None:
+def print_accuracy(video: Path, tracks: Path, model: str, provider: str, channels: str) -> None:
     table = np.genfromtxt(tracks, delimiter=",", names=True)
     corners = table["left"], table["top"], table["left"] + table["width"], table["top"] + table["height"]
     labels = np.column_stack([table["frame"], table["id"], *corners])
     fps = float(probe(video).fps)
-    extraction = Extraction(model, "", provider, fps)
+    extraction = Extraction(
+        model, replace(options_for("", provider), detector_channels=channels), provider, fps
+    )
     whole, _ = extraction.estimate(video)
     middle = (len(whole) + 1) // 2
     parts = {"first half": (0, middle), "second half": (middle, len(whole)), "whole": (0, len(whole))}
@@ -40,7 +43,7 @@ def print_accuracy(video: Path, tracks: Path, model: str, provider: str) -> None
         for name, ids in contenders.items():
             idf1, switches = ask_peer("identity_figures", ids=ids, labels=own_labels, **boxes)
             rows.append([part, name, f"{100 * idf1:.1f}", f"{switches:.0f}", str(len(set(ids) - {-1}))])
-    print_table(f"Tracks in {video.name}, from the boxes of {Path(model).name}", rows)
+    print_table(f"Tracks in {video.name}, from the boxes of {Path(model).name} on {channels}", rows)
 
 
 def _sure_tracks(poses: Poses) -> np.ndarray:

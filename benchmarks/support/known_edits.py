@@ -83,7 +83,8 @@ class Edit:
     Attributes:
         cuts: Each transition's kind, and the first and the last frame that may stand for it.
         casts: Of each frame, or None within a transition.
-        returns: For each jump cut or title card away from a fast pan, the frames before it and before its end.
+        returns: How many frames precede the start and the end of each jump cut and title card.
+            Those beside a fast pan, which frames people anew, are left out.
     """
 
     footage: Sequence[Footage]

@@ -18,7 +18,7 @@ from rayjobs.dataset.formats.archive import BadResult, open_archive
 from rayjobs.dataset.formats.frames import Finish, Links, PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import Format
-from rayjobs.dataset.linking import Linker
+from rayjobs.dataset.linking.linker import Linker
 from rayjobs.dataset.loading import describe
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.quality import QUALITY_KEY, QualityMeter

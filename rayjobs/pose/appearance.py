@@ -53,21 +53,19 @@ class Appearance:
 
     def thumbnails(self, images: Sequence[Array]) -> Floats:
         """(N, 3, cells, cells), on the host."""
-        return self._device.download(self._shrink(images))[0]
+        thumbnails = self._device.zeros((len(images), 3, THUMBNAIL_CELLS, THUMBNAIL_CELLS))
+        for row, image in enumerate(images):
+            self._operations.thumbnail(image, thumbnails[row])
+        return self._device.download(thumbnails)[0]
 
-    def describe(
-        self, without_thumbnails: Sequence[Array], images: Sequence[Array], people: Sequence[People]
-    ) -> tuple[Floats, list[Signatures]]:
-        """Return the first images' thumbnails and the signatures of the others' people, in one wait."""
+    def signatures(self, images: Sequence[Array], people: Sequence[People]) -> list[Signatures]:
+        """Of each image's people."""
         device = self._device
-        thumbnails = self._shrink(without_thumbnails)
         counts = [len(group) for group in people]
         if not any(counts):
-            nobody = np.zeros((0, len(SIGNATURE_PARTS), 3), np.uint8)
-            return device.download(thumbnails)[0], [nobody] * len(people)
-        places, is_seen = _sample_places(
-            people, np.repeat([size_of(image) for image in images], counts, axis=0)
-        )
+            return [np.zeros((0, len(SIGNATURE_PARTS), 3), np.uint8)] * len(people)
+        sizes = np.repeat([size_of(image) for image in images], counts, axis=0)
+        places, is_seen = _sample_places(people, sizes)
         (uploaded,) = device.upload(places.reshape(-1, 2))
         device.join_uploads()
         colours = device.zeros((is_seen.size, 3), np.uint8)
@@ -76,14 +74,7 @@ class Appearance:
             if count:
                 rows = slice((end - count) * len(_WEIGHTS), end * len(_WEIGHTS))
                 self._operations.pick_colours(image, uploaded[rows], colours[rows])
-        thumbnails, colours = device.download(thumbnails, colours)
-        return thumbnails, np.split(_medians(colours, is_seen), ends[:-1])
-
-    def _shrink(self, images: Sequence[Array]) -> Array:
-        thumbnails = self._device.zeros((len(images), 3, THUMBNAIL_CELLS, THUMBNAIL_CELLS))
-        for row, image in enumerate(images):
-            self._operations.thumbnail(image, thumbnails[row])
-        return thumbnails
+        return np.split(_medians(device.download(colours)[0], is_seen), ends[:-1])
 
 
 def _sample_places(

@@ -3,8 +3,9 @@
 Distances between pictures are in grey levels. No decision looks more than a few seconds to either side.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -26,7 +27,9 @@ _SUDDEN, _SUDDEN_IF_ALIKE = 1.5, 2.5
 """How many times its neighbours' a step must be, between unlike pictures and between like ones."""
 _ALIKE = 0.75
 """The correlation above which two pictures may show one scene."""
+_BLACK_LEVELS = 4
 _FLASH_S = 0.25
+_JERKS, _JERKS_S = 4, 1.5
 _MAX_SHIFT_CELLS = 3
 
 _BLANK_CONTRAST, _DIP, _FADE_S = 3.0, 0.3, 1.5
@@ -114,7 +117,9 @@ def is_dissolve(first: Floats, middle: Floats, last: Floats) -> bool:
     if straight <= _DISSOLVE_LEVELS or way >= _DETOUR * straight or _likeness(first, last) >= _DISSOLVE_ALIKE:
         return False
     # In a small thumbnail, somebody who moves slowly before a plain wall looks like a mix too.
-    return bool((np.abs(first - last).max(axis=0) > _DISSOLVE_LEVELS).mean() > _DISSOLVE_SHARE)
+    return bool(
+        (np.abs(first - last).max(axis=0) > _DISSOLVE_LEVELS).mean() > _DISSOLVE_SHARE
+    ) and not _is_shifted(first, last, np.mean)
 
 
 def _is_caption(change: Floats) -> bool:
@@ -124,7 +129,20 @@ def _is_caption(change: Floats) -> bool:
 
 def _is_cut(frames: Floats, cut: int, rate: float) -> bool:
     before, after = frames[cut - 1], frames[cut]
-    return not (_is_flash(frames, cut, rate) or _is_relit(before, after) or _is_shifted(before, after))
+    if _likeness(before, after) > _ALIKE and (_is_relit(before, after) or _is_one_of_many(frames, cut, rate)):
+        return False
+    return not (_is_flash(frames, cut, rate) or _is_shifted(before, after, np.median))
+
+
+def _is_one_of_many(frames: Floats, cut: int, rate: float) -> bool:
+    """As each new picture is, where the source has far fewer of them than the video has frames."""
+    reach = max(round(_JERKS_S * rate), 6 * _JERKS)
+    near = frames[max(cut - reach, 0) : cut + reach]
+    near = near.reshape(len(near), -1)
+    steps = _distances(near[1:], near[:-1])
+    own = _distance(frames[cut - 1], frames[cut])
+    is_like_it = (steps[:-1] > own / 2) & (steps[:-1] < 2 * own) & (steps[1:] < own / 2)
+    return int(is_like_it.sum()) >= _JERKS
 
 
 def _is_flash(frames: Floats, cut: int, rate: float) -> bool:
@@ -143,16 +161,16 @@ def _is_relit(before: Floats, after: Floats) -> bool:
     """Whether a change of brightness explains most of the difference."""
     gain = float(after.std() / max(before.std(), _BLANK_CONTRAST))
     relit = (before - before.mean()) * gain + after.mean()
-    return _likeness(before, after) > _ALIKE and _distance(relit, after) < _distance(before, after) / 2
+    return _distance(relit, after) < _distance(before, after) / 2
 
 
-def _is_shifted(before: Floats, after: Floats) -> bool:
-    """Whether a jolt of the camera does."""
+def _is_shifted(before: Floats, after: Floats, average: Callable[..., Any]) -> bool:
+    """Whether a shift explains most of the difference. By the median, only a move of the camera does."""
     edge = _MAX_SHIFT_CELLS
     inner = after[:, edge:-edge, edge:-edge]
     shifted = sliding_window_view(before, inner.shape)[0]
-    errors = np.square(shifted - inner).mean(axis=(2, 3, 4))
-    return bool(errors.min() < errors[edge, edge] / 4)
+    errors = average(np.abs(shifted - inner), axis=(2, 3, 4))
+    return bool(errors.min() < errors[edge, edge] / 2)
 
 
 def _ends_of_fades(frames: Floats, rate: float) -> Iterator[int]:
@@ -201,6 +219,10 @@ def _distances(first: Floats, second: Floats) -> Floats:
 
 
 def _likeness(first: Floats, second: Floats) -> float:
-    """Their correlation."""
+    """Their correlation, without black bars."""
+    is_lit = np.maximum(first, second).max(axis=0) > _BLACK_LEVELS
+    if is_lit.any():
+        rows, columns = is_lit.any(axis=1), is_lit.any(axis=0)
+        first, second = first[:, rows][:, :, columns], second[:, rows][:, :, columns]
     spreads = float(first.std() * second.std())
     return float(((first - first.mean()) * (second - second.mean())).mean()) / max(spreads, 1)

@@ -157,14 +157,13 @@ class Pipeline:
         pictures = [picture for interval in window for picture in interval.new]
         if not pictures:
             return
-        images = [picture.image for picture in pictures]
-        has_thumbnails = self._detect_every > 1
-        with self._device.in_use(), self._timing("describe"):
-            people = [picture.people for picture in pictures]
-            thumbnails, signatures = self._appearance.describe(
-                [] if has_thumbnails else images, images, people
-            )
-            small = reduce(np.array([one.thumbnail for one in pictures]) if has_thumbnails else thumbnails)
+        with self._device.in_use():
+            if self._detect_every == 1:  # Otherwise `process` has needed them.
+                self._take_thumbnails(pictures)
+            with self._timing("describe"):
+                images = [picture.image for picture in pictures]
+                signatures = self._appearance.signatures(images, [picture.people for picture in pictures])
+                small = reduce(np.array([picture.thumbnail for picture in pictures]))
         for picture, thumbnail, own in zip(pictures, small, signatures, strict=True):
             picture.small_thumbnail = thumbnail
             picture.signatures = own
@@ -176,16 +175,19 @@ class Pipeline:
             return
         self._detect([interval.new[-1] for interval in window])
         gaps = [[one.previous, *one.new] for one in window if one.previous]
-        with self._timing("describe"):
-            thumbnails = self._appearance.thumbnails([picture.image for picture in pictures])
-        for picture, thumbnail in zip(pictures, thumbnails, strict=True):
-            picture.thumbnail = thumbnail
+        self._take_thumbnails(pictures)
         gaps = self._split_at_cuts(gaps)
         interpolated = self._fill_gaps(gaps)
         self._update_poses(pictures)
         outgrown = list(filter(self._outgrew, interpolated))
         self._detect(outgrown)
         self._update_poses(outgrown)
+
+    def _take_thumbnails(self, pictures: Sequence[Picture]) -> None:
+        with self._timing("describe"):
+            thumbnails = self._appearance.thumbnails([picture.image for picture in pictures])
+        for picture, thumbnail in zip(pictures, thumbnails, strict=True):
+            picture.thumbnail = thumbnail
 
     def _split_at_cuts(self, gaps: list[Gap]) -> list[Gap]:
         shots, sides = [], []

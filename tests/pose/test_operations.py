@@ -7,7 +7,16 @@ from tests.support.cpu_kernels import kernel_names, launcher
 from tests.support.operation_checks import Body, KnownAnswers, SameAsOpenCv
 
 KERNELS = {
-    "kernels.cu": ["letterbox", "thumbnail", "pick_colours", "crop", "crop_people", "decode_boxes", "suppress_overlaps", "find_peaks"],
+    "kernels.cu": [
+        "letterbox",
+        "thumbnail",
+        "pick_colours",
+        "crop",
+        "crop_people",
+        "decode_boxes",
+        "suppress_overlaps",
+        "find_peaks",
+    ],
     "frames.cu": ["yuv_to_rgb", "shrink", "enlarge"],
 }
 

@@ -36,6 +36,15 @@ def results(dataset):
     return found
 
 
+def poses_in(dataset):
+    """As `results`, with only what the model gave, which every release stores."""
+    later = ("format_version", "cuts", "signatures", "track_id")
+    found = results(dataset).items()
+    return {
+        video: {name: data for name, data in arrays.items() if name not in later} for video, arrays in found
+    }
+
+
 def events(dataset, kind):
     return [event for _, event in read_journals(dataset) if event["event"] == kind]
 

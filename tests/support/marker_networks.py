@@ -1,8 +1,11 @@
 """The ONNX graphs behind markers.py."""
 
+from itertools import pairwise
+
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from rayjobs.pose.ops.operations import cell_grid
 from tests.support.markers import BLUE, POINT_COUNT
 
 
@@ -43,10 +46,14 @@ def _through_convolutions(graph, image, gain):
     return image
 
 
-def detector(size, gain=None):
+def _as_rgb(graph, image, is_bgr):
+    return graph.Gather(image, [2, 1, 0], axis=1) if is_bgr else image
+
+
+def detector(size, gain=None, is_bgr=False):
     """YOLOX's layout: each cell of stride 8 that is all blue reports the box of blue that it lies in."""
     graph = Graph()
-    image = _through_convolutions(graph, "images", gain)
+    image = _through_convolutions(graph, _as_rgb(graph, "images", is_bgr), gain)
     red, green, blue = (graph.Slice(image, [channel], [channel + 1], [1]) for channel in range(3))
     # Grey, such as the letterbox's, has both red and green; a marker has only one.
     cover = graph.Clip(graph.Div(graph.Sub(blue, graph.Min(red, green)), float(BLUE)), 0.0, 1.0)
@@ -75,6 +82,30 @@ def detector(size, gain=None):
     return graph.model({"images": [1, 3, size[1], size[0]]}, {"output": [1, count, 85]})
 
 
+def nms_detector(size, label=0):
+    """As mmdeploy exports YOLOX: BGR in, and out 1 x n x 5 boxes with scores, and their labels."""
+    model = detector(size, is_bgr=True)
+    graph = Graph()
+    graph.nodes, graph.constants = list(model.graph.node), list(model.graph.initializer)
+    places, sides, inside, central = (
+        graph.Slice("output", [a], [b], [2]) for a, b in pairwise((0, 2, 4, 5, 6))
+    )
+    grid = cell_grid(size)
+    centres = graph.Mul(graph.Add(places, grid[:, :2]), grid[:, 2:])
+    halves = graph.Mul(graph.Exp(sides), grid[:, 2:] / 2)
+    corners = graph.Concat(graph.Sub(centres, halves), graph.Add(centres, halves), axis=2)
+    scores = graph.Mul(inside, central)
+    kept = graph.NonMaxSuppression(corners, graph.Transpose(scores, perm=[0, 2, 1]), [200], [0.5], [0.01])
+    dets = graph.Gather(
+        graph.Concat(corners, scores, axis=2), graph.Gather(kept, 2, axis=1), axis=1, name="dets"
+    )
+    nothing = graph.Cast(graph.Mul(graph.Gather(dets, 4, axis=2), 0.0), to=TensorProto.INT64)
+    graph.Add(nothing, label, name="labels")
+    model = graph.model({"images": [1, 3, size[1], size[0]]}, {"dets": [1, "n", 5], "labels": [1, "n"]})
+    model.graph.output[1].type.tensor_type.elem_type = TensorProto.INT64
+    return model
+
+
 def _reach(graph, cells, axis, backwards):
     """How much unbroken blue ends at each cell along `axis`, in cells, up to 31 of them."""
     total = graph.CumSum(cells, axis, reverse=int(backwards))
@@ -87,11 +118,12 @@ def _reach(graph, cells, axis, backwards):
     )
 
 
-def pose_network(size, gain=None):
+def pose_network(size, gain=None, peak_scale=1.0, is_bgr=False):
     """SimCC's layout: a peak at each marker's centre of mass, as high as the marker is bright."""
     graph = Graph()
-    mean, deviation = np.reshape([123.675, 116.28], (2, 1, 1)), np.reshape([58.395, 57.12], (2, 1, 1))
-    crop = _through_convolutions(graph, "input", gain)
+    red = (103.53, 57.375) if is_bgr else (123.675, 58.395)  # Each plane keeps its mean and deviation.
+    mean, deviation = np.transpose([red, (116.28, 57.12)]).reshape(2, 2, 1, 1)
+    crop = _through_convolutions(graph, _as_rgb(graph, "input", is_bgr), gain)
     levels = graph.Add(graph.Mul(graph.Slice(crop, [0], [2], [1]), deviation), mean)
     bright = graph.Relu(graph.Sub(levels, 100.0))
     for name, length, across in (("simcc_x", size[0], 2), ("simcc_y", size[1], 3)):
@@ -102,6 +134,7 @@ def pose_network(size, gain=None):
         peak = graph.Div(
             graph.Clip(graph.Div(mass, 200.0), 0.0, 0.9), graph.Add(graph.Mul(graph.Abs(distance), 0.05), 1.0)
         )
+        peak = peak if peak_scale == 1 else graph.Mul(peak, float(peak_scale))
         graph.Gather(peak, np.arange(POINT_COUNT) % 2, axis=1, name=name)
     outputs = {"simcc_x": ["batch", POINT_COUNT, 2 * size[0]], "simcc_y": ["batch", POINT_COUNT, 2 * size[1]]}
     return graph.model({"input": ["batch", 3, size[1], size[0]]}, outputs)

@@ -93,7 +93,7 @@ def assert_finds_markers(estimator, frame_count=2, count=2, size=(320, 240)):
         assert worst_error(people, walking_people(number, count, size)) < 1
 
 
-def write_marker_model(folder, detector_size=(256, 256), pose_size=(144, 192), gain=None):
+def write_marker_model(folder, detector_size=(256, 256), pose_size=(144, 192), gain=None, is_bgr=False):
     """Write detector.onnx and pose.onnx, with these input widths and heights, and return the folder.
 
     With a `gain`, each gets a backbone that multiplies its input by that, and a head that first divides it.
@@ -101,9 +101,10 @@ def write_marker_model(folder, detector_size=(256, 256), pose_size=(144, 192), g
     from tests.support.marker_networks import detector, pose_network
 
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "detector.onnx").write_bytes(detector(detector_size, gain).SerializeToString())
+    (folder / "detector.onnx").write_bytes(detector(detector_size, gain, is_bgr).SerializeToString())
     (folder / "pose.onnx").write_bytes(pose_network(pose_size, gain).SerializeToString())
-    (folder / "model.toml").write_text('detector_channels = "rgb"')  # as earlier releases gave them
+    if not is_bgr:  # Earlier releases, which tests compare with, give a detector RGB.
+        (folder / "model.toml").write_text('detector_channels = "rgb"')
     return folder
 
 

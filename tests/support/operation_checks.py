@@ -96,6 +96,25 @@ class KnownAnswers:
         expected[:, 10:30] = 1
         np.testing.assert_allclose(planes, expected, atol=1e-6)
 
+    @pytest.mark.parametrize("operation", ["letterbox", "crop"])
+    def test_bgr_reverses_the_channels_and_not_the_levels(self, body, operation):
+        where = (Rectangle(0, 0, 8, 8), 114) if operation == "letterbox" else (np.eye(2, 3),)
+        image, levels = noise(8, 8), Levels(offset=(1000, 2000, 3000), is_bgr=True)
+        planes = body.sample(operation, image, (8, 8), *where, levels)
+        np.testing.assert_array_equal(planes.transpose(1, 2, 0), image[..., ::-1] + np.array(levels.offset))
+
+    @pytest.mark.parametrize("size", [(128, 128), (896, 512), (50, 70)])
+    def test_a_thumbnail_has_the_means_of_a_letterboxs_cells(self, body, size):
+        samples = body.sample("letterbox", noise(*size), (128, 128), Rectangle(0, 0, 128, 128), 0, Levels())
+        expected = samples.reshape(3, 32, 4, 32, 4).mean(axis=(2, 4))
+        np.testing.assert_array_equal(body.sample("thumbnail", noise(*size), (32, 32)), expected)
+
+    def test_colours_are_picked_by_x_and_y(self, body):
+        image, places = noise(60, 40), np.array([(0, 0), (59, 39), (7, 21)], np.int32)
+        out = body.device.zeros((3, 3), np.uint8)
+        body.operations.pick_colours(body.upload(image), body.upload(places), out)
+        np.testing.assert_array_equal(body.device.download(out)[0], image[[0, 39, 21], [0, 59, 7]])
+
     def test_boxes_are_decoded_ordered_and_suppressed(self, body):
         cells = np.zeros((cell_count((64, 32)), 85), np.float32)
         cells[9, :6] = 0.5, 0.5, 0, np.log(2), 0.9, 0.5  # stride 8, column 1, row 1

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rayjobs.dataset.linking.signatures import ALIKE, colours_of, distance, typical
 from rayjobs.dataset.poses import Poses, frame_of_row
-from rayjobs.dataset.signatures import ALIKE, colours_of, distance, typical
 from rayjobs.people import sizes_of
 
 Rows = NDArray[np.intp]
@@ -106,4 +106,5 @@ class _Looks:
         if self._signatures is None:
             return True
         sides = self._tracks[earlier][-_LOOKS_FRAMES:], self._tracks[later][:_LOOKS_FRAMES]
-        return not distance(*(typical(colours_of(self._signatures[rows])) for rows in sides)) >= ALIKE
+        before, after = (typical(colours_of(self._signatures[rows])) for rows in sides)
+        return not distance(before, after) >= ALIKE

@@ -18,6 +18,7 @@ from rayjobs.pose.runtime.runtime import Runtime
 _PLAINLY_A_PERSON = 0.5
 """MediaPipe's own bar for the whole frame. It admits a face that fills the frame and hides the body."""
 _CLEAR_FACE = 0.99
+_WORTH_A_SECOND_TRY = 0.4
 _LEANING_DEGREES = 35
 _NECK_HEIGHT = 0.6
 
@@ -49,7 +50,7 @@ class Search:
                     known = len(found[index])
                     if body.is_certain or is_plain or body in with_face:
                         found[index] = distinct([*found[index], body])
-                    if len(found[index]) == known and _leans(one):
+                    if len(found[index]) == known and one.score > _WORTH_A_SECOND_TRY and _leans(one):
                         waiting[index].append(_upright(one))
         return found
 

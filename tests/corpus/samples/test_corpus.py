@@ -30,7 +30,7 @@ def test_samples_by_index_and_by_id(dataset):
     np.testing.assert_array_equal(sample.pop("pose"), last_person(TALK), strict=True)
     np.testing.assert_allclose(sample.pop("times"), np.arange(72) / 24)
     about = {"fps": 24, "text": "", "video": "talk", "start": 0, "end": 3, "width": WIDTH, "height": HEIGHT}
-    assert sample == {"id": "talk", "pixel_ratio": 1, **about}
+    assert sample == {"id": "talk", "pixel_ratio": 1, "cuts": [], **about}
     with pytest.raises(IndexError):
         corpus[2]
     with pytest.raises(KeyError):

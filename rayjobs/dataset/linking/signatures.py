@@ -29,9 +29,9 @@ def typical(colours: Floats) -> Floats:
     return np.where(4 * counts >= len(colours), medians, np.float32(np.nan))
 
 
-def distance(first: Floats, second: Floats) -> Floats:
+def distance(first: Floats, second: Floats, most: float = _MAX_PART_DISTANCE) -> Floats:
     """Between (..., parts, 3) colours, over the parts that both show. NaN if those are too few to tell."""
-    apart = np.minimum(np.sqrt(np.square(first - second).sum(axis=-1)), _MAX_PART_DISTANCE)
+    apart = np.minimum(np.sqrt(np.square(first - second).sum(axis=-1)), most)
     is_shared = ~np.isnan(apart)
     weights = is_shared @ _PART_WEIGHTS
     total = np.where(is_shared, apart, 0) @ _PART_WEIGHTS

@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.frames import Links, PoseFrames
 from rayjobs.dataset.formats.meta import Meta
-from rayjobs.dataset.identities import Sightings, identify
-from rayjobs.dataset.signatures import palettes_of
+from rayjobs.dataset.linking.identities import identify
+from rayjobs.dataset.linking.pieces import Sightings
+from rayjobs.dataset.linking.signatures import palettes_of
 from rayjobs.dataset.tracks import Tracker
 from rayjobs.pose.cuts import CutFinder
 

@@ -1,0 +1,1 @@
+"""Who is who, and where the cuts are: what only a whole video tells."""
