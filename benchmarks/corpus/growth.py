@@ -1,6 +1,6 @@
 """How the time grows with the number of tracks, and with the ids in a condition.
 
-Each track is a person who is seen for half a second, in a place and at a size of their own, so few are joined.
+Each track is a person who is seen for half a second, in a place of their own, so few are joined.
 """
 
 import time

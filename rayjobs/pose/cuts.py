@@ -41,7 +41,7 @@ _DETOUR = 1.12
 
 
 def reduce(thumbnails: Floats) -> Thumbnails:
-    """From those of twice as many cells a side."""
+    """To half as many cells a side."""
     rows = thumbnails[..., ::2, :] + thumbnails[..., 1::2, :]
     reduced: Thumbnails = np.rint((rows[..., ::2] + rows[..., 1::2]) / 4).astype(np.uint8)
     return reduced
@@ -104,7 +104,7 @@ def sudden_steps(frames: Floats, rate: float) -> list[int]:
     found = []
     for step in np.flatnonzero(steps > np.maximum(_SUDDEN * usual, _LEAST_LEVELS / 8)).tolist():
         before, after = frames[step], frames[step + 1]
-        is_sudden = steps[step] > _SUDDEN_IF_ALIKE * usual[step] or _likeness(before, after) < _ALIKE
+        is_sudden = steps[step] > _SUDDEN_IF_ALIKE * usual[step] or likeness(before, after) < _ALIKE
         if is_sudden and _distance(before, after) > _LEAST_LEVELS and not _is_caption(changes[step]):
             found.append(step + 1)
     return found
@@ -114,12 +114,13 @@ def is_dissolve(first: Floats, middle: Floats, last: Floats) -> bool:
     """Whether the middle picture is a mix of two unlike ones."""
     straight = _distance(first, last)
     way = _distance(first, middle) + _distance(middle, last)
-    if straight <= _DISSOLVE_LEVELS or way >= _DETOUR * straight or _likeness(first, last) >= _DISSOLVE_ALIKE:
+    if straight <= _DISSOLVE_LEVELS or way >= _DETOUR * straight or likeness(first, last) >= _DISSOLVE_ALIKE:
         return False
     # In a small thumbnail, somebody who moves slowly before a plain wall looks like a mix too.
-    return bool(
-        (np.abs(first - last).max(axis=0) > _DISSOLVE_LEVELS).mean() > _DISSOLVE_SHARE
-    ) and not _is_shifted(first, last, np.mean)
+    return (
+        bool((np.abs(first - last).max(axis=0) > _DISSOLVE_LEVELS).mean() > _DISSOLVE_SHARE)
+        and _left_by_shift(first, last, np.mean) > 1 / 2
+    )
 
 
 def _is_caption(change: Floats) -> bool:
@@ -129,9 +130,9 @@ def _is_caption(change: Floats) -> bool:
 
 def _is_cut(frames: Floats, cut: int, rate: float) -> bool:
     before, after = frames[cut - 1], frames[cut]
-    if _likeness(before, after) > _ALIKE and (_is_relit(before, after) or _is_one_of_many(frames, cut, rate)):
+    if likeness(before, after) > _ALIKE and (_is_relit(before, after) or _is_one_of_many(frames, cut, rate)):
         return False
-    return not (_is_flash(frames, cut, rate) or _is_shifted(before, after, np.median))
+    return not (_is_flash(frames, cut, rate) or _is_jolt(before, after))
 
 
 def _is_one_of_many(frames: Floats, cut: int, rate: float) -> bool:
@@ -151,7 +152,7 @@ def _is_flash(frames: Floats, cut: int, rate: float) -> bool:
     step = _distance(frames[cut - 1], frames[cut])
     pairs = product(range(max(cut - reach, 0), cut), range(cut, min(cut + reach, len(frames))))
     return any(
-        _distance(frames[first], frames[last]) < step / 2 and _likeness(frames[first], frames[last]) > _ALIKE
+        _distance(frames[first], frames[last]) < step / 2 and likeness(frames[first], frames[last]) > _ALIKE
         for first, last in pairs
         if last - first <= reach
     )
@@ -164,13 +165,17 @@ def _is_relit(before: Floats, after: Floats) -> bool:
     return _distance(relit, after) < _distance(before, after) / 2
 
 
-def _is_shifted(before: Floats, after: Floats, average: Callable[..., Any]) -> bool:
-    """Whether a shift explains most of the difference. By the median, only a move of the camera does."""
+def _is_jolt(before: Floats, after: Floats) -> bool:
+    """Of the camera. The median tells it from somebody who has jumped before a wall that stays."""
+    return _left_by_shift(before, after, np.mean) < 1 / 3 and _left_by_shift(before, after, np.median) < 1 / 2
+
+
+def _left_by_shift(before: Floats, after: Floats, average: Callable[..., Any]) -> float:
+    """The share of their difference that the best shift of the whole picture leaves."""
     edge = _MAX_SHIFT_CELLS
     inner = after[:, edge:-edge, edge:-edge]
-    shifted = sliding_window_view(before, inner.shape)[0]
-    errors = average(np.abs(shifted - inner), axis=(2, 3, 4))
-    return bool(errors.min() < errors[edge, edge] / 2)
+    errors = average(np.abs(sliding_window_view(before, inner.shape)[0] - inner), axis=(2, 3, 4)) + 1
+    return float(errors.min() / errors[edge, edge])
 
 
 def _ends_of_fades(frames: Floats, rate: float) -> Iterator[int]:
@@ -218,7 +223,7 @@ def _distances(first: Floats, second: Floats) -> Floats:
     return distances
 
 
-def _likeness(first: Floats, second: Floats) -> float:
+def likeness(first: Floats, second: Floats) -> float:
     """Their correlation, without black bars."""
     is_lit = np.maximum(first, second).max(axis=0) > _BLACK_LEVELS
     if is_lit.any():

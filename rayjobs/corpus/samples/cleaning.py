@@ -16,6 +16,7 @@ _Places = NDArray[np.complex64]
 _Shots = NDArray[np.intp] | None
 """Each frame's shot, if there are several."""
 _TINY = 1e-6
+_NEARLY_SEEN = 0.2
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Cleaning:
             usable, absent = usable | filled, absent & ~filled
         shots = np.searchsorted(cuts, np.arange(len(places)), side="right") if len(cuts) else None
         if self.fill_gaps and not usable.all():
-            places, filled = _filled(places, usable, self.fill_gaps, shots)
+            places, filled = _filled(places, scores, usable, self.fill_gaps, shots)
             scores, usable, absent = np.where(filled, 0, scores), usable | filled, absent & ~filled
         if self.smooth > 1:
             places = _smoothed(places, usable, self.smooth // 2, shots)
@@ -82,8 +83,14 @@ def _pose(places: _Places, scores: Floats) -> Floats:
     return pose
 
 
-def _filled(places: _Places, seen: _Mask, longest: int, shots: _Shots) -> tuple[_Places, _Mask]:
-    """Interpolate each point across short gaps that have a sighting on both sides."""
+def _filled(
+    places: _Places, scores: Floats, seen: _Mask, longest: int, shots: _Shots
+) -> tuple[_Places, _Mask]:
+    """Interpolate each point across short gaps that have a sighting on both sides.
+
+    A point that was nearly seen keeps its measured place if that is no further from the straight way than
+    the way is long. Of the two, it is then the closer one on average, as the benchmark `filling` shows.
+    """
     points, frames = np.nonzero(seen.T)
     steps = np.diff(frames)
     gaps = np.flatnonzero((steps > 1) & (steps <= longest + 1) & (np.diff(points) == 0))
@@ -94,8 +101,11 @@ def _filled(places: _Places, seen: _Mask, longest: int, shots: _Shots) -> tuple[
     into = np.arange(len(point)) - (lengths.cumsum() - lengths).repeat(lengths) + 1
     first, last = places[before, point], places[before + step, point]
     places, filled = places.copy(), np.zeros(seen.shape, bool)
-    places[before + into, point] = first + (last - first) * (into / step)
-    filled[before + into, point] = True
+    inside = before + into, point
+    between = first + (last - first) * (into / step)
+    is_good = (scores[inside] > _NEARLY_SEEN) & (np.abs(places[inside] - between) <= np.abs(last - first))
+    places[inside] = np.where(is_good, places[inside], between)
+    filled[inside] = True
     return places, filled
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.linking.pieces import WINDOW_S, End, Piece, Rows, Sightings, Splitter
-from rayjobs.dataset.linking.signatures import ALIKE, distance
+from rayjobs.dataset.linking.signatures import ALIKE, distance, is_same_scene
 from rayjobs.people import Floats
 
 # Within a shot, a person may be hidden for so long. One who goes out at the side may be followed by another.
@@ -31,7 +31,6 @@ _BRIEF_S = 0.5
 """A briefer piece may owe its looks to a flash or to a passer-by."""
 
 # Across a cut, looks alone would confuse many people, so the scene or the place must be the same too.
-_SAME_SCENE_LEVELS = 14
 _SAME_PLACE, _SAME_SIZE = 0.75, 1.6
 _UNMOVED, _UNGROWN = 0.15, 1.15
 _VERY_ALIKE = 15.0
@@ -130,7 +129,7 @@ def _limit_across_a_cut(earlier: Piece, later: Piece) -> float:
     last, first = earlier.last, later.first
     moved = _moved(last, first)
     growth = max(first.size / last.size, last.size / first.size)
-    if np.abs(earlier.palette - later.palette).mean() < _SAME_SCENE_LEVELS:
+    if is_same_scene(earlier.layout, later.layout):
         return ALIKE if moved < _SAME_PLACE and growth < _SAME_SIZE else _VERY_ALIKE
     # As an interpreter does, while the programme behind them cuts.
     stays = last.track == first.track and moved < _UNMOVED and growth < _UNGROWN

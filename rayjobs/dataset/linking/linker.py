@@ -7,7 +7,7 @@ from rayjobs.dataset.formats.frames import Links, PoseFrames
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.linking.identities import identify
 from rayjobs.dataset.linking.pieces import Sightings
-from rayjobs.dataset.linking.signatures import palettes_of
+from rayjobs.dataset.linking.signatures import layouts_of
 from rayjobs.dataset.tracks import Tracker
 from rayjobs.pose.cuts import CutFinder
 
@@ -15,7 +15,7 @@ from rayjobs.pose.cuts import CutFinder
 class Linker:
     """Give it a video's frames in order, in runs of any length.
 
-    It holds about 70 bytes for each person in each frame, which is 4% of the result. Frames without
+    It holds about 100 bytes for each person in each frame, which is 6% of the result. Frames without
     thumbnails, as in a segment that an earlier release left, make a result without cuts.
     """
 
@@ -36,10 +36,10 @@ class Linker:
         elif self._cut_finder:
             self._cut_finder.add(frames.thumbnails)
             counts = np.diff(frames.person_offsets)
-            palettes = palettes_of(frames.thumbnails).repeat(counts, axis=0)
+            layouts = layouts_of(frames.thumbnails).repeat(counts, axis=0)
             numbers = frames.frame_index.repeat(counts)
             self._sightings.append(
-                Sightings(numbers, frames.people.boxes, frames.signatures, palettes, self._tracks[-1])
+                Sightings(numbers, frames.people.boxes, frames.signatures, layouts, self._tracks[-1])
             )
 
     def finish(self) -> Links:

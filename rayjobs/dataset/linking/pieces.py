@@ -33,7 +33,7 @@ class Sightings(NamedTuple):
     frames: NDArray[np.int32]
     boxes: Floats
     signatures: Signatures
-    palettes: NDArray[np.uint8]  # of their frames
+    layouts: NDArray[np.uint8]  # of their frames
     tracks: NDArray[np.int32]  # as `Tracker` linked them
 
 
@@ -57,7 +57,7 @@ class Piece:
     first: End
     last: End
     colours: Floats
-    palette: Floats
+    layout: Floats
     length_s: float
 
 
@@ -90,7 +90,7 @@ class Splitter:
             self._end(rows[: self._window], 0),
             self._end(rows[-self._window :], -1),
             typical(colours_of(self._seen.signatures[sample])),
-            np.median(self._seen.palettes[sample], axis=0).astype(np.float32),
+            np.median(self._seen.layouts[sample], axis=0).astype(np.float32),
             len(rows) * self._meta.frame_stride / self._meta.fps,
         )
 

@@ -1,9 +1,10 @@
-"""How unlike two people look, by their signatures, and two scenes, by their colours."""
+"""How unlike two people look, by their signatures, and two scenes, by their layouts."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.people import Floats, Signatures
+from rayjobs.pose.cuts import Thumbnails, likeness, reduce
 
 ALIKE = 25.0
 """The distance up to which two people in one place of one scene, at different times, are taken for one."""
@@ -15,6 +16,7 @@ _PART_WEIGHTS = np.array([0.5, 0.3, 1, 1, 1, 1, 1], np.float32)  # A head change
 _MAX_PART_DISTANCE = 60
 """So that one part, which a caption or a hand may hide, does not decide alone."""
 _MIN_WEIGHT = 0.75
+_SCENE_LIKENESS, _SCENE_LEVELS = 0.75, 24
 
 
 def colours_of(signatures: Signatures) -> Floats:
@@ -38,10 +40,11 @@ def distance(first: Floats, second: Floats, most: float = _MAX_PART_DISTANCE) ->
     return np.asarray(total / np.where(weights >= _MIN_WEIGHT, weights, np.nan), np.float32)
 
 
-def palettes_of(thumbnails: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """(frames, 3, 8): the spread of each colour's levels, which a change of framing alters little."""
-    levels = np.sort(
-        thumbnails.reshape(len(thumbnails), 3, thumbnails.shape[-1] ** 2), axis=-1, kind="stable"
-    )
-    step = levels.shape[-1] // 8
-    return levels[..., step // 2 :: step].copy()
+def layouts_of(thumbnails: Thumbnails) -> NDArray[np.uint8]:
+    """(frames, 3, 4, 4): so coarse that a move of the people, or a closer framing, alters them little."""
+    return reduce(reduce(thumbnails.astype(np.float32)).astype(np.float32))
+
+
+def is_same_scene(first: Floats, second: Floats) -> bool:
+    """By their layouts. A reverse shot in the same room is another scene."""
+    return likeness(first, second) > _SCENE_LIKENESS and bool(np.abs(first - second).mean() < _SCENE_LEVELS)

@@ -7,6 +7,7 @@ import pytest
 
 import rayjobs
 from rayjobs import Corpus
+from rayjobs.corpus.samples.cleaning import Cleaning
 from rayjobs.dataset.layout import Format
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.people import People
@@ -236,3 +237,10 @@ def test_a_bad_result_is_named(dataset):
     rewrite(dataset / "short", keypoints=lambda points: points * np.nan)
     with pytest.raises(RayjobsError, match=r"short.*not finite"):
         Corpus(dataset)["short"]
+
+
+@pytest.mark.parametrize(("score", "y", "expected"), [(0.25, 130, 130), (0.25, 170, 100), (0.1, 130, 100)])
+def test_a_point_that_was_nearly_seen_keeps_its_place_unless_it_strays(score, y, expected):
+    xy = np.array([[[100, 100]], [[120, y]], [[140, 100]]], np.float32)
+    pose = Cleaning(fill_gaps=1).apply(xy, np.array([[0.9], [score], [0.9]], np.float32))
+    assert pose[1, 0].tolist() == [120, expected, 0]
