@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, default=reference_path("labelled/coco"), help="in COCO's form")
     parser.add_argument("--tuning", action="store_true", help="the footage on which the rules were chosen")
     parser.add_argument("--edits", type=int, default=4, help="each of 30 transitions")
-    parser.add_argument("--seed", type=int, default=0, help="of the first edit")
+    parser.add_argument("--seed", type=int, default=4, help="of the first edit")
     parser.add_argument("--preset", choices=["", "fast", "fastest"], default="fastest")
     options = parser.parse_args()
 
