@@ -31,14 +31,21 @@ def test_cpu_poses_of_a_video_in_pieces_are_the_same_bits(released, shared_ray, 
     assert_same_poses(released, shared_ray, tmp_path, video, "--model", marker_model, *QUICK, *mode)
 
 
-@pytest.mark.parametrize("mode", [("--frame-stride", 3), ("--fast",)], ids=["default", "fast"])
-@pytest.mark.parametrize("model", ["standin", "holistic"])
+@pytest.mark.parametrize(
+    ("model", "videos", "mode"),
+    [
+        ("standin", "real", ("--frame-stride", 3)),
+        ("standin", "real", ("--fast",)),
+        ("holistic", "real/signer.mp4", ("--frame-stride", 3)),  # Among several people, it now finds more.
+    ],
+    ids=["default", "fast", "holistic"],
+)
 def test_cpu_poses_of_real_clips_are_the_same_bits(
-    released, shared_ray, tmp_path, reference_data, holistic_model, model, mode
+    released, shared_ray, tmp_path, reference_data, holistic_model, model, videos, mode
 ):
     model = reference_data / model if model == "standin" else model
     options = ("--model", model, "--provider", "cpu", "--fps", 12, *mode)
-    assert_same_poses(released, shared_ray, tmp_path, reference_data / "real", *options)
+    assert_same_poses(released, shared_ray, tmp_path, reference_data / videos, *options)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from rayjobs import Corpus, load
 from tests.support.commands import rayjobs, start_rayjobs, wait_until
 from tests.support.corpora import QUICK, events, make_clip, poses_in, status_of
 from tests.support.maps import Project
-from tests.support.poses import contents, store
+from tests.support.poses import contents, rewrite, store
 
 
 def test_its_half_finished_clips_resume(second_release, tmp_path, marker_model, extract):
@@ -49,7 +49,7 @@ def test_its_map_is_adopted_and_loses_its_plain_values(second_release, tmp_path,
 def test_its_exports_are_adopted_or_made_again(second_release, tmp_path):
     dataset = tmp_path / "dataset"
     for name in ("kept", "gone"):
-        store(dataset, name)
+        rewrite(store(dataset, name), format_version=lambda _: np.int32(1))
 
     def then(*words):
         rayjobs(*words, env=second_release, cwd=tmp_path, check=True)

@@ -19,20 +19,22 @@ Thumbnails = NDArray[np.uint8]
 
 _CONTEXT_S, _BLOCK_FRAMES = 4.0, 2048
 
-_LEAST_LEVELS = 4
+_LEAST_LEVELS = 6
 _CAPTION_ROWS, _CAPTION_SHARE = 5, 0.8
 """With this share of a change in so few rows of the thumbnail, it is a caption's."""
 _NEIGHBOURS_S = 0.25
-_SUDDEN, _SUDDEN_IF_ALIKE = 1.5, 2.5
+_SUDDEN, _SUDDEN_IF_ALIKE = 1.5, 3.5
 """How many times its neighbours' a step must be, between unlike pictures and between like ones."""
 _ALIKE = 0.75
 """The correlation above which two pictures may show one scene."""
 _BLACK_LEVELS = 4
 _FLASH_S = 0.25
 _JERKS, _JERKS_S = 4, 1.5
+"""So many like steps, within so long to either side, are the source's own rate."""
 _MAX_SHIFT_CELLS = 3
 
 _BLANK_CONTRAST, _DIP, _FADE_S = 3.0, 0.3, 1.5
+"""In a fade, the contrast dips below that share of the highest within so long to either side."""
 
 _DISSOLVE_HALVES_S = (0.125, 0.25, 0.5, 1.0)
 _DISSOLVE_LEVELS, _DISSOLVE_SHARE, _DISSOLVE_ALIKE = 15, 0.3, 0.8
@@ -102,7 +104,7 @@ def sudden_steps(frames: Floats, rate: float) -> list[int]:
     # The largest is the step itself, and the next may be another cut.
     usual = np.sort(sliding_window_view(np.pad(steps, reach), 2 * reach + 1), axis=1)[:, -3]
     found = []
-    for step in np.flatnonzero(steps > np.maximum(_SUDDEN * usual, _LEAST_LEVELS / 8)).tolist():
+    for step in np.flatnonzero(steps > np.maximum(_SUDDEN * usual, _LEAST_LEVELS / 12)).tolist():
         before, after = frames[step], frames[step + 1]
         is_sudden = steps[step] > _SUDDEN_IF_ALIKE * usual[step] or likeness(before, after) < _ALIKE
         if is_sudden and _distance(before, after) > _LEAST_LEVELS and not _is_caption(changes[step]):
@@ -117,10 +119,8 @@ def is_dissolve(first: Floats, middle: Floats, last: Floats) -> bool:
     if straight <= _DISSOLVE_LEVELS or way >= _DETOUR * straight or likeness(first, last) >= _DISSOLVE_ALIKE:
         return False
     # In a small thumbnail, somebody who moves slowly before a plain wall looks like a mix too.
-    return (
-        bool((np.abs(first - last).max(axis=0) > _DISSOLVE_LEVELS).mean() > _DISSOLVE_SHARE)
-        and _left_by_shift(first, last, np.mean) > 1 / 2
-    )
+    changed = (np.abs(first - last).max(axis=0) > _DISSOLVE_LEVELS).mean()
+    return bool(changed > _DISSOLVE_SHARE) and _left_by_shift(first, last, np.mean) > 1 / 2
 
 
 def _is_caption(change: Floats) -> bool:
@@ -205,9 +205,8 @@ def _dissolves(frames: Floats, rate: float) -> Iterator[tuple[int, int]]:
         )
         for first in np.flatnonzero(is_between).tolist():
             start, end = frames[first], frames[first + 2 * half]
-            if is_dissolve(start, frames[first + half], end) and min(start.std(), end.std()) > _DIP * max(
-                start.std(), end.std()
-            ):
+            fainter, stronger = sorted((float(start.std()), float(end.std())))
+            if fainter > _DIP * stronger and is_dissolve(start, frames[first + half], end):  # not half a fade
                 found.append((-far[first], first + half, half))
     return ((middle, half) for _, middle, half in sorted(found))
 

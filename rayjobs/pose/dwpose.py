@@ -17,6 +17,7 @@ from rayjobs.people import CONFIDENT, POINT_COUNT, Floats, People
 from rayjobs.pose.drawn_people import NEAR_BOX, drawn_people
 from rayjobs.pose.family import Detections
 from rayjobs.pose.nms_detector import NmsDetector
+from rayjobs.pose.ops.opencv import OpenCvOperations
 from rayjobs.pose.ops.operations import MIN_BOX_SCORE, Levels, Size, crop_areas, crop_matrix
 from rayjobs.pose.options import PoseOptions
 from rayjobs.pose.runtime.findings import Findings
@@ -46,13 +47,16 @@ class DWPose:
         self._detector = NmsDetector(runtime, model, options) if is_nms else Yolox(runtime, model, options)
         self._levels = _LEVELS._replace(is_bgr=model.traits.pose_channels == "bgr")
         self._peak_scale = model.traits.peak_scale or 1
-        self._load_pose(model.files["pose"], model.traits.pose_size, half=options.precision == "fp16-all")
+        self._load_pose(model, half=options.precision == "fp16-all")
         self._recent_people_per_image = deque([1.0], maxlen=2)
-        if model.name not in CATALOGUE and model.traits.peak_scale != 1:
-            self._check_peak_scale(model.files["pose"])
 
-    def _load_pose(self, path: Path, size: Size, half: bool) -> None:
-        self._pose = Network(self._runtime, path, size, self._findings, half=half)
+    def _load_pose(self, model: Model, half: bool) -> None:
+        path = model.files["pose"]
+        is_known = model.name in CATALOGUE or model.traits.peak_scale == 1
+        sample = None if is_known else self._drawn_crop
+        self._pose = Network(
+            self._runtime, path, model.traits.pose_size, self._findings, half=half, sample=sample
+        )
         names = list(self._pose.outputs)
         axes = ["simcc_x", "simcc_y"] if {"simcc_x", "simcc_y"} <= set(names) else names
         shapes = [self._pose.outputs[name] for name in axes]
@@ -62,14 +66,18 @@ class DWPose:
             )
         self._axes = [names.index(name) for name in axes]
         self._bins = np.array([shape[-1] for shape in shapes])
+        if not is_known:
+            self._check_peak_scale(path)
+
+    def _drawn_crop(self, size: Size) -> Floats:
+        crop = np.empty((3, size[1], size[0]), np.float32)
+        (area,) = crop_areas(np.array([NEAR_BOX], np.float32), size)
+        OpenCvOperations().crop(drawn_people(0), crop_matrix(area, size), self._levels, crop)
+        return crop
 
     def _check_peak_scale(self, path: Path) -> None:
         """RTMW has DWPose's tensors. Under the wrong scale, every point would count as seen, or none."""
-        device = self._runtime.device
-        images = device.upload(drawn_people(0))
-        device.join_uploads()
-        areas = crop_areas(np.array([NEAR_BOX], np.float32), self._pose.size)
-        highest = float(self._peaks(images, areas)[..., 2].max())
+        highest = min(float(self._pose.sample_outputs[axis].max()) for axis in self._axes)
         is_too_low = self._peak_scale > 1 and highest < CONFIDENT * self._peak_scale
         if is_too_low or highest > _HIGHEST_SCORE * self._peak_scale:
             raise UsageError(

@@ -277,7 +277,15 @@ def assert_agrees_with_signverse(dataset, reference_data):
 
 
 def test_the_stand_in_pair_agrees_with_the_signverse_pipeline(tmp_path, shared_ray, reference_data):
-    options = ("--model", reference_data / "standin", "--provider", "cpu", "--workers", 2)
+    options = (
+        "--model",
+        reference_data / "standin",
+        "--provider",
+        "cpu",
+        "--workers",
+        2,
+        "--detector-channels=rgb",
+    )
     rayjobs("extract", reference_data / "real", "--out", tmp_path, *options, env=shared_ray.env, check=True)
     assert_agrees_with_signverse(tmp_path, reference_data)
 
@@ -286,6 +294,7 @@ def test_the_stand_in_pair_agrees_with_the_signverse_pipeline(tmp_path, shared_r
 @pytest.mark.slow
 def test_the_gpus_path_agrees_with_the_signverse_pipeline(tmp_path, reference_data, decoder):
     options = ("--model", reference_data / "standin", "--provider", "cuda", "--decoder", decoder, "--local")
+    options += ("--detector-channels=rgb",)
     variables = ON_A_SIMULATED_GPU | {"RAYJOBS_CACHE": tmp_path / "cache"}
     done = rayjobs("extract", reference_data / "real", "--out", tmp_path / "out", *options, env=variables)
     assert done.returncode == 0 and "on 1 GPU" in done.stdout, done.stdout + done.stderr

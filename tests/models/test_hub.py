@@ -9,15 +9,15 @@ import pytest
 from rayjobs.models.catalogue import resolve
 from tests.support.commands import wait_until
 from tests.support.hub import Hub
-from tests.support.markers import walking_frames
+from tests.support.markers import walking_frames, write_marker_model
 from tests.support.videos import make_video
 
 DETECTOR, POSE = "yolox_l.onnx", "dw-ll_ucoco_384.onnx"
 
 
 @pytest.fixture
-def hub(marker_model):
-    files = resolve(marker_model).files
+def hub(tmp_path):
+    files = resolve(write_marker_model(tmp_path / "served", is_bgr=True)).files
     served = Hub({DETECTOR: files["detector"].read_bytes(), POSE: files["pose"].read_bytes()})
     yield served
     served.close()

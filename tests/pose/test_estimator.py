@@ -197,7 +197,7 @@ def test_a_wrong_model_file_is_named(marker_model, tmp_path, name, spoil, cause,
 def test_the_stand_in_pair_agrees_with_signverse(reference_data, tmp_path, video):
     spec = spec_from_file_location("compare_poses", reference_data.parent / "tools/compare_poses.py")
     spec.loader.exec_module(compare_poses := module_from_spec(spec))
-    estimator = Estimator(reference_data / "standin", provider="cpu")
+    estimator = Estimator(reference_data / "standin", provider="cpu", detector_channels="rgb")
     found = estimator(frame for _, frame in read_frames(reference_data / f"real/{video}.mp4"))
     everyone = People.concatenate(found)
     np.savez(

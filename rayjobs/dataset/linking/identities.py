@@ -25,6 +25,8 @@ _MAX_GAP_S, _MAX_GAP_AT_EDGE_S = 2.5, 0.75
 # How far from their course they may turn up, at once and for each second unseen.
 _REACH, _REACH_PER_S = 1.2, 0.5
 _GROWTH = 2.0
+_TRUST = 0.1
+"""Off the cost of a link that the tracker made too. Twice that for a brief piece, whose looks say little."""
 _LINKS_PER_PIECE = 8
 _UNLIKE = 40.0
 _BRIEF_S = 0.5
@@ -73,7 +75,8 @@ def _links_within_shots(pieces: list[Piece]) -> Iterator[_Link]:
         gap = _cost_of_gap(first.last, second.first) if first.shot == second.shot else None
         if gap is not None:
             briefness = max(1 - min(first.length_s, second.length_s) / WINDOW_S, 0)
-            yield _Link(unlike / _UNLIKE + (gap + briefness) / 4, earlier, later, _UNLIKE)
+            trust = _TRUST * (first.last.track == second.first.track) * (1 + briefness)
+            yield _Link(unlike / _UNLIKE + (gap + briefness) / 4 - trust, earlier, later, _UNLIKE)
 
 
 def _links_across_cuts(pieces: list[Piece]) -> Iterator[_Link]:

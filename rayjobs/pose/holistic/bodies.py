@@ -54,6 +54,8 @@ _CERTAIN = 0.58
 """On the sample clips, most people are near 0.8, and the things taken for them below 0.55."""
 
 _HOPELESS = 0.2
+_BEYOND_DOUBT = 0.65
+"""`presence` can be low for somebody whose legs are hidden, however clear the rest is."""
 _MAX_MISFIT = 0.2
 
 
@@ -70,7 +72,7 @@ class Body(Sighting):
 
     @property
     def is_present(self) -> bool:
-        return self.presence > 0.5 and self.certainty > _HOPELESS
+        return self.certainty > (_HOPELESS if self.presence > 0.5 else _BEYOND_DOUBT)
 
     @property
     def is_certain(self) -> bool:

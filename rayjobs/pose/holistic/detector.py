@@ -19,7 +19,7 @@ from rayjobs.pose.runtime.network import Network
 from rayjobs.pose.runtime.runtime import Runtime
 
 TRAINED_SIDE_PX = 224
-_MIN_SCORE = 0.15
+_MIN_SCORE = 0.25
 """Low, since the body network is the better judge of what is a person."""
 
 _LEVELS = Levels.between(-1, 1)

@@ -18,6 +18,8 @@ from rayjobs.pose.runtime.runtime import Runtime
 _PLAINLY_A_PERSON = 0.5
 """MediaPipe's own bar for the whole frame. It admits a face that fills the frame and hides the body."""
 _CLEAR_FACE = 0.99
+_SURE_CANDIDATE, _FAIRLY_CERTAIN = 0.75, 0.5
+"""In a close view, both together admit somebody who is partly hidden or turned away."""
 _WORTH_A_SECOND_TRY = 0.4
 _LEANING_DEGREES = 35
 _NECK_HEIGHT = 0.6
@@ -47,6 +49,7 @@ class Search:
                 with_face = self._doubtful_with_a_face(bodies)
                 for (index, one), body in zip(turn, bodies, strict=True):
                     is_plain = detector is self._whole and one.score > _PLAINLY_A_PERSON
+                    is_plain |= one.score > _SURE_CANDIDATE and body.certainty > _FAIRLY_CERTAIN
                     known = len(found[index])
                     if body.is_certain or is_plain or body in with_face:
                         found[index] = distinct([*found[index], body])

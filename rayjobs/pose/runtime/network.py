@@ -36,7 +36,8 @@ class Network:
     """A network from one (N, 3, height, width) float32 input to float32 outputs that begin with N.
 
     `size` counts only where the file leaves the size open, and so does `rows`, the GPU's padded batch.
-    `half` asks for fp16. `decode` serves to hold the faster ways to the plain one.
+    `half` asks for fp16. `decode` serves to hold the faster ways to the plain one. `sample` makes a
+    (3, height, width) input for the first run, whose outputs are then kept in `sample_outputs`.
     """
 
     def __init__(
@@ -48,7 +49,10 @@ class Network:
         *,
         half: bool = False,
         rows: int | None = None,
+        sample: Callable[[Size], Floats] | None = None,
     ) -> None:
+        self._sample = sample
+        self.sample_outputs: list[Floats] = []
         self.path = path
         self._runtime = runtime
         self._bindings: SimpleQueue[Binding | CheckedBinding | OpenVinoBinding] = SimpleQueue()
@@ -102,8 +106,11 @@ class Network:
         session = self._open_plain()
         shape = self._input_shape(session, wanted)
         # A first run warms the session and shows its shapes.
-        answers = session.run(None, {session.get_inputs()[0].name: np.zeros(shape, np.float32)})
         self.rows, self.size = shape[0], (shape[3], shape[2])
+        inputs = np.zeros(shape, np.float32)
+        inputs[0] = self._sample(self.size) if self._sample else 0
+        answers = session.run(None, {session.get_inputs()[0].name: inputs})
+        self.sample_outputs = [values[:1].copy() for values in answers] if self._sample else []
         self.outputs: dict[str, Shape] = {
             tensor.name: values.shape[1:]
             for tensor, values in zip(session.get_outputs(), answers, strict=True)
