@@ -37,4 +37,6 @@ for path in ("dataset", "shards"):
 
 (($#)) || set -- tests/{video,inputs,dataset,pose,models,cli} tests/archives/test_members.py \
   tests/extract/test_extract.py::test_known_positions_come_back_within_a_pixel
+# The matrix of codecs depends on PyAV alone, and the checkout's own tests have the newest of that.
+[[ $resolution == highest ]] && set -- "$@" --ignore tests/video/test_kinds.py
 env/bin/python -m pytest -q "$@"

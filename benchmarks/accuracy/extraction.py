@@ -4,8 +4,12 @@ import json
 import tempfile
 import time
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
+
+import cv2
 
 from benchmarks.support.environments import peer_python
 from benchmarks.support.harness import cores, run
@@ -18,6 +22,7 @@ from rayjobs.dataset.results import write_result
 from rayjobs.extract.segment import SegmentRunner
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.loading import load_model
+from rayjobs.pose.ops.opencv import OpenCvOperations
 from rayjobs.pose.options import BATCH_SIZE, PoseOptions, Sampling
 from rayjobs.video.reader import probe
 
@@ -25,12 +30,23 @@ from rayjobs.video.reader import probe
 class Extraction:
     def __init__(self, model: str, options: PoseOptions, provider: str, fps: float) -> None:
         self._sampling = Sampling(fps, options=options)
+        cv2.setNumThreads(1)  # as in an actor
+        import_module("scipy.optimize")  # or the first linking would pay for it
         self._model = load_model(resolve(model), self._sampling.options, provider, BATCH_SIZE, cores())
 
     def estimate(self, video: Path) -> tuple[PoseFrames, dict[str, float]]:
-        """The frames, and the seconds of each step."""
-        with closing(SegmentRunner(self._model, self._sampling, cores())) as runner:
-            return runner.estimate(video, range(1, 2**30))
+        """The frames, and the seconds of each step. "thumbnails" are the decoding threads' own."""
+        spent, thumbnail = [], OpenCvOperations.thumbnail
+
+        def timed(*arguments: Any) -> None:
+            start = time.thread_time()
+            thumbnail(*arguments)
+            spent.append(time.thread_time() - start)
+
+        runner = SegmentRunner(self._model, self._sampling, cores())
+        with closing(runner), patch.object(OpenCvOperations, "thumbnail", timed):
+            frames, seconds = runner.estimate(video, range(1, 2**30))
+        return frames, {**seconds, "thumbnails": sum(spent)}
 
     def link(self, video: Path, frames: PoseFrames) -> tuple[Poses, float]:
         """As they are stored, and the seconds of tracking and writing."""

@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accuracy.extraction import Extraction, ask_peer
-from benchmarks.support.clips import FPS, OPENCV_SAMPLES, reference_path
+from benchmarks.support.clips import FPS, OPENCV_SAMPLES, reference_path, signing_clip
 from benchmarks.support.edits import encode
-from benchmarks.support.harness import print_table, say
+from benchmarks.support.harness import cores, print_table, say
 from benchmarks.support.known_edits import TRANSITIONS, Edit, held_out_footage, tuning_footage
 from benchmarks.support.networks import add_input_options, trained_pair
 from benchmarks.support.product import options_for
@@ -55,6 +55,16 @@ def count_tracks(edit: Edit, poses: Poses) -> Counter[str]:
     return counts
 
 
+def print_cost(extraction: Extraction, video: Path) -> None:
+    """On one signer, for whom the networks have least to do. Thumbnails are spread over the cores."""
+    frames, steps = extraction.estimate(video)
+    _, linking_s = extraction.link(video, frames)
+    _, plain_s = extraction.link(video, replace(frames, signatures=None))
+    own_s = steps["thumbnails"] / cores() + steps["describe"] + linking_s - plain_s
+    share = own_s / (steps["elapsed"] + linking_s)
+    print(f"\nCuts and looks: {1000 * own_s / len(frames):.2f} ms a frame of a signer, or {share:.1%}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_input_options(parser)
@@ -75,17 +85,14 @@ def main() -> None:
     extraction = Extraction(str(pair.folder), preset, options.provider, FPS)
     cuts = {"rayjobs": Counter[str](), "PySceneDetect": Counter[str]()}
     tracks = {"rayjobs": Counter[str](), "rayjobs, without cuts and looks": Counter[str]()}
-    seconds = Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(options.seed, options.seed + options.edits):
             say(f"edit {seed}")
             edit, video = Edit(footage, seed), Path(folder, f"{seed}.mp4")
             encode(video, edit.images())
-            frames, steps = extraction.estimate(video)
-            poses, linking_s = extraction.link(video, frames)
-            plain, plain_s = extraction.link(video, replace(frames, signatures=None))
-            seconds.update(ours=steps["describe"] + linking_s - plain_s, all=steps["elapsed"] + linking_s)
-            seconds.update(frames=len(frames))
+            frames, _ = extraction.estimate(video)
+            poses, _ = extraction.link(video, frames)
+            plain, _ = extraction.link(video, replace(frames, signatures=None))
             cuts["rayjobs"] += count_cuts(edit, poses.cuts)
             cuts["PySceneDetect"] += count_cuts(edit, ask_peer("scene_cuts", video=str(video)))
             for counts, linked in zip(tracks.values(), (poses, plain), strict=True):
@@ -96,17 +103,15 @@ def main() -> None:
         f1 = 2 * counts["found"] / (counts["all"] + counts["found"] + counts["false"])
         kinds = (f"{counts[kind]} of {counts[f'all {kind}']}" for kind in TRANSITIONS)
         rows.append([name, f"{f1:.3f}", *kinds, str(counts["false"])])
-    print_table(f"Cuts in {seconds['frames']:,} frames", rows)
+    print_table(f"Cuts in {options.edits} edits", rows)
     rows = [["", "mixed tracks", "people kept"]]
     rows += [
         [name, f"{n['mixed']} of {n['tracks']}", f"{n['kept']} of {n['returns']}"]
         for name, n in tracks.items()
     ]
     print_table(f"Tracks across them, {pair.label}", rows)
-    each_ms = 1000 * seconds["ours"] / seconds["frames"]
-    print(
-        f"\nCuts and looks took {each_ms:.2f} ms a frame, {seconds['ours'] / seconds['all']:.1%} of the time."
-    )
+    if options.clip:
+        print_cost(extraction, signing_clip(1280, 720, 20, options.clip))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ def options_for(preset: str, provider: str) -> PoseOptions:
 
 def main() -> None:
     job = SimpleNamespace(**json.loads(sys.argv[1]))
-    sampling = Sampling(job.fps, options=options_for(job.contender.partition(" ")[2], job.provider))
+    options = options_for(job.contender.partition(" ")[2], job.provider)
+    sampling = Sampling(job.fps, options=replace(options, detector_channels="rgb"))  # as the peers get them
     settings, size, model = asdict(sampling.options), tuple(job.size), resolve(job.model)
     loaded = load_model(model, sampling.options, job.provider, Hardware.batch_size, job.threads)
 

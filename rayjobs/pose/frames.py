@@ -6,6 +6,7 @@ from contextlib import closing
 from av.codec.hwaccel import HWAccel
 
 from rayjobs.device import Gpu
+from rayjobs.pose.appearance import Appearance
 from rayjobs.pose.nvdec import Decoded, NotOnGpu, Nvdec
 from rayjobs.pose.ops.operations import Image, Size
 from rayjobs.pose.ops.scaling import Scaling
@@ -28,6 +29,7 @@ class FrameReader:
     ) -> None:
         self._device, self._kernels = runtime.device, runtime.frame_kernels
         self._working_size, self._options = working_size, options
+        self._on_host = None if runtime.on_gpu else Appearance(runtime.device, runtime.operations)
         self._nvdec = None
         if decoder == "nvdec" and isinstance(runtime.device, Gpu):
             self._nvdec = Nvdec(runtime.device, self._decode, runtime.note)
@@ -49,7 +51,10 @@ class FrameReader:
     def prepare(self, image: Image, source_size: Size) -> Prepared:
         scaled = self._scaling(source_size)(image)
         with self._device.in_use():
-            return Prepared(self._device.upload(scaled)[0], source_size)
+            (uploaded,) = self._device.upload(scaled)
+        # On a CPU, it costs half as much while the image is still in this core's cache.
+        thumbnail = self._on_host.thumbnails([uploaded])[0] if self._on_host else None
+        return Prepared(uploaded, source_size, thumbnail)
 
     def _scaling(self, source: Size) -> Scaling:
         return Scaling(self._working_size(source), enlarges=min(source) < self._options.detect_resolution)

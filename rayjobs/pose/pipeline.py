@@ -34,6 +34,7 @@ class Prepared:
 
     image: Array
     source_size: Size
+    thumbnail: Floats | None = None  # if the thread that decoded it could make that
 
 
 @dataclass(eq=False)
@@ -184,10 +185,13 @@ class Pipeline:
         self._update_poses(outgrown)
 
     def _take_thumbnails(self, pictures: Sequence[Picture]) -> None:
+        lacking = [picture.image for picture in pictures if picture.prepared.thumbnail is None]
         with self._timing("describe"):
-            thumbnails = self._appearance.thumbnails([picture.image for picture in pictures])
-        for picture, thumbnail in zip(pictures, thumbnails, strict=True):
-            picture.thumbnail = thumbnail
+            made = iter(self._appearance.thumbnails(lacking) if lacking else ())
+        for picture in pictures:
+            picture.thumbnail = (
+                next(made) if picture.prepared.thumbnail is None else picture.prepared.thumbnail
+            )
 
     def _split_at_cuts(self, gaps: list[Gap]) -> list[Gap]:
         shots, sides = [], []

@@ -58,10 +58,8 @@ class OpenCvOperations:
 
     def thumbnail(self, image: Image, out: Floats) -> None:
         samples = cv2.resize(image, (THUMBNAIL_CELLS * SAMPLES_PER_CELL,) * 2, interpolation=cv2.INTER_LINEAR)
-        sums = cv2.integral(samples)[::SAMPLES_PER_CELL, ::SAMPLES_PER_CELL].transpose(2, 0, 1)
-        out[...] = (
-            sums[:, 1:, 1:] - sums[:, 1:, :-1] - sums[:, :-1, 1:] + sums[:, :-1, :-1]
-        ) / SAMPLES_PER_CELL**2
+        means = cv2.resize(samples.astype(np.float32), out.shape[1:], interpolation=cv2.INTER_AREA)
+        out[...] = means.transpose(2, 0, 1)
 
     def pick_colours(self, image: Image, places: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
         out[...] = image[places[:, 1], places[:, 0]]
