@@ -30,7 +30,7 @@ from rayjobs.video.reader import probe
 class Extraction:
     def __init__(self, model: str, options: PoseOptions, provider: str, fps: float) -> None:
         self._sampling = Sampling(fps, options=options)
-        cv2.setNumThreads(1)  # as in an actor
+        cv2.setNumThreads(1)  # The time of its own threads would not be counted.
         import_module("scipy.optimize")  # or the first linking would pay for it
         self._model = load_model(resolve(model), self._sampling.options, provider, BATCH_SIZE, cores())
 
