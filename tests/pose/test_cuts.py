@@ -125,6 +125,16 @@ def test_boxes_are_not_interpolated_across_a_cut(marker_model, is_adaptive, cut)
     assert np.ptp(lefts[:cut]) == np.ptp(lefts[cut:]) == 0 and lefts[cut] - lefts[0] > 6
 
 
+def test_boxes_are_not_interpolated_through_a_dissolve(marker_model):
+    """Its frames lie between two detections, whose boxes overlap enough to pass for one person's."""
+    walls = [scene(seed, size=(320, 240))[..., :1].repeat(3, axis=-1) // 2 for seed in (1, 2)]
+    figures = [draw_people([Figure(150 if number < 4 else 158, 120, 80, 120)]) for number in range(9)]
+    pairs = zip(figures, mixed(*walls, 9), strict=True)
+    images = [np.where(figure[..., 2:] > 0, figure, wall) for figure, wall in pairs]
+    middle = Estimator(marker_model, detect_every=8)(images)[4]
+    np.testing.assert_array_equal(middle.boxes, Estimator(marker_model)(images[4]).boxes)
+
+
 def test_a_signature_has_the_colours_of_the_parts_that_are_seen():
     image = np.full((150, 320, 3), (0, 0, 0), np.uint8)
     image[:34], image[34:52], image[52:] = (90, 60, 30), (220, 170, 140), (10, 200, 0)

@@ -38,9 +38,9 @@ class Linker:
             counts = np.diff(frames.person_offsets)
             layouts = layouts_of(frames.thumbnails).repeat(counts, axis=0)
             numbers = frames.frame_index.repeat(counts)
-            self._sightings.append(
-                Sightings(numbers, frames.people.boxes, frames.signatures, layouts, self._tracks[-1])
-            )
+            # Copies, since a view would keep its whole segment in memory.
+            boxes, signatures = frames.people.boxes.copy(), frames.signatures.copy()
+            self._sightings.append(Sightings(numbers, boxes, signatures, layouts, self._tracks[-1]))
 
     def finish(self) -> Links:
         if self._cut_finder is None:
