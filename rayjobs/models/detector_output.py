@@ -1,6 +1,5 @@
 """Giving a detector with NMS in its graph an output of one size, which can be bound to a buffer."""
 
-import mmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +20,7 @@ _COLUMNS = 5  # a box's corners and its score
 
 def has_nms(path: Path) -> bool:
     """An ONNX file holds its operators' names as plain text, and searching it is quicker than parsing it."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return data.find(b"NonMaxSuppression") >= 0
+    return b"NonMaxSuppression" in path.read_bytes()
 
 
 def with_fixed_output(path: Path, sha256: str, rows: int) -> Path:

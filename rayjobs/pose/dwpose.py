@@ -43,7 +43,7 @@ class DWPose:
     def __init__(self, model: Model, runtime: Runtime, options: PoseOptions) -> None:
         self._runtime = runtime
         self._resolution = options.detect_resolution
-        is_nms = has_nms(model.files["detector"])
+        is_nms = model.name not in CATALOGUE and has_nms(model.files["detector"])
         self._detector = NmsDetector(runtime, model, options) if is_nms else Yolox(runtime, model, options)
         self._levels = _LEVELS._replace(is_bgr=model.traits.pose_channels == "bgr")
         self._peak_scale = model.traits.peak_scale or 1
