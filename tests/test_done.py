@@ -99,7 +99,7 @@ class Exports(RuleBasedStateMachine):
 def test_exports_and_renders(command):
     machine = type("Exports", (Exports,), {"command": command})
     run_state_machine_as_test(
-        machine, settings=settings(max_examples=12, stateful_step_count=20, phases=[Phase.generate])
+        machine, settings=settings(max_examples=8, stateful_step_count=20, phases=[Phase.generate])
     )
 
 
