@@ -51,6 +51,7 @@ OPENPOSE_FROM_COCO = (0, 6, 8, 10, 5, 7, 9, 12, 14, 16, 11, 13, 15, 2, 1, 4, 3)
 SIGNATURE_PARTS = ("hair", "face", "chest", "waist", "upper_arms", "thighs", "shins")
 
 Floats = NDArray[np.float32]
+Rows = NDArray[np.intp]
 Signatures = NDArray[np.uint8]
 """(P, 7, 3): the median red, green and blue of each of SIGNATURE_PARTS, or zeros where it is not seen."""
 

@@ -170,10 +170,13 @@ def _rows_of_file(path: Path, chooser: Chooser, keep_rows: bool) -> Rows:
         opening = _OPENS_JSON.match(text)[1]  # type: ignore[index]
         if opening.startswith(("[", "{") if suffix in (".json", ".jsonl", ".ndjson") else ('{"', "[{")):
             table = records.json_table(path, text, chooser)
-        elif found := text_table(path, lines := text.split("\n"), chooser):
-            table = records.unpacked(found, chooser)
         else:
-            return lists.list_rows(path, lines, chooser)
+            lines = text.split("\n")
+            del text  # A large table must not be in memory twice.
+            found = text_table(path, lines, chooser)
+            if found is None:
+                return lists.list_rows(path, lines, chooser)
+            table = records.unpacked(found, chooser)
     return rows_of(table, chooser, keep_rows)
 
 

@@ -8,9 +8,7 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset.linking.signatures import ALIKE, colours_of, distance, typical
 from rayjobs.dataset.poses import Poses, frame_of_row
-from rayjobs.people import sizes_of
-
-Rows = NDArray[np.intp]
+from rayjobs.people import Rows, sizes_of
 
 # How far a person may have moved, in their own sizes, and grown, when they are back. Among others, less.
 _REACH, _GROWTH = 0.5, 1.5
@@ -46,14 +44,13 @@ def joined(poses: Poses) -> Poses:
     tracks = sorted(rows_by_track(poses).values(), key=lambda rows: rows[0])
     starts = _ends(poses, [rows[:_END_FRAMES] for rows in tracks])
     ends = _ends(poses, [rows[: -_END_FRAMES - 1 : -1] for rows in tracks])
-    look_alike = _Looks(poses, tracks).are_alike
     ids = poses.track_id.copy()
     latest = np.empty(0, np.intp)  # each remembered person's last track
     for track, rows in enumerate(tracks):
         costs = _costs(ends, latest, starts, track)
         near = np.flatnonzero(costs < 1)
         near = near[np.argsort(costs[near], kind="stable")].tolist()
-        person = next((one for one in near if look_alike(latest[one], track)), None)
+        person = next((one for one in near if _look_alike(poses, tracks[latest[one]], rows)), None)
         if person is not None:
             ids[rows] = ids[tracks[latest[person]][0]]
             latest[person] = track if ends.frames[track] >= ends.frames[latest[person]] else latest[person]
@@ -96,15 +93,10 @@ def _costs(ends: _Ends, earlier: Rows, starts: _Ends, later: int) -> NDArray[np.
     return np.where(follows & (ends.shots[earlier] == starts.shots[later]), costs, np.inf)
 
 
-class _Looks:
-    def __init__(self, poses: Poses, tracks: list[Rows]) -> None:
-        self._signatures = poses.signatures
-        self._tracks = tracks
-
-    def are_alike(self, earlier: int, later: int) -> bool:
-        """Also where their looks are not known."""
-        if self._signatures is None:
-            return True
-        sides = self._tracks[earlier][-_LOOKS_FRAMES:], self._tracks[later][:_LOOKS_FRAMES]
-        before, after = (typical(colours_of(self._signatures[rows])) for rows in sides)
-        return not distance(before, after) >= ALIKE
+def _look_alike(poses: Poses, earlier: Rows, later: Rows) -> bool:
+    """Also where their looks are not known."""
+    if poses.signatures is None:
+        return True
+    before = typical(colours_of(poses.signatures[earlier[-_LOOKS_FRAMES:]]))
+    after = typical(colours_of(poses.signatures[later[:_LOOKS_FRAMES]]))
+    return not distance(before, after) >= ALIKE

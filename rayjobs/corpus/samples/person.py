@@ -8,19 +8,17 @@ from numbers import Integral
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rayjobs.corpus.samples.joining import joined, rows_by_track
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.poses import Poses, frame_of_row, poses_of, rows_as_frames
 from rayjobs.errors import UsageError
 from rayjobs.files import refresh_code
-from rayjobs.people import CONFIDENT, LEFT_SHOULDER, LEFT_WRIST, RIGHT_SHOULDER, RIGHT_WRIST, sizes_of
+from rayjobs.people import CONFIDENT, LEFT_SHOULDER, LEFT_WRIST, RIGHT_SHOULDER, RIGHT_WRIST, Rows, sizes_of
 
 Choose = Callable[[Poses], int | None]
 Person = str | int | Choose
 """A name of _RULES, a track's id, a function, or where to find one."""
-Rows = NDArray[np.intp]
 DOMINANT = "dominant"
 """The first of `poses.tracks`, joined with no other."""
 
@@ -93,10 +91,8 @@ def _signer(poses: Poses) -> int:
     """Whose wrists move most against their shoulders, in their own sizes. If nobody's do, the largest."""
     wrists, shoulders = [LEFT_WRIST, RIGHT_WRIST], [LEFT_SHOULDER, RIGHT_SHOULDER]
     places = poses.keypoints[:, wrists] - poses.keypoints[:, shoulders]
-    seen, sizes = (
-        np.minimum(poses.scores[:, wrists], poses.scores[:, shoulders]) > CONFIDENT,
-        sizes_of(poses.boxes),
-    )
+    seen = np.minimum(poses.scores[:, wrists], poses.scores[:, shoulders]) > CONFIDENT
+    sizes = sizes_of(poses.boxes)
     step = max(1, round(_GESTURE_S * poses.meta.fps / poses.meta.frame_stride))
 
     def movement(rows: Rows) -> float:

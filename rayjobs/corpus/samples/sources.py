@@ -20,7 +20,7 @@ from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.poses import Poses, duration_s, frame_of_row
 from rayjobs.dataset.quality import Quality, measure
 from rayjobs.errors import UsageError
-from rayjobs.people import PARTS, POINT_COUNT, Floats
+from rayjobs.people import PARTS, POINT_COUNT, Floats, Rows
 from rayjobs.settings import suggestion
 
 Sample = dict[str, Any]
@@ -175,7 +175,7 @@ class Results:
         }
 
 
-def _by_frame(values: Floats, frames: choice.Rows, count: int) -> Floats:
+def _by_frame(values: Floats, frames: Rows, count: int) -> Floats:
     """Zeros where the person is absent."""
     spread = np.zeros((count, *values.shape[1:]), np.float32)
     spread[frames] = values

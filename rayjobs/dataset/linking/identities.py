@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.meta import Meta
-from rayjobs.dataset.linking.pieces import WINDOW_S, End, Piece, Rows, Sightings, Splitter
+from rayjobs.dataset.linking.pieces import WINDOW_S, End, Piece, Sightings, Splitter
 from rayjobs.dataset.linking.signatures import ALIKE, distance, is_same_scene
-from rayjobs.people import Floats
+from rayjobs.people import Floats, Rows
 
 # Within a shot, a person may be hidden for so long. One who goes out at the side may be followed by another.
 _MAX_GAP_S, _MAX_GAP_AT_EDGE_S = 2.5, 0.75
@@ -70,7 +70,7 @@ class _Link(NamedTuple):
 
 
 def _links_within_shots(pieces: list[Piece]) -> Iterator[_Link]:
-    for earlier, later, unlike in _pairs(pieces, _MAX_GAP_S, 0):
+    for earlier, later, unlike in _pairs(pieces, at_least=0):
         first, second = pieces[earlier], pieces[later]
         gap = _cost_of_gap(first.last, second.first) if first.shot == second.shot else None
         if gap is not None:
@@ -80,7 +80,7 @@ def _links_within_shots(pieces: list[Piece]) -> Iterator[_Link]:
 
 
 def _links_across_cuts(pieces: list[Piece]) -> Iterator[_Link]:
-    for earlier, later, unlike in _pairs(pieces, _MAX_GAP_S, _REMEMBERED):
+    for earlier, later, unlike in _pairs(pieces, at_least=_REMEMBERED):
         first, second = pieces[earlier], pieces[later]
         if (
             first.shot != second.shot
@@ -90,14 +90,14 @@ def _links_across_cuts(pieces: list[Piece]) -> Iterator[_Link]:
             yield _Link(unlike / limit + min(_moved(first.last, second.first), 1), earlier, later, limit)
 
 
-def _pairs(pieces: list[Piece], gap_s: float, at_least: int) -> Iterator[tuple[int, int, float]]:
-    """Each piece after those that ended up to `gap_s` before it, or so many of the latest; and how unlike."""
+def _pairs(pieces: list[Piece], at_least: int) -> Iterator[tuple[int, int, float]]:
+    """Each piece after those that ended shortly before it, or so many of the latest; and how unlike."""
     by_end = sorted(range(len(pieces)), key=lambda place: pieces[place].last.time_s)
     ends_s = [pieces[place].last.time_s for place in by_end]
     colours = np.array([pieces[place].colours for place in by_end])
     for later, piece in enumerate(pieces):
         stop = bisect_left(ends_s, piece.first.time_s)
-        start = max(min(stop - at_least, bisect_left(ends_s, piece.first.time_s - gap_s)), 0)
+        start = max(min(stop - at_least, bisect_left(ends_s, piece.first.time_s - _MAX_GAP_S)), 0)
         distances = distance(colours[start:stop], piece.colours).tolist()
         for earlier, unlike in zip(by_end[start:stop], distances, strict=True):
             if not math.isnan(unlike):

@@ -35,16 +35,19 @@ class Linker:
             self._cut_finder = None
         elif self._cut_finder:
             self._cut_finder.add(frames.thumbnails)
-            counts = np.diff(frames.person_offsets)
-            layouts = layouts_of(frames.thumbnails).repeat(counts, axis=0)
-            numbers = frames.frame_index.repeat(counts)
-            # Copies, since a view would keep its whole segment in memory.
-            boxes, signatures = frames.people.boxes.copy(), frames.signatures.copy()
-            self._sightings.append(Sightings(numbers, boxes, signatures, layouts, self._tracks[-1]))
+            if self._uses_looks:
+                counts = np.diff(frames.person_offsets)
+                layouts = layouts_of(frames.thumbnails).repeat(counts, axis=0)
+                numbers = frames.frame_index.repeat(counts)
+                # Copies, since a view would keep its whole segment in memory.
+                boxes, signatures = frames.people.boxes.copy(), frames.signatures.copy()
+                self._sightings.append(Sightings(numbers, boxes, signatures, layouts, self._tracks[-1]))
 
     def finish(self) -> Links:
         if self._cut_finder is None:
             return Links(np.concatenate(self._tracks), None)
         cuts = np.array([self._meta.kept_frames[place] for place in self._cut_finder.finish()], np.int32)
+        if not self._uses_looks:
+            return Links(np.concatenate(self._tracks), cuts)
         seen = Sightings(*map(np.concatenate, zip(*self._sightings, strict=True)))
-        return Links(identify(seen, cuts, self._meta) if self._uses_looks else seen.tracks, cuts)
+        return Links(identify(seen, cuts, self._meta), cuts)

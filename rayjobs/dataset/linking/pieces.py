@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.linking.signatures import colours_of, distance, typical
-from rayjobs.people import Floats, Signatures, sizes_of
-
-Rows = NDArray[np.intp]
+from rayjobs.people import Floats, Rows, Signatures, sizes_of
 
 WINDOW_S = 0.4
 """Looks and speeds are taken over so long."""

@@ -52,7 +52,7 @@ def _slots(poses: Poses, frames: NDArray[np.intp]) -> NDArray[np.intp]:
     for track in poses.tracks:
         rows = np.flatnonzero(poses.track_id == track)
         span = slice(frames[rows[0]], frames[rows[-1]] + 1)
-        slot = next((slot for slot, frames in enumerate(taken) if not frames[span].any()), len(taken))
+        slot = next((slot for slot, used in enumerate(taken) if not used[span].any()), len(taken))
         if slot == len(taken):
             taken.append(np.zeros(len(poses), bool))
         taken[slot][span], slot_of_row[rows] = True, slot
