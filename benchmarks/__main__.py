@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.support.harness import ROOT, say
 
-NOT_BENCHMARKS = {"gpu_steps", "holistic_peer", "peers", "product"}
+NOT_BENCHMARKS = {"gpu_steps", "holistic_peer", "peers", "product", "simulated_step"}
 ONLY_BY_NAME = {"chart"}
 PASSED_ON = ("rounds", "provider", "standin", "clip")
 

@@ -1,9 +1,10 @@
 """Where arrays live: NumPy on the host, or CuPy on the first visible GPU."""
 
+import ctypes
 import gc
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -19,12 +20,16 @@ Array: TypeAlias = Any
 """A C-contiguous NumPy or CuPy array. Only its device may read or write it."""
 
 Launch: TypeAlias = Callable[..., None]
-"""launch(kernel_name, thread_count, *arguments), with arrays and NumPy scalars as arguments."""
+"""launch(kernel_name, thread_count, *arguments), with device arrays, and NumPy scalars and structs."""
+
+Download: TypeAlias = Callable[[], list[NDArray[Any]]]
+"""Waits for the copies that were started, and gives them."""
 
 THREADS_PER_BLOCK = 256
 # Fused multiply-adds round differently from the same text on a CPU, where the kernels are also tested.
 NVRTC_OPTIONS = ("--fmad=false",)
 _UPLOADS_IN_FLIGHT = 8
+_SCHEDULE_BLOCKING_SYNC = 4  # CU_CTX_SCHED_BLOCKING_SYNC
 
 
 class DeviceError(RayjobsError):
@@ -45,6 +50,8 @@ class Device(Protocol):
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array: ...
 
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array: ...
+
     def address(self, array: Array) -> int: ...
 
     def upload(self, *arrays: NDArray[Any]) -> list[Array]:
@@ -58,6 +65,9 @@ class Device(Protocol):
     def download(self, *arrays: Array) -> list[NDArray[Any]]:
         """Copies on the host, once all the work before them is done. The host waits once."""
 
+    def start_download(self, *arrays: Array) -> Download:
+        """The same, without waiting. Work that any thread adds afterwards does not delay these copies."""
+
 
 class Cpu:
     kind = "cpu"
@@ -67,6 +77,9 @@ class Cpu:
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         return np.zeros(shape, dtype)
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        return np.empty(shape, dtype)
 
     def address(self, array: Array) -> int:
         return int(array.ctypes.data)
@@ -82,6 +95,10 @@ class Cpu:
 
     def download(self, *arrays: Array) -> list[NDArray[Any]]:
         return [np.array(array) for array in arrays]
+
+    def start_download(self, *arrays: Array) -> Download:
+        copies = self.download(*arrays)
+        return lambda: copies
 
 
 class _SharedLock:
@@ -122,6 +139,12 @@ class _Staging:
     borrowed: object = None
 
 
+def _sleep_while_waiting() -> None:
+    """ONNX Runtime waits for its stream, and CUDA would spin meanwhile, on a core that the decoders need."""
+    # CuPy has no call for this. If the driver refuses it, only speed is lost.
+    ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxSetFlags_v2(0, _SCHEDULE_BLOCKING_SYNC)
+
+
 class Gpu:
     """The networks and their kernels share `stream`, so they need no other ordering.
 
@@ -142,13 +165,14 @@ class Gpu:
 
             # First, because a Stream that cannot be made prints a traceback as it is collected.
             properties = cupy.cuda.runtime.getDeviceProperties(0)
+            _sleep_while_waiting()
             cupy.cuda.runtime.free(0)  # Creates the context.
             # What an earlier model left must not be freed during a capture, or be kept from ONNX Runtime.
             gc.collect()
             cupy.get_default_memory_pool().free_all_blocks()
             self.stream = cupy.cuda.Stream(non_blocking=True)
             self._upload_stream = cupy.cuda.Stream(non_blocking=True)
-        except (ImportError, RuntimeError) as error:
+        except (ImportError, OSError, RuntimeError) as error:
             raise DeviceError.at_start_up(error) from error
         self.name: str = properties["name"].decode()
         self.capability: int = 10 * properties["major"] + properties["minor"]
@@ -173,6 +197,10 @@ class Gpu:
         with self.stream:
             return self._cupy.zeros(shape, dtype)
 
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        with self.stream:
+            return self._cupy.empty(shape, dtype)
+
     def empty_image(self, width: int, height: int) -> Array:
         """For a kernel of the upload stream to fill."""
         with self._upload_stream:
@@ -182,16 +210,19 @@ class Gpu:
         return int(array.data.ptr)
 
     def upload(self, *arrays: NDArray[Any]) -> list[Array]:
-        uploaded, offset = [], 0
+        return [self.upload_joined([array], array.shape) for array in arrays]
+
+    def upload_joined(self, parts: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> Array:
+        """One array of that shape from the parts' values, in one copy."""
+        dtype = parts[0].dtype
+        size_bytes = sum(part.nbytes for part in parts)
         with self._staging() as staging, self._upload_stream:
-            if len(staging.pinned) < (size_bytes := sum(array.nbytes for array in arrays)):
+            if len(staging.pinned) < size_bytes:
                 staging.pinned = self._empty_pinned(size_bytes, np.uint8)
-            for array in arrays:
-                pinned = staging.pinned[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)
-                pinned[...] = array
-                uploaded.append(self._cupy.empty(array.shape, array.dtype))
-                uploaded[-1].set(pinned, stream=self._upload_stream)
-                offset += array.nbytes
+            pinned = staging.pinned[:size_bytes].view(dtype)
+            np.concatenate(parts, axis=None, out=pinned)
+            uploaded = self._cupy.empty(shape, dtype)
+            uploaded.set(pinned.reshape(shape), stream=self._upload_stream)
         return uploaded
 
     @contextmanager
@@ -226,12 +257,20 @@ class Gpu:
         self.stream.synchronize()  # The copy is asynchronous, and `values` must outlive it.
 
     def download(self, *arrays: Array) -> list[NDArray[Any]]:
+        return self.start_download(*arrays)()
+
+    def start_download(self, *arrays: Array) -> Download:
         # Into any other memory, each copy would wait by itself.
         pinned = [self._empty_pinned(array.shape, array.dtype) for array in arrays]
         for array, target in zip(arrays, pinned, strict=True):
             array.get(stream=self.stream, out=target, blocking=False)
-        self.stream.record(self._event()).synchronize()
-        return [np.array(values) for values in pinned]
+        copied = self.stream.record(self._event())
+
+        def finish() -> list[NDArray[Any]]:
+            copied.synchronize()
+            return [np.array(values) for values in pinned]
+
+        return finish
 
     def _event(self) -> Any:
         # A thread that waits for it sleeps, and leaves its core to the decoders.

@@ -15,6 +15,7 @@ FEET = slice(17, 23)
 FACE = slice(23, 91)
 LEFT_HAND = slice(91, 112)
 RIGHT_HAND = slice(112, 133)
+HANDS = slice(LEFT_HAND.start, RIGHT_HAND.stop)
 PARTS = {"body": BODY, "feet": FEET, "face": FACE, "left_hand": LEFT_HAND, "right_hand": RIGHT_HAND}
 
 _SIDES = ("left", "right")
@@ -67,6 +68,11 @@ class People:
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    def scaled(self, scales: Floats) -> "People":
+        """A copy, with x and y multiplied by (2,) `scales`, or by (P, 2) for each person's own."""
+        keypoints = self.keypoints * scales[..., None, :]
+        return People(keypoints, self.scores.copy(), self.boxes * np.tile(scales, 2), self.box_scores.copy())
 
     @staticmethod
     def nobody() -> "People":

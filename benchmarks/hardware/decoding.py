@@ -31,6 +31,7 @@ from rayjobs.inputs.manifest import read_manifest
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.loading import LoadedModel
 from rayjobs.pose.options import FAST, PoseOptions, Sampling
+from tests.support.gpu_clock import INSTANT
 from tests.support.simulated_gpu import SimulatedGpu
 
 A_DECODER_A_CORE, FFMPEGS_THREADS = "a decoder a core", "FFmpeg's threads"
@@ -56,7 +57,7 @@ def load_on_a_free_gpu(video: Path, request: Request, *how: object) -> LoadedMod
     with closing(SegmentRunner(model, request.sampling, 1)) as runner:
         runner.estimate(video, range(1, 10))  # The answers that it repeats from here on.
     assert not model.runtime.warnings, model.runtime.warnings
-    gpu.costs_nothing = True
+    gpu.clock = INSTANT
     return model
 
 

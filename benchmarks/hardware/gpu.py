@@ -22,24 +22,31 @@ from benchmarks.support.harness import ROOT, digits, hardware, print_table, say
 from benchmarks.support.networks import Pair, add_input_options, real_size_pair, trained_pair
 from rayjobs.hardware import visible_gpus
 from rayjobs.pose.options import FAST as FAST_OPTIONS
+from rayjobs.pose.options import FASTEST as FASTEST_OPTIONS
+from rayjobs.pose.options import PoseOptions, usual_batch_size
 
-CLIP_SECONDS = 240
-FAST = asdict(FAST_OPTIONS)
+CLIP_SECONDS = 900  # enough for a GPU that does 5,000 frames a second
+FAST = asdict(FAST_OPTIONS) | {"batch_size": usual_batch_size(FAST_OPTIONS)}
+FASTEST = asdict(FASTEST_OPTIONS) | {"precision": "fp16-all", "batch_size": usual_batch_size(FASTEST_OPTIONS)}
 # In the order of their worth, since time may run out. A CPU runs the first two.
 MODES: dict[str, dict[str, Any]] = {
-    "default": {},
+    "default": {"batch_size": usual_batch_size(PoseOptions())},
+    "--fastest": FASTEST,
+    "--fastest --decoder auto": FASTEST | {"decoder": "auto"},
+    "--fastest --layout nchw": FASTEST | {"layout": "nchw"},
+    "--fastest --precision fp16": FASTEST | {"precision": "fp16"},
+    "--fastest --batch-size 64": FASTEST | {"batch_size": 64},
     "--fast": FAST,
-    "--precision fp16": {"precision": "fp16"},
-    "--fast --precision fp16-all": {**FAST, "precision": "fp16-all"},
-    "--fast --precision fp16-all --batch-size 32": {**FAST, "precision": "fp16-all", "batch_size": 32},
-    "--fast --precision fp16-all --decoder nvdec": {**FAST, "precision": "fp16-all", "decoder": "nvdec"},
+    "--layout nhwc": {"batch_size": usual_batch_size(PoseOptions()), "layout": "nhwc"},
+    "--fastest --decoder nvdec": FASTEST | {"decoder": "nvdec"},
 }
 # A GPU ignores decoder scaling, so for a like comparison the CPU does too.
 COMPARED = {
     "default": {},
-    "--fast": {**FAST, "decoder_scaling": False},
+    "--fastest": FASTEST | {"decoder_scaling": False},
     "--decoder nvdec": {"decoder": "nvdec"},
 }
+HARDWARE = ("batch_size", "decoder", "layout")
 MIN_AGREEMENT = 0.9
 
 
@@ -48,9 +55,14 @@ class Steps:
         self.provider, self._deadline, self._step_limit_s = provider, deadline, step_limit_s
         self.remarks: list[str] = []
 
-    def run(self, label: str, step: str, pair: Pair, **job: object) -> dict[str, Any] | None:
+    def run(self, label: str, step: str, pair: Pair, **job: Any) -> dict[str, Any] | None:
         """A function of gpu_steps.py. None, with a remark, if it gave no answer."""
         say(f"{label}...")
+        mode = dict(job.pop("mode", {}))
+        if job.get("provider", self.provider) == "cpu":
+            mode["precision"] = "fp32"
+        job["hardware"] = {name: mode.pop(name) for name in HARDWARE if name in mode}
+        job["mode"] = mode
         text = json.dumps({"step": step, "model": pair.folder, "provider": self.provider, **job}, default=str)
         limit_s = min(self._step_limit_s, self._deadline - time.monotonic())
         command = [sys.executable, "-m", "benchmarks.hardware.gpu_steps", text]
@@ -95,6 +107,13 @@ def _share(counts: Counter[str]) -> float:
     return counts["close"] / max(counts["points"], 1)
 
 
+def check_damage(steps: Steps, pair: Pair) -> None:
+    """`--decoder auto` can't be the default until NVDEC finds what the host finds."""
+    for decoder in ("host",) if steps.provider == "cpu" else ("host", "nvdec"):
+        if found := steps.run(f"damage, {decoder}", "damage", pair, mode={"decoder": decoder}):
+            print(f"\n--decoder {decoder} refused {found['refused']} of {found['damaged']} damaged videos.")
+
+
 def measure_speed(steps: Steps, pair: Pair, clip: Path, seconds: float) -> None:
     stages = ("detect", "pose", "wait", "other")
     rows = [["", "frames/s", "bare networks", "to the peers' loop", *stages, "cores decoding", "load"]]
@@ -133,6 +152,7 @@ def main() -> None:
     clip = signing_clip(1920, 1080, CLIP_SECONDS, options.clip)
     real_clips = [path.absolute() for path in (options.clip, reference_path("real/three_people.mp4")) if path]
     check_agreement(steps, trained_pair(options.standin), real_clips)
+    check_damage(steps, trained_pair(options.standin))
     measure_speed(steps, real_size_pair(options.standin), clip, options.seconds)
     print(f"\nIt took {time.monotonic() - started:.0f} s.", *steps.remarks, sep="\n")
     sys.exit(int(bool(steps.remarks)))

@@ -2,41 +2,49 @@
 
 import json
 import sys
+import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict
 from itertools import islice
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import av
 import numpy as np
 
 from benchmarks.support.clips import FPS
 from benchmarks.support.harness import cores
 from benchmarks.support.peers import POSE_BATCH, open_session
 from rayjobs.dataset.formats.frames import PoseFrames
+from rayjobs.errors import VideoError
 from rayjobs.extract.request import Hardware
 from rayjobs.extract.segment import SegmentRunner
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.dwpose import _LEVELS as POSE_LEVELS
 from rayjobs.pose.loading import LoadedModel, load_model
 from rayjobs.pose.ops.opencv import OpenCvOperations
-from rayjobs.pose.ops.operations import MAX_PEOPLE, Levels, Rectangle, crop_areas, crop_matrix
+from rayjobs.pose.ops.operations import MAX_PEOPLE, Levels, Rectangle, crop_areas, crop_matrices
 from rayjobs.pose.ops.scaling import Scaling
 from rayjobs.pose.options import PoseOptions, Sampling
 from rayjobs.pose.runtime.network import Network
 from rayjobs.video.reader import probe, read_frames
+from tests.support.frame_checks import ordinary_video
+from tests.support.videos import overwrite_bytes
 
 COMPARED_FRAMES = 48
+DAMAGED_FRAMES = (20, 31, 42, 53)  # past those on which NVDEC is checked
 WORKING_SIZE = (896, 512)  # of 1080p
 
 
 def _load(job: SimpleNamespace) -> tuple[LoadedModel, SegmentRunner]:
-    batch_size, decoder = job.mode.pop("batch_size", Hardware.batch_size), job.mode.pop("decoder", "host")
     options = PoseOptions(**job.mode)
-    model = load_model(resolve(job.model), options, job.provider, batch_size, cores(), decoder)
+    hardware = Hardware(**job.hardware)
+    how = hardware.batch_size, cores(), hardware.decoder, hardware.layout
+    model = load_model(resolve(job.model), options, job.provider, *how)
     return model, SegmentRunner(model, Sampling(FPS, options=options), cores())
 
 
@@ -51,6 +59,23 @@ def poses(job: SimpleNamespace) -> dict[str, Any]:
         frames = PoseFrames.from_frames(pair for clip in clips for pair in clip)
     np.savez(job.out, person_offsets=frames.person_offsets, **asdict(frames.people))
     return {"warnings": _warnings(model)}
+
+
+def damage(job: SimpleNamespace) -> dict[str, Any]:
+    """How many videos with garbage inside a frame fail, as they should."""
+    model, runner = _load(job)
+    refused = 0
+    with closing(runner), tempfile.TemporaryDirectory() as folder:
+        for index in DAMAGED_FRAMES:
+            path = ordinary_video(Path(folder, f"{index}.mp4"), 60)
+            with av.open(path) as container:
+                packet = [packet for packet in container.demux(video=0) if packet.size][index]
+            overwrite_bytes(path, packet.pos + packet.size // 2, packet.size // 4)
+            try:
+                runner.estimate(path, range(1, 100))
+            except VideoError:
+                refused += 1
+    return {"refused": refused, "damaged": len(DAMAGED_FRAMES), "warnings": model.runtime.warnings}
 
 
 def speed(job: SimpleNamespace) -> dict[str, Any]:
@@ -91,6 +116,7 @@ def _seconds_each(network: Network, model: LoadedModel, limit_s: float) -> float
     items, count, started = range(network.rows * model.runtime.workers), 0, time.perf_counter()
     while time.perf_counter() - started < limit_s:
         network.run(items, lambda *_: None, lambda *_: None)
+        model.runtime.device.download()  # A run may only have been queued.
         count += len(items)
     return (time.perf_counter() - started) / count
 
@@ -110,13 +136,12 @@ def peers_loop(job: SimpleNamespace) -> dict[str, Any]:
         image, boxes = Scaling(WORKING_SIZE, enlarges=False)(frame), np.zeros((1, MAX_PEOPLE, 5), np.float32)
         boxed = np.empty((1, 3, *square[::-1]), np.float32)
         opencv.letterbox(
-            image, Rectangle(0, 0, square[0], int(WORKING_SIZE[1] * ratio)), 114, Levels(), boxed[0]
+            [image], [Rectangle(0, 0, square[0], int(WORKING_SIZE[1] * ratio))], 114, Levels(), boxed
         )
         opencv.find_boxes(detector.run(None, {detector.get_inputs()[0].name: boxed})[0], square, ratio, boxes)
         areas = crop_areas(boxes[boxes[..., 4] > 0], crop_size)
         crops = np.empty((len(areas), 3, *crop_size[::-1]), np.float32)
-        for area, crop in zip(areas, crops, strict=True):
-            opencv.crop(image, crop_matrix(area, crop_size), POSE_LEVELS, crop)
+        opencv.crop([image] * len(areas), crop_matrices(areas, crop_size), POSE_LEVELS, crops)
         return crops
 
     def estimate(batch: list[tuple[int, np.ndarray]]) -> int:
@@ -138,4 +163,8 @@ def peers_loop(job: SimpleNamespace) -> dict[str, Any]:
 
 if __name__ == "__main__":
     given = SimpleNamespace(**json.loads(sys.argv[1]))
-    print(json.dumps({"poses": poses, "speed": speed, "peers_loop": peers_loop}[given.step](given)))
+    print(
+        json.dumps(
+            {"poses": poses, "damage": damage, "speed": speed, "peers_loop": peers_loop}[given.step](given)
+        )
+    )

@@ -30,20 +30,21 @@ def steps(device: Device, operations: Operations) -> dict[str, Callable[[], obje
 
     random = np.random.default_rng(0)
     frames = [fixed_picture(FRAME, seed) for seed in range(BATCH)]
-    image = device.upload(*frames)[0]
+    images = device.upload(*frames)
     device.join_uploads()
     boxes, peaks = device.zeros((1, MAX_PEOPLE, 5)), device.zeros((BATCH, 133, 3))
-    boxed, cropped = (device.zeros((3, height, width)) for width, height in (DETECTOR, CROP))
+    boxed, cropped = (device.zeros((BATCH, 3, height, width)) for width, height in (DETECTOR, CROP))
     cells = random.random((cell_count(DETECTOR), 85)) / 2
     cells[:, 2:4] = 3
     for first in (2000, 2030, 4000):  # Three people, each seen by ten cells.
         cells[first : first + 5, 4:6] = cells[first + 80 : first + 85, 4:6] = 0.9
     simcc = [on_device(random.random((BATCH, 133, 2 * side))) for side in CROP]
-    matrix = np.array([[1.3, 0, 200], [0, 1.3, 5]])
+    matrices = np.array([[[1.3, 0, 200], [0, 1.3, 5]]] * BATCH)
+    places = [Rectangle(0, 0, 640, 365)] * BATCH
     return {
-        "letterbox": partial(operations.letterbox, image, Rectangle(0, 0, 640, 365), 114, Levels(), boxed),
+        f"letterbox of {BATCH}": partial(operations.letterbox, images, places, 114, Levels(), boxed),
         "boxes": partial(operations.find_boxes, on_device(cells[None]), DETECTOR, 0.7, boxes),
-        "crop": partial(operations.crop, image, matrix, Levels.between(-2, 2), cropped),
+        f"crop of {BATCH}": partial(operations.crop, images, matrices, Levels.between(-2, 2), cropped),
         f"peaks of {BATCH}": partial(operations.find_peaks, *simcc, peaks),
         f"upload of {BATCH}": partial(device.upload, *frames),
     }

@@ -58,7 +58,13 @@ def compare(reference: Path, shortcut: Path, same_point: float = agreement.SAME_
 
 
 def row(clip: str, contender: str, counts: Counter[str]) -> list[str]:
-    shares = (("found", "people"), ("sure_found", "sure"), ("close", "points_of_found"), ("close", "points"))
+    shares = (
+        ("found", "people"),
+        ("sure_found", "sure"),
+        ("close", "points_of_found"),
+        ("close", "points"),
+        ("hands close", "hands"),
+    )
     cells = (f"{counts[part] / counts[whole]:.1%}" if counts[whole] else "-" for part, whole in shares)
     return [clip, contender, str(counts["people"]), *cells, str(counts["extra"])]
 
@@ -88,7 +94,7 @@ def main() -> None:
     elif not (videos := options.videos):
         videos = [*filter(None, [options.clip]), *pose2sim_clips("SinglePerson", "MultiPerson")]
         videos += [*edited(videos[::2]), *lively_clips(), *edited(lively_clips())]
-    shares = "found", "of the sure", "keypoints, of those found", "of all"
+    shares = "found", "of the sure", "keypoints, of those found", "of all", "hands, of those found"
     rows = [["clip", "contender", "people", *shares, "extra people"]]
     totals = {contender: Counter[str]() for contender in SHORTCUTS}
     with tempfile.TemporaryDirectory() as folder:

@@ -15,28 +15,28 @@ from types import SimpleNamespace
 from rayjobs.dataset import layout
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.results import write_result
-from rayjobs.extract.request import Hardware
 from rayjobs.extract.segment import SegmentRunner
 from rayjobs.hardware import has_bf16
 from rayjobs.models.catalogue import resolve
 from rayjobs.pose.loading import load_model
-from rayjobs.pose.options import PRESETS, PoseOptions, Sampling
+from rayjobs.pose.options import PRESETS, PoseOptions, Sampling, usual_batch_size
 
 VIDEO_ID = "clip"
 
 
 def options_for(preset: str, provider: str) -> PoseOptions:
     """As `extract` would choose them on this machine."""
-    lowest = {"cpu": "fp32", "openvino": "bf16" if has_bf16() else "fp32"}.get(provider, "fp16")
+    lowest = {"cpu": "fp32", "openvino": "bf16" if has_bf16() else "fp32"}.get(provider, "fp16-all")
     return replace(PRESETS[preset], precision=lowest if preset == "--fastest" else "fp32")
 
 
 def main() -> None:
     job = SimpleNamespace(**json.loads(sys.argv[1]))
-    options = options_for(job.contender.partition(" ")[2], job.provider)
+    preset = job.contender.partition(" ")[2]
+    options = options_for(preset, job.provider)
     sampling = Sampling(job.fps, options=replace(options, detector_channels="rgb"))  # as the peers get them
     settings, size, model = asdict(sampling.options), tuple(job.size), resolve(job.model)
-    loaded = load_model(model, sampling.options, job.provider, Hardware.batch_size, job.threads)
+    loaded = load_model(model, sampling.options, job.provider, usual_batch_size(PRESETS[preset]), job.threads)
 
     with (
         closing(SegmentRunner(loaded, sampling, job.threads)) as runner,

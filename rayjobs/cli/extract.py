@@ -24,10 +24,12 @@ from rayjobs.pose.options import (
     Channels,
     CpuProvider,
     Decoder,
+    Layout,
     PoseOptions,
     Precision,
     Provider,
     Sampling,
+    usual_batch_size,
 )
 
 _MAX_FPS = 1000
@@ -92,17 +94,23 @@ def extract(
         Channels | None,
         Option(help="The detector's input. [default: the dataset's own; rgb for SignVerse, or else bgr]"),
     ] = None,
-    provider: Annotated[Provider, Option(help="auto uses GPUs if there are any.")] = Hardware.provider,
+    provider: Annotated[
+        Provider, Option(help="auto uses GPUs if there are any, and else OpenVINO if installed.")
+    ] = Hardware.provider,
     cpu_provider: Annotated[
         CpuProvider | None,
         Option(help="Put nodes without a GPU to work beside the GPUs, with this provider."),
     ] = None,
     decoder: Annotated[
-        Decoder, Option(help="nvdec decodes on the GPU, for when cores are few.")
+        Decoder, Option(help="nvdec decodes on the GPU; auto does so beside the host, when it can't keep up.")
     ] = Hardware.decoder,
     batch_size: Annotated[
-        int, count("Frames, and people, that a network takes at once.")
-    ] = Hardware.batch_size,
+        int | None,
+        count("Frames, and people, that a network takes at once. [default: 16; 32 with --fastest]"),
+    ] = None,
+    layout: Annotated[
+        Layout, Option(help="Of the tensors inside a network, under CUDA. auto is nhwc for fp16.")
+    ] = Hardware.layout,
     segment_frames: Annotated[int | None, count("A segment's length. [default: fitted to the work]")] = None,
     workers: options.Workers = None,
     workers_per_gpu: Annotated[int, count("Actors that share each GPU.")] = Hardware.workers_per_gpu,
@@ -148,7 +156,8 @@ def extract(
     preset = FASTEST if fastest else FAST if fast else PoseOptions()
     chosen = replace(preset, **{k: v for k, v in given.items() if v is not None})
     sampling = Sampling(rate_of(fps), frame_stride, chosen)
-    hardware = Hardware(provider, batch_size, workers_per_gpu, decoder, cpu_provider)
+    batch_size = batch_size or usual_batch_size(preset)
+    hardware = Hardware(provider, batch_size, workers_per_gpu, decoder, cpu_provider, layout)
     hardware.for_precision(chosen.precision)  # refused here, before a job is submitted
     limits = max_video_tries, max_gpu_tries, hang_timeout
     run = RunOptions(workers, segment_frames, *limits, force, retry_failed, delete_source)

@@ -88,7 +88,7 @@ def print_tuning(tuned: "Tuning", frames: float, agreement: float) -> None:
         counted(node.cores // max(1, node.gpus * tuned.on_gpu), "core"),
     )
     print(f"{counted(frames, 'frame')} in all, timed on one {unit} with {cores} ({node.host})\n")
-    settings = ["Preset", "Provider", "Precision", "Batch", "Actors", "Decoder"]
+    settings = ["Preset", "Provider", "Precision", "Batch", "Actors", "Layout", "Decoder"]
     titles = [*settings, "Frames/s", "Compared", "Found", "Body", "Hands", "Face", f"{unit}-hours"]
     options.print_table(titles, [_row(one, frames) for one in tuned.outcomes], "")
     notes = [f"{one.choice.flags}: {problem}" for one in tuned.outcomes for problem in one.problems]
@@ -117,7 +117,7 @@ def _row(outcome: "TuningResult", frames: float) -> list[str]:
         f"{outcome.counts['people']:,}",
         *("-" if share is None else f"{share:.1%}" for share in outcome.agreements),
     )
-    return [*map(str, settings), hardware.decoder, *figures, _hours(outcome, frames)]
+    return [*map(str, settings), hardware.layout, hardware.decoder, *figures, _hours(outcome, frames)]
 
 
 def _hours(outcome: "TuningResult", frames: float) -> str:

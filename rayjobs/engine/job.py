@@ -63,6 +63,7 @@ class Job:
             temporary folder inside `folder`, and its `Work.value` goes to the driver.
         writes: If not, the stage gets no folder at all, so `folder` may be read-only.
         batches_segments: Whether an actor takes several segments at once.
+        gpu_decoders: Videos that an actor with a GPU can decode at once, beside one on each core.
         alignment: Segments start this many frames apart, or a multiple.
         stride: The stage processes one of so many frames.
         batch_size: Halved for an actor that runs out of memory.
@@ -77,6 +78,7 @@ class Job:
     writes: bool = True
     placement: Placement = field(default_factory=Placement)
     batches_segments: bool = False
+    gpu_decoders: int = 0
     alignment: int = 1
     stride: int = 1
     batch_size: int = 1

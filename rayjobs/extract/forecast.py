@@ -69,7 +69,7 @@ def _forecast(request: Request, entries: Sequence[Entry], session: Session) -> t
         with session():
             hardware, has_gpus = request.hardware, bool(most_gpus_on_a_node())
             provider = (not has_gpus and hardware.cpu_provider) or choose_provider(
-                hardware.provider, has_gpus
+                hardware.provider, has_gpus, hardware.auto_on_cpus
             )
             sample = _sample_on_ray(request, provider, probed)
         lines += _costs(request, provider, survey, sample)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from rayjobs.console import duration
+from rayjobs.console import duration, say
 from rayjobs.engine.driver import Session, run_job
 from rayjobs.engine.job import Job, Placement
 from rayjobs.engine.stage import ActorResources, ActorStage
@@ -16,7 +16,7 @@ from rayjobs.extract.output import PoseOutput
 from rayjobs.extract.request import Request
 from rayjobs.extract.settling import settle
 from rayjobs.inputs.entries import Entry
-from rayjobs.pose.options import CPU_PROVIDERS
+from rayjobs.pose.options import CPU_PROVIDERS, NVDEC_THREADS
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import status_of
 
@@ -33,10 +33,19 @@ _WEIGHT_COPIES = {"cpu": 2.5, "openvino": 5.0}
 
 
 def load_for(request: Request, provider: str, batch_size: int, threads: int) -> "LoadedModel":
-    from rayjobs.pose.loading import load_model
+    from rayjobs.pose.loading import load_model, load_or_fall_back
 
-    options, decoder = request.sampling.options, request.hardware.decoder
-    return load_model(request.model, options, provider, batch_size, threads, decoder)
+    options = request.sampling.options
+    hardware = request.hardware
+
+    def load(name: str) -> "LoadedModel":
+        return load_model(
+            request.model, options, name, batch_size, threads, hardware.decoder, hardware.layout
+        )
+
+    if hardware.provider == "auto" and not hardware.cpu_provider:
+        return load_or_fall_back(load, provider, options.precision)
+    return load(provider)
 
 
 def extract(
@@ -47,10 +56,10 @@ def extract(
         return run_job(pose_job(request, loader), request.run, entries, session, **hooks)
 
 
-def choose_provider(asked: str, has_gpus: bool) -> str:
+def choose_provider(asked: str, has_gpus: bool, on_cpus: str = "cpu") -> str:
     """An actor that holds a GPU must use it, so "auto" is decided for the whole cluster."""
     if asked == "auto":
-        return "cuda" if has_gpus else "cpu"
+        return "cuda" if has_gpus else on_cpus
     if asked not in CPU_PROVIDERS and not has_gpus:
         raise RayjobsError(
             f"--provider {asked} needs a GPU, and {os.uname().nodename} has been given none; "
@@ -61,6 +70,8 @@ def choose_provider(asked: str, has_gpus: bool) -> str:
 
 def actor_bytes(cpu_provider: str, weight_bytes: int, gap: int, threads: int) -> int:
     frames_mb = min(_QUEUED_MB, 24 * gap * _FRAME_MB) + threads * gap * _FRAME_MB
+    if threads > 1:  # A second window is in flight.
+        frames_mb += min(_QUEUED_MB // 2, 8 * gap * _FRAME_MB)
     own_mb = _ACTOR_MB + threads * _THREAD_MB + frames_mb
     return int(own_mb * 1e6 + _WEIGHT_COPIES[cpu_provider] * weight_bytes)
 
@@ -76,6 +87,7 @@ def pose_job(request: Request, loader: Loader) -> Job:
         output,
         placement=placement,
         batches_segments=True,
+        gpu_decoders=NVDEC_THREADS if request.hardware.decoder == "auto" else 0,
         alignment=request.sampling.alignment,
         stride=request.sampling.frame_stride,
         batch_size=request.hardware.batch_size,
@@ -105,11 +117,15 @@ class PosePlacement(Placement):
         return self._cpu_provider if self._cpu_provider and location.gpu is None else self._provider
 
     def gpus_per_actor(self, node_gpus: int) -> float:
-        if node_gpus and self._provider == "cpu" and self._request.hardware.provider == "auto":
+        hardware = self._request.hardware
+        if node_gpus and self._provider == hardware.auto_on_cpus and hardware.provider == "auto":
             self._provider = "cuda"  # GPUs have joined, and now work beside the CPUs.
-            self._cpu_provider = "cpu"
+            self._cpu_provider = hardware.auto_on_cpus
             self.uses_cpu_nodes = True
-        self._provider = choose_provider(self._provider, bool(node_gpus) or self.uses_cpu_nodes)
+        if node_gpus and self._request.sampling.options.precision == "bf16":
+            say(f"note: no GPU is used, since {self.why_no_gpus()}")
+        has_gpus = bool(node_gpus) or self.uses_cpu_nodes
+        self._provider = choose_provider(self._provider, has_gpus, hardware.auto_on_cpus)
         return 0 if self._provider in CPU_PROVIDERS else 1 / self._request.hardware.workers_per_gpu
 
     def why_no_gpus(self) -> str | None:
@@ -128,7 +144,7 @@ class PosePlacement(Placement):
         waited = seconds["wait"] / max(seconds["busy"], 1e-9)
         yield f"Time over all actors: {', '.join(steps)}; the networks waited {waited:.0%} for the decoder"
         if self._provider not in CPU_PROVIDERS and waited > _STARVED_SHARE:
-            yield "Decoding held the GPUs back. Ask Slurm for more CPUs a GPU, or try --decoder nvdec."
+            yield "Decoding held the GPUs back. Ask Slurm for more CPUs a GPU, or try --decoder auto."
 
     @cached_property
     def _weight_bytes(self) -> int:

@@ -13,6 +13,7 @@ from rayjobs.pose.options import (
     SOURCE_RATE,
     CpuProvider,
     Decoder,
+    Layout,
     Precision,
     Provider,
     Sampling,
@@ -32,6 +33,8 @@ class Hardware:
     workers_per_gpu: int = 1
     decoder: Decoder = "host"
     cpu_provider: CpuProvider | None = None  # for nodes without a GPU, beside those with one
+    layout: Layout = "auto"
+    auto_on_cpus: CpuProvider = "cpu"  # what "auto" means without GPUs, once `settle` has seen the dataset
 
     def for_precision(self, precision: Precision) -> "Hardware":
         """Raises if it can't give that precision everywhere."""

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from rayjobs.dataset import settings
 from rayjobs.dataset.layout import Format
 from rayjobs.engine.driver import Session
 from rayjobs.extract.request import Hardware, Request
-from rayjobs.pose.options import Precision
+from rayjobs.pose.options import Precision, best_cpu_provider
 
 
 @contextmanager
 def settle(request: Request, session: Session) -> Iterator[tuple[Request, Session]]:
-    """Choose the detector's channels, and the precision of `--fastest`: the lowest that the cluster has.
+    """Choose the detector's channels, the provider for CPUs, and the precision of `--fastest`.
 
     It gives the session to use from then on too, since the cluster may have been asked.
     """
@@ -25,6 +26,10 @@ def settle(request: Request, session: Session) -> Iterator[tuple[Request, Sessio
         is_alike &= request.format is None or is_signverse == (in_use.get("format") != Format.NATIVE)
         known = in_use.get("detector_channels") if is_alike else None
         request = request.with_options(detector_channels=known or usual)
+    # A SignVerse corpus is held to that pipeline's results, which are ONNX Runtime's.
+    if (request.format or in_use.get("format", Format.NATIVE)) == Format.NATIVE:
+        on_cpus = best_cpu_provider(in_use.get("precision", request.sampling.options.precision))
+        request = replace(request, hardware=replace(request.hardware, auto_on_cpus=on_cpus))
     if not request.lowers_precision:
         yield request.with_precision(request.sampling.options.precision), session
     elif known := in_use.get("precision"):
@@ -41,6 +46,9 @@ def lowest_precision(hardware: Hardware) -> Precision:
 
     if hardware.cpu_provider or hardware.provider == "cpu":
         return "fp32"
-    if hardware.provider == "openvino":
-        return "bf16" if {machine.has_bf16 for machine in living_machines()} == {True} else "fp32"
-    return "fp16" if most_gpus_on_a_node() or GpuWorkers().are_expected(running_too=True) else "fp32"
+    if hardware.provider != "openvino":
+        if most_gpus_on_a_node() or GpuWorkers().are_expected(running_too=True):
+            return "fp16-all"
+        if hardware.provider != "auto" or hardware.auto_on_cpus != "openvino":
+            return "fp32"
+    return "bf16" if {machine.has_bf16 for machine in living_machines()} == {True} else "fp32"

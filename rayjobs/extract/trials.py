@@ -48,7 +48,8 @@ class TrialActor:
             keep_to(cpus)
         self._model = loader(request, request.hardware.provider, request.hardware.batch_size, threads)
         self._runner = SegmentRunner(self._model, request.sampling, threads)
-        self._callers = min(threads, MAX_DECODING_THREADS) + 1 if self._model.runtime.on_gpu else 1
+        decoders = min(threads, MAX_DECODING_THREADS) + self._model.reader.spare_decoders
+        self._callers = decoders + 1 if self._model.runtime.on_gpu else 1
         # A tight detector is loaded for each shape of picture, which a long run would not notice.
         for excerpt in {one.video.extent.size: one for one in first}.values():
             self._estimate(excerpt._replace(numbers=excerpt.numbers[:1]), 0)

@@ -19,7 +19,7 @@ from rayjobs.extract.request import Hardware, Request
 from rayjobs.extract.survey import Survey
 from rayjobs.extract.trials import Excerpt, Measurement, Reservation
 from rayjobs.pose import agreement
-from rayjobs.pose.options import CPU_PROVIDERS, FASTEST, PRESETS, Precision
+from rayjobs.pose.options import CPU_PROVIDERS, FASTEST, PRESETS, Precision, Provider, usual_batch_size
 
 _MOST_EXCERPTS = 1024
 _GAPS_AN_EXCERPT = {False: 2, True: 16}  # of --fastest, on a CPU and on a GPU
@@ -28,9 +28,10 @@ _REFERENCE_SHARE = 0.2  # of the time
 _NOISE = 1.05
 _GPU_PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "fp16-all")
 _GPU_VARIATIONS: dict[str, tuple[Any, ...]] = {
-    "batch_size": (16, 32),
+    "batch_size": (8, 16, 32, 64),
+    "layout": ("nchw", "nhwc"),
     "workers_per_gpu": (2, 4),
-    "decoder": ("nvdec",),
+    "decoder": ("auto", "nvdec"),
 }
 
 
@@ -45,7 +46,7 @@ class Choice(NamedTuple):
         if self.precision != "fp32" or PRESETS[self.preset] is FASTEST:
             words.append(f"--precision {self.precision}")
         for name in _GPU_VARIATIONS:
-            if (value := getattr(self.hardware, name)) != getattr(Hardware, name):
+            if (value := getattr(self.hardware, name)) != getattr(_usual_hardware(self.preset), name):
                 words.append(f"--{name.replace('_', '-')} {value}")
         return " ".join(words).strip()
 
@@ -105,14 +106,14 @@ def tune(
     with closing(Reservation(on_gpu, loader)) as reservation:
         plain, *others = _choices(providers, reservation.machine.has_bf16)
         variations = _GPU_VARIATIONS if on_gpu else {}
-        trials = 1 + len(others) + sum(map(len, variations.values()))
+        trials = 1 + len(others) + sum(map(len, variations.values())) - on_gpu  # One batch size is the usual.
         comparer = _Comparer(request, reservation, _excerpts(survey, request, on_gpu), trials, seconds)
         outcomes = [comparer.set_reference(plain), *map(comparer.run, others)]
         # These leave results as they are, so each is tried on the best so far, and not in every combination.
         for name, values in variations.items():
             best = recommend(outcomes, least_agreement).choice
             varied = (best._replace(hardware=replace(best.hardware, **{name: value})) for value in values)
-            outcomes += map(comparer.run, varied)
+            outcomes += (comparer.run(choice) for choice in varied if choice != best)
     return Tuning(reservation.node, on_gpu, outcomes, recommend(outcomes, least_agreement), comparer.warnings)
 
 
@@ -135,11 +136,15 @@ def _choices(providers: Sequence[Any], has_bf16: bool) -> list[Choice]:
         "openvino": ("fp32", "bf16") if has_bf16 else ("fp32",),
     }
     return [
-        Choice(preset, precision, Hardware(provider))
+        Choice(preset, precision, _usual_hardware(preset, provider))
         for preset in PRESETS
         for provider in providers
         for precision in on_cpus.get(provider, _GPU_PRECISIONS)
     ]
+
+
+def _usual_hardware(preset: str, provider: Provider = "auto") -> Hardware:
+    return Hardware(provider, usual_batch_size(PRESETS[preset]))
 
 
 def _excerpts(survey: Survey, request: Request, on_gpu: bool) -> list[Excerpt]:

@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from rayjobs.people import CONFIDENT, FACE, FEET, LEFT_HAND, RIGHT_HAND, Floats
+from rayjobs.people import CONFIDENT, FACE, FEET, HANDS, Floats
 
 SAME_PERSON, SAME_POINT = 0.25, 0.05
 """As shares of a box's diagonal: for half of a person's points, and for a confident one."""
-PARTS = {"body": slice(FEET.stop), "hands": slice(LEFT_HAND.start, RIGHT_HAND.stop), "face": FACE}
+PARTS = {"body": slice(FEET.stop), "hands": HANDS, "face": FACE}
 
 
 def compare(

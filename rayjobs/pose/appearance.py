@@ -1,7 +1,7 @@
 """What is kept of the pixels: a thumbnail of each frame, and a signature of each person's looks."""
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import accumulate, pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,9 +53,8 @@ class Appearance:
 
     def thumbnails(self, images: Sequence[Array]) -> Floats:
         """(N, 3, cells, cells), on the host."""
-        thumbnails = self._device.zeros((len(images), 3, THUMBNAIL_CELLS, THUMBNAIL_CELLS))
-        for row, image in enumerate(images):
-            self._operations.thumbnail(image, thumbnails[row])
+        thumbnails = self._device.empty((len(images), 3, THUMBNAIL_CELLS, THUMBNAIL_CELLS))
+        self._operations.thumbnail(images, thumbnails)
         return self._device.download(thumbnails)[0]
 
     def signatures(self, images: Sequence[Array], people: Sequence[People]) -> list[Signatures]:
@@ -64,17 +63,14 @@ class Appearance:
         counts = [len(group) for group in people]
         if not any(counts):
             return [np.zeros((0, len(SIGNATURE_PARTS), 3), np.uint8)] * len(people)
-        sizes = np.repeat([size_of(image) for image in images], counts, axis=0)
-        places, is_seen = _sample_places(people, sizes)
-        (uploaded,) = device.upload(places.reshape(-1, 2))
+        owners = [image for image, count in zip(images, counts, strict=True) for _ in range(count)]
+        places, is_seen = _sample_places(people, np.array([size_of(image) for image in owners], np.float32))
+        (uploaded,) = device.upload(places)
         device.join_uploads()
-        colours = device.zeros((is_seen.size, 3), np.uint8)
-        ends = np.cumsum(counts)
-        for image, count, end in zip(images, counts, ends.tolist(), strict=True):
-            if count:
-                rows = slice((end - count) * len(_WEIGHTS), end * len(_WEIGHTS))
-                self._operations.pick_colours(image, uploaded[rows], colours[rows])
-        return np.split(_medians(device.download(colours)[0], is_seen), ends[:-1])
+        colours = device.empty((*is_seen.shape, 3), np.uint8)
+        self._operations.pick_colours(owners, uploaded, colours)
+        medians = _medians(device.download(colours)[0], is_seen)
+        return [medians[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
 def _sample_places(
@@ -84,15 +80,21 @@ def _sample_places(
     points = np.concatenate([group.keypoints[:, BODY] for group in people])
     is_unsure = np.concatenate([group.scores[:, BODY] for group in people]) <= CONFIDENT
     places = np.rint(_WEIGHTS @ points)
-    inside = places.clip(0, sizes[:, None] - 1)
-    is_seen = (inside == places).all(axis=-1) & (is_unsure @ _RESTS_ON.T == 0)
-    return inside.astype(np.int32), is_seen
+    is_seen = is_unsure.astype(np.float32) @ _RESTS_ON.T == 0
+    inside = np.empty(places.shape, np.int32)
+    for axis in range(2):  # NumPy is several times slower on a last axis of two.
+        inside[..., axis] = places[..., axis].clip(0, sizes[:, axis, None] - 1)
+        is_seen &= inside[..., axis] == places[..., axis]
+    return inside, is_seen
 
 
 def _medians(colours: NDArray[np.uint8], is_seen: NDArray[np.bool_]) -> Signatures:
     """A median leaves out the few samples that fall on a hand or on the background."""
-    is_seen = is_seen.reshape(-1, len(SIGNATURE_PARTS), _SAMPLES, 1)
-    counts = is_seen.sum(axis=2, keepdims=True)
-    ordered = np.sort(np.where(is_seen, colours.reshape(*is_seen.shape[:3], 3), 255), axis=2)
-    medians = np.take_along_axis(ordered, counts // 2, axis=2).clip(1)  # since 0 stands for unseen
-    return np.where(counts >= _SAMPLES // 2, medians, 0)[:, :, 0].astype(np.uint8)
+    is_seen = is_seen.reshape(-1, len(SIGNATURE_PARTS), 1, _SAMPLES)
+    counts = is_seen.sum(axis=-1, keepdims=True)
+    # NumPy sorts fastest along the last axis, and has vector code for int32.
+    levels = colours.reshape(-1, len(SIGNATURE_PARTS), _SAMPLES, 3).swapaxes(2, 3).astype(np.int32, order="C")
+    levels |= ~is_seen * np.int32(255)
+    levels.sort()
+    medians = np.take_along_axis(levels, counts // 2, axis=-1).clip(1)  # since 0 stands for unseen
+    return np.where(counts >= _SAMPLES // 2, medians, 0)[..., 0].astype(np.uint8)

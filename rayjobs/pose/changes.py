@@ -1,25 +1,69 @@
 """What thumbnails tell without a network: where a cut may be, and whether someone may have come."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.people import Floats
-from rayjobs.pose.cuts import reduce, sudden_steps
+from rayjobs.pose.cuts import DISSOLVE_DETOUR, distances, sudden_steps
 from rayjobs.pose.ops.operations import CROP_PER_BOX, THUMBNAIL_CELLS, Size
 
 _CHANGED_LEVELS = 16
 """Of a cell's mean in any colour. Grain and compression stay well below it."""
 _CUT_SHARE = 0.5
+_LEAST_STEP_LEVELS = 1
 _NEWCOMER_CELLS = 4
 
+_STRETCH = 8
+"""In frames. A dissolve is looked for in each such stretch of a gap."""
+_DISSOLVE_LEVELS_A_FRAME = 0.25
+"""The slowest dissolve that a result's cuts have takes 2 s for 15 levels, which is 0.31 at 24 frames/s."""
+_DISSOLVE_SHARE = 0.5
+_UNEXPLAINED_SHARE = 0.6
 
-def possible_cuts(shown: Floats, is_adaptive: bool) -> list[int]:
-    """The places of the thumbnails that may begin a new shot. A result's hard cuts are among them."""
-    found = sudden_steps(reduce(shown).astype(np.float32), rate=0)
-    if is_adaptive:  # Its long gaps must end at any large change, be it a pan's.
-        is_large = _changed(shown[1:], shown[:-1]).mean(axis=(1, 2)) > _CUT_SHARE
-        found += (np.flatnonzero(is_large) + 1).tolist()
+
+def possible_cuts(small: Floats, shown: Sequence[Floats] | None) -> list[int]:
+    """The places of the reduced thumbnails that may begin a new shot. A result's hard cuts are among them.
+
+    Given the full thumbnails too, any large change counts, be it a pan's: long gaps must end there.
+    """
+    found = sudden_steps(small, rate=0)
+    if shown:
+        # A change in half of the cells can't leave the reduced thumbnail as it was, but for a fine pattern.
+        steps = np.flatnonzero(distances(small[1:], small[:-1]) > _LEAST_STEP_LEVELS).tolist()
+        found += [step + 1 for step in steps if _changed(shown[step], shown[step + 1]).mean() > _CUT_SHARE]
     return found
+
+
+def may_dissolve(small: Floats) -> list[int]:
+    """The places of the thumbnails that may lie in a dissolve. A gap may show only a part of one."""
+    steps = len(small) - 1
+    firsts = np.arange(0, steps - 1, _STRETCH)
+    lasts = np.minimum(firsts + _STRETCH, steps)
+    straight = distances(small[firsts], small[lasts])
+    places: list[int] = []
+    for stretch in np.flatnonzero(straight > _DISSOLVE_LEVELS_A_FRAME * (lasts - firsts)).tolist():
+        first, last = firsts.item(stretch), lasts.item(stretch)
+        if _is_mix(small[first], small[(first + last) // 2], small[last]):
+            places += range(first + 1, last + 1)
+    return places
+
+
+def _is_mix(first: Floats, middle: Floats, last: Floats) -> bool:
+    """Whether much of the picture changes steadily, and neither the camera nor the light explains it."""
+    straight = distances(first, last)
+    if distances(first, middle) + distances(middle, last) >= DISSOLVE_DETOUR * straight:
+        return False
+    change = last - first
+    if (np.abs(change).max(axis=0) > straight / 2).mean() <= _DISSOLVE_SHARE:
+        return False
+    down, across = np.gradient(middle, axis=(1, 2))
+    side = np.linspace(-1, 1, middle.shape[-1], dtype=np.float32)
+    zoom = across * side + down * side[:, None]
+    causes = np.array([across, down, zoom, middle, np.ones_like(middle)]).reshape(5, -1).T
+    explained = causes @ np.linalg.lstsq(causes, change.ravel())[0]
+    return bool(distances(explained.reshape(change.shape), change) > _UNEXPLAINED_SHARE * straight)
 
 
 def changes_outside(shown: Floats, boxes: Floats, size: Size) -> bool:

@@ -3,6 +3,7 @@
 Distances between pictures are in grey levels. No decision looks more than a few seconds to either side.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any
@@ -38,7 +39,7 @@ _BLANK_CONTRAST, _DIP, _FADE_S = 3.0, 0.3, 1.5
 
 _DISSOLVE_HALVES_S = (0.125, 0.25, 0.5, 1.0)
 _DISSOLVE_LEVELS, _DISSOLVE_SHARE, _DISSOLVE_ALIKE = 15, 0.3, 0.8
-_DETOUR = 1.12
+DISSOLVE_DETOUR = 1.12
 """The way through a dissolve's middle picture is at most this much longer than the straight one."""
 
 
@@ -100,6 +101,8 @@ def sudden_steps(frames: Floats, rate: float) -> list[int]:
         return []
     changes = np.abs(frames[1:] - frames[:-1])
     steps = changes.reshape(len(changes), -1).mean(axis=1)
+    if steps.max() <= _LEAST_LEVELS / 12:
+        return []
     reach = max(round(_NEIGHBOURS_S * rate), 2)
     # The largest is the step itself, and the next may be another cut.
     usual = np.sort(sliding_window_view(np.pad(steps, reach), 2 * reach + 1), axis=1)[:, -3]
@@ -112,11 +115,15 @@ def sudden_steps(frames: Floats, rate: float) -> list[int]:
     return found
 
 
-def is_dissolve(first: Floats, middle: Floats, last: Floats) -> bool:
+def _is_dissolve(first: Floats, middle: Floats, last: Floats) -> bool:
     """Whether the middle picture is a mix of two unlike ones."""
     straight = _distance(first, last)
     way = _distance(first, middle) + _distance(middle, last)
-    if straight <= _DISSOLVE_LEVELS or way >= _DETOUR * straight or likeness(first, last) >= _DISSOLVE_ALIKE:
+    if (
+        straight <= _DISSOLVE_LEVELS
+        or way >= DISSOLVE_DETOUR * straight
+        or likeness(first, last) >= _DISSOLVE_ALIKE
+    ):
         return False
     # In a small thumbnail, somebody who moves slowly before a plain wall looks like a mix too.
     changed = (np.abs(first - last).max(axis=0) > _DISSOLVE_LEVELS).mean()
@@ -139,8 +146,7 @@ def _is_one_of_many(frames: Floats, cut: int, rate: float) -> bool:
     """As each new picture is, where the source has far fewer of them than the video has frames."""
     reach = max(round(_JERKS_S * rate), 6 * _JERKS)
     near = frames[max(cut - reach, 0) : cut + reach]
-    near = near.reshape(len(near), -1)
-    steps = _distances(near[1:], near[:-1])
+    steps = distances(near[1:], near[:-1])
     own = _distance(frames[cut - 1], frames[cut])
     is_like_it = (steps[:-1] > own / 2) & (steps[:-1] < 2 * own) & (steps[1:] < own / 2)
     return int(is_like_it.sum()) >= _JERKS
@@ -194,32 +200,35 @@ def _ends_of_fades(frames: Floats, rate: float) -> Iterator[int]:
 
 def _dissolves(frames: Floats, rate: float) -> Iterator[tuple[int, int]]:
     """The middle of each, and half of its length in frames. The best come first."""
-    flat = frames.reshape(len(frames), -1)
     halves = sorted({max(round(half_s * rate), 1) for half_s in _DISSOLVE_HALVES_S})
     found = []
     for half in (half for half in halves if 2 * half < len(frames)):
-        near, far = (_distances(flat[lag:], flat[:-lag]) for lag in (half, 2 * half))
+        near, far = (distances(frames[lag:], frames[:-lag]) for lag in (half, 2 * half))
         out, back = near[:-half], near[half:]
         is_between = (
-            (out + back < _DETOUR * far) & (np.minimum(out, back) > far / 3) & (far > _DISSOLVE_LEVELS)
+            (out + back < DISSOLVE_DETOUR * far)
+            & (np.minimum(out, back) > far / 3)
+            & (far > _DISSOLVE_LEVELS)
         )
         for first in np.flatnonzero(is_between).tolist():
             start, end = frames[first], frames[first + 2 * half]
             fainter, stronger = sorted((float(start.std()), float(end.std())))
-            if fainter > _DIP * stronger and is_dissolve(start, frames[first + half], end):  # not half a fade
+            if fainter > _DIP * stronger and _is_dissolve(
+                start, frames[first + half], end
+            ):  # not half a fade
                 found.append((-far[first], first + half, half))
     return ((middle, half) for _, middle, half in sorted(found))
 
 
 def _distance(first: Floats, second: Floats) -> float:
-    return float(_distances(first.ravel(), second.ravel()))
+    return float(distances(first, second))
 
 
-def _distances(first: Floats, second: Floats) -> Floats:
-    """The root of the mean square, along the last axis."""
-    difference = first - second
-    distances: Floats = np.sqrt(np.einsum("...i,...i", difference, difference) / difference.shape[-1])
-    return distances
+def distances(first: Floats, second: Floats) -> Floats:
+    """The root of the mean square difference, for each pair of thumbnails."""
+    difference = (first - second).reshape(*first.shape[:-3], math.prod(first.shape[-3:]))
+    roots: Floats = np.sqrt(np.einsum("...i,...i", difference, difference) / difference.shape[-1])
+    return roots
 
 
 def likeness(first: Floats, second: Floats) -> float:

@@ -1,8 +1,7 @@
 """DWPose: a YOLOX detector, and a SimCC pose network on each person's crop."""
 
-import math
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence, Sized
+from itertools import pairwise, starmap
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +12,17 @@ from rayjobs.errors import UsageError
 from rayjobs.models.catalogue import CATALOGUE, Model
 from rayjobs.models.detector_output import has_nms
 from rayjobs.models.traits import FILE_NAME
-from rayjobs.people import CONFIDENT, POINT_COUNT, Floats, People
+from rayjobs.people import CONFIDENT, HANDS, POINT_COUNT, Floats, People, Rows
 from rayjobs.pose.drawn_people import NEAR_BOX, drawn_people
 from rayjobs.pose.family import Detections
 from rayjobs.pose.nms_detector import NmsDetector
 from rayjobs.pose.ops.opencv import OpenCvOperations
-from rayjobs.pose.ops.operations import MIN_BOX_SCORE, Levels, Size, crop_areas, crop_matrix
+from rayjobs.pose.ops.operations import MIN_BOX_SCORE, Levels, Size, crop_areas, crop_matrices, size_of
 from rayjobs.pose.options import PoseOptions
 from rayjobs.pose.runtime.findings import Findings
 from rayjobs.pose.runtime.network import Network
 from rayjobs.pose.runtime.runtime import Runtime
-from rayjobs.pose.yolox import Boxes, Yolox
+from rayjobs.pose.yolox import Yolox
 
 _MEAN, _DEVIATION = np.array([123.675, 116.28, 103.53]), np.array([58.395, 57.12, 57.375])
 _LEVELS = Levels(tuple((1 / _DEVIATION).tolist()), tuple((-_MEAN / _DEVIATION).tolist()))
@@ -33,7 +32,6 @@ _SIDE_MULTIPLE = 64
 _MAX_ASPECT = 6
 _EDGE_SHARE = 0.04
 """A keypoint this close to a side of its crop, as a share of the crop, has reached it."""
-_NO_PEAKS = np.zeros((0, POINT_COUNT, 3), np.float32)
 _TOLERANCE_PX = 0.5
 _LEVEL_WITH_PEAK = 0.99
 """A bin this near to its row's maximum could be the peak after other rounding."""
@@ -48,7 +46,6 @@ class DWPose:
         self._levels = _LEVELS._replace(is_bgr=model.traits.pose_channels == "bgr")
         self._peak_scale = model.traits.peak_scale or 1
         self._load_pose(model, half=options.precision == "fp16-all")
-        self._recent_people_per_image = deque([1.0], maxlen=2)
 
     def _load_pose(self, model: Model, half: bool) -> None:
         path = model.files["pose"]
@@ -70,10 +67,10 @@ class DWPose:
             self._check_peak_scale(path)
 
     def _drawn_crop(self, size: Size) -> Floats:
-        crop = np.empty((3, size[1], size[0]), np.float32)
-        (area,) = crop_areas(np.array([NEAR_BOX], np.float32), size)
-        OpenCvOperations().crop(drawn_people(0), crop_matrix(area, size), self._levels, crop)
-        return crop
+        crops = np.empty((1, 3, size[1], size[0]), np.float32)
+        areas = crop_areas(np.array([NEAR_BOX], np.float32), size)
+        OpenCvOperations().crop([drawn_people(0)], crop_matrices(areas, size), self._levels, crops)
+        return crops.squeeze(0)
 
     def _check_peak_scale(self, path: Path) -> None:
         """RTMW has DWPose's tensors. Under the wrong scale, every point would count as seen, or none."""
@@ -96,63 +93,51 @@ class DWPose:
         return self._detector.detect(images)
 
     def estimate(self, images: Sequence[Array], detections: Sequence[Detections]) -> list[People]:
-        first = self._peaks_of_uncounted(images, detections) if isinstance(detections, Boxes) else _NO_PEAKS
-        detections = [found[found[:, 4] > MIN_BOX_SCORE] for found in detections]
         boxes = np.concatenate(detections)
+        is_person = boxes[:, 4] > MIN_BOX_SCORE
+        owners = _owners(detections)[is_person]
+        boxes = boxes[is_person]
         areas = crop_areas(boxes, self._pose.size)
-        owners = [image for image, found in zip(images, detections, strict=True) for _ in found]
-        peaks = np.concatenate([first[: len(boxes)], self._peaks(owners[len(first) :], areas[len(first) :])])
-        self._pose.require_finite(peaks)
-        self._recent_people_per_image.append(len(boxes) / len(images))
+        peaks = self._peaks([images[owner] for owner in owners.tolist()], areas)
         keypoints, scores = self._to_keypoints(peaks, areas)
-        ends = np.cumsum([len(found) for found in detections])
-        rows = (slice(end - len(found), end) for found, end in zip(detections, ends, strict=True))
-        return [People(keypoints[row], scores[row], boxes[row, :4], boxes[row, 4]) for row in rows]
+        corners, box_scores = boxes[:, :4], boxes[:, 4]
+        offsets = np.searchsorted(owners, np.arange(len(images) + 1)).tolist()
+        rows = starmap(slice, pairwise(offsets))
+        return [People(keypoints[row], scores[row], corners[row], box_scores[row]) for row in rows]
 
-    def outgrew(self, detections: Detections, people: People, size: Size) -> bool:
-        areas = crop_areas(detections, self._pose.size)[:, None]
-        from_centre = np.abs((people.keypoints - areas[..., :2]) / areas[..., 2:] - 0.5)
-        at_edge = (from_centre > 0.5 - _EDGE_SHARE).any(axis=2)
-        # No new box can show more of a limb that has left the picture.
-        in_picture = ((people.keypoints >= 0) & (people.keypoints < size)).all(axis=2)
-        return bool((at_edge & in_picture & (people.scores > CONFIDENT)).any())
-
-    def _peaks_of_uncounted(self, images: Sequence[Array], boxes: Boxes) -> Floats:
-        """On a GPU, as many whole batches as recent frames needed, before the host has seen the boxes.
-
-        A batch too many costs more than another wait does, so the guess is the lower one.
-        """
-        expected = round(min(self._recent_people_per_image) * len(images)) if self._runtime.on_gpu else 0
-        if not expected:
-            return _NO_PEAKS
-
-        def fill(batch: range, inputs: Array) -> None:
-            for index, image in enumerate(images):
-                self._runtime.operations.crop_people(
-                    image, boxes.array, index, batch.start, self._levels, inputs
-                )
-
-        count = math.ceil(expected / self._pose.rows) * self._pose.rows
-        return boxes.download_with(self._run(count, fill))[0]
+    def outgrown(
+        self, images: Sequence[Array], detections: Sequence[Detections], people: Sequence[People]
+    ) -> list[bool]:
+        everyone = People.concatenate(people)
+        owners = _owners(people)
+        sizes = np.array([size_of(image) for image in images], np.float32)[owners]
+        areas = crop_areas(everyone.boxes, self._pose.size)
+        is_at_edge = np.zeros(everyone.scores.shape, bool)
+        is_seen = everyone.scores > CONFIDENT
+        for axis in range(2):
+            places = everyone.keypoints[..., axis]
+            shares = (places - areas[:, axis, None]) / areas[:, axis + 2, None]
+            is_at_edge |= np.abs(shares - 0.5) > 0.5 - _EDGE_SHARE
+            # No new box can show more of a limb that has left the picture.
+            is_seen &= (places >= 0) & (places < sizes[:, axis, None])
+        found = np.zeros(len(images), bool)
+        found[owners[(is_at_edge & is_seen).any(axis=1)]] = True
+        return list(found.tolist())
 
     def _peaks(self, images: Sequence[Array], areas: NDArray[np.float64]) -> Floats:
         """Of one crop in each image."""
+        operations = self._runtime.operations
+        matrices = crop_matrices(areas, self._pose.size)
 
         def fill(batch: range, inputs: Array) -> None:
-            for row, index in enumerate(batch):
-                matrix = crop_matrix(areas[index], self._pose.size)
-                self._runtime.operations.crop(images[index], matrix, self._levels, inputs[row])
+            rows = slice(batch.start, batch.stop)
+            operations.crop(images[rows], matrices[rows], self._levels, inputs)
 
-        return self._runtime.device.download(self._run(len(images), fill))[0] if images else _NO_PEAKS
+        def read(outputs: list[Array], out: Array) -> None:
+            operations.find_peaks(outputs[self._axes[0]], outputs[self._axes[1]], out)
 
-    def _run(self, count: int, fill: Callable[[range, Array], None]) -> Array:
-        peaks = self._runtime.device.zeros((count, POINT_COUNT, 3))
-
-        def read(batch: range, outputs: list[Array]) -> None:
-            simcc_x, simcc_y = (outputs[axis] for axis in self._axes)
-            self._runtime.operations.find_peaks(simcc_x, simcc_y, peaks[batch.start : batch.stop])
-
-        self._pose.run(range(count), fill, read)
+        peaks = self._pose.gather(len(images), fill, read, (POINT_COUNT, 3))
+        self._pose.require_finite(peaks)
         return peaks
 
     def _findings(self, outputs: list[Floats]) -> Findings:
@@ -164,13 +149,21 @@ class DWPose:
             positions.append(peak * side_px / len(bins))
             spreads.append((np.abs(bins - peak[..., None]) * is_level).max(axis=-1) * side_px / len(bins))
         scores = np.where(np.isfinite(heights).all(axis=0), np.minimum(*heights) / self._peak_scale, np.nan)
-        return Findings(scores, np.stack(positions, axis=-1), _TOLERANCE_PX + np.maximum(*spreads))
+        # Fingers are the first to suffer in half precision, so a check without a hand shows too little.
+        return Findings(scores, np.stack(positions, axis=-1), _TOLERANCE_PX + np.maximum(*spreads), HANDS)
 
     def _to_keypoints(self, peaks: Floats, areas: NDArray[np.float64]) -> tuple[Floats, Floats]:
         given = peaks[..., 2] > 0
-        bins = np.where(given[..., None], peaks[..., :2], -1)
-        keypoints = areas[:, None, :2] + bins / self._bins * areas[:, None, 2:]
+        keypoints = np.empty((*given.shape, 2), np.float32)
+        for axis in range(2):  # NumPy is several times slower on a last axis of two.
+            shares = np.where(given, peaks[..., axis], -1) / self._bins[axis]
+            keypoints[..., axis] = areas[:, axis, None] + shares * areas[:, axis + 2, None]
         scores = np.where(given, peaks[..., 2], 0)
         if self._peak_scale != 1:
             scores = np.minimum(scores / np.float32(self._peak_scale), 1)
-        return keypoints.astype(np.float32), scores
+        return keypoints, scores
+
+
+def _owners(groups: Sequence[Sized]) -> Rows:
+    """For each row of the groups joined, the place of its group."""
+    return np.repeat(np.arange(len(groups)), [len(group) for group in groups])

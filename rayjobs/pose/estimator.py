@@ -1,6 +1,7 @@
 """A model, loaded and warm, that turns frames into people."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -8,13 +9,20 @@ import cv2
 import numpy as np
 
 from rayjobs.errors import UsageError
-from rayjobs.hardware import allowed_cpus
+from rayjobs.hardware import allowed_cpus, visible_gpus
 from rayjobs.models.catalogue import Model, resolve
 from rayjobs.people import People
-from rayjobs.pose.loading import load_model
+from rayjobs.pose.loading import load_model, load_or_fall_back
 from rayjobs.pose.ops.operations import Image, Size, size_of
-from rayjobs.pose.options import BATCH_SIZE, PROVIDERS, PoseOptions, require_between, require_one_of
-from rayjobs.pose.pipeline import Prepared
+from rayjobs.pose.options import (
+    BATCH_SIZE,
+    PROVIDERS,
+    PoseOptions,
+    best_cpu_provider,
+    require_between,
+    require_one_of,
+)
+from rayjobs.pose.windows import Prepared
 
 __all__ = ["Estimator", "Prepared"]
 
@@ -23,7 +31,8 @@ class Estimator:
     """Runs a model on RGB frames, without Ray.
 
     `model` is a name or a folder, and `pose_options` are PoseOptions' fields. `provider="auto"` takes the
-    first visible GPU if there is one. A GPU is used or raises: nothing falls back to the CPU.
+    first visible GPU if there is one, and else OpenVINO if it is installed. A GPU is used or raises: nothing
+    falls back to the CPU.
     """
 
     def __init__(
@@ -42,7 +51,14 @@ class Estimator:
             require_between("threads", threads, 1, 4096)
             cv2.setNumThreads(1)  # Its own pool would come on top of the threads that were allowed.
         self.model = model if isinstance(model, Model) else resolve(model)
-        loaded = load_model(self.model, self.options, str(provider), batch_size, threads or allowed_cpus())
+        load = partial(
+            load_model, self.model, self.options, batch_size=batch_size, threads=threads or allowed_cpus()
+        )
+        precision = self.options.precision
+        if provider == "auto" and not visible_gpus():
+            loaded = load_or_fall_back(load, best_cpu_provider(precision), precision)
+        else:
+            loaded = load(str(provider))
         self._reader, self._pipeline = loaded.reader, loaded.pipeline
         self.provider = loaded.runtime.provider
         self.batch_size = batch_size

@@ -17,6 +17,7 @@ Every column is interpolated linearly between frames, so a rotation goes as two 
 class Family(Protocol):
     """Built as `Family(model, runtime, options)`. Images are uploaded working images, of any mix of sizes,
     and every position is in their pixels. An image's answer must not depend on the others in the call.
+    Several threads may call it at once.
     """
 
     def working_size(self, source: Size) -> Size:
@@ -26,5 +27,7 @@ class Family(Protocol):
 
     def estimate(self, images: Sequence[Array], detections: Sequence[Detections]) -> list[People]: ...
 
-    def outgrew(self, detections: Detections, people: People, size: Size) -> bool:
-        """Whether keypoints reach the edge of their crop, so an interpolated box may cut them off."""
+    def outgrown(
+        self, images: Sequence[Array], detections: Sequence[Detections], people: Sequence[People]
+    ) -> list[bool]:
+        """For each image: whether keypoints reach the edge of their crop, which may then cut them off."""

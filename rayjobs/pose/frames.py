@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing
+from typing import TypeAlias
 
 from av.codec.hwaccel import HWAccel
 
@@ -10,11 +11,13 @@ from rayjobs.pose.appearance import Appearance
 from rayjobs.pose.nvdec import Decoded, NotOnGpu, Nvdec
 from rayjobs.pose.ops.operations import Image, Size
 from rayjobs.pose.ops.scaling import Scaling
-from rayjobs.pose.options import PoseOptions
-from rayjobs.pose.pipeline import Prepared
+from rayjobs.pose.options import NVDEC_THREADS, PoseOptions
 from rayjobs.pose.runtime.runtime import Runtime
+from rayjobs.pose.windows import Prepared
 from rayjobs.video.pictures import Converter, is_on_gpu
 from rayjobs.video.reader import Video
+
+Frames: TypeAlias = Generator[tuple[int, Prepared], None, None]
 
 
 class FrameReader:
@@ -31,18 +34,25 @@ class FrameReader:
         self._working_size, self._options = working_size, options
         self._on_host = None if runtime.on_gpu else Appearance(runtime.device, runtime.operations)
         self._nvdec = None
-        if decoder == "nvdec" and isinstance(runtime.device, Gpu):
+        if decoder != "host" and isinstance(runtime.device, Gpu):
             self._nvdec = Nvdec(runtime.device, self._decode, runtime.note)
         elif decoder == "nvdec":
             runtime.note("NVDEC needs a GPU, so the host decodes")
+        self._prefers_gpu = decoder == "nvdec"
+        self.spare_decoders = NVDEC_THREADS if self._nvdec and decoder == "auto" else 0
+        """How many threads may call `read_on_gpu`, beside those that call `read`."""
 
-    def read(self, video: Video, numbers: range) -> Generator[tuple[int, Prepared], None, None]:
+    def read(self, video: Video, numbers: range) -> Frames:
         """A frame that fills several numbers is the same Prepared each time."""
-        frames = self._nvdec.decode(video, numbers) if self._nvdec else self._decode(video, numbers, None)
-        with closing(frames):
-            for filled, prepared in frames:
-                for number in filled:
-                    yield number, prepared
+        if self._prefers_gpu:
+            return self.read_on_gpu(video, numbers)
+        return _numbered(self._decode(video, numbers, None))
+
+    def read_on_gpu(self, video: Video, numbers: range) -> Frames:
+        """The same frames, from NVDEC where it can give them."""
+        return _numbered(
+            self._nvdec.decode(video, numbers) if self._nvdec else self._decode(video, numbers, None)
+        )
 
     def decode_size(self, source: Size) -> Size | None:
         """The size to ask of the host's colour conversion, or None for the source's own."""
@@ -72,3 +82,10 @@ class FrameReader:
                 else:
                     prepared = self.prepare(convert(frame), size)
                 yield filled, prepared
+
+
+def _numbered(frames: Decoded) -> Frames:
+    with closing(frames):
+        for filled, prepared in frames:
+            for number in filled:
+                yield number, prepared

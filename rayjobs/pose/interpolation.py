@@ -1,8 +1,10 @@
 """Detections for the frames between two detected ones."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rayjobs.people import CONFIDENT, LEFT_SHOULDER, RIGHT_SHOULDER, Floats, People
 from rayjobs.pose.family import Detections
@@ -25,10 +27,13 @@ class Ends(NamedTuple):
     first: Detections
     last: Detections
 
-    def interpolate(self, share: float) -> Detections:
-        """`share` of the way from first to last, best first."""
-        between: Detections = self.first + (self.last - self.first) * np.float32(share)
-        return between[np.argsort(-between[:, 4], kind="stable")]
+    def interpolate(self, shares: ArrayLike) -> Floats:
+        """(len(shares), P, columns): at each share of the way from first to last, best first."""
+        between = self.first + (self.last - self.first) * np.asarray(shares, np.float32)[:, None, None]
+        if len(self.first) < 2:
+            return between
+        order = np.argsort(-between[..., 4], axis=1, kind="stable")
+        return np.take_along_axis(between, order[..., None], axis=1)
 
 
 def pair_up(first: Detections, last: Detections, gap: int, is_strict: bool = False) -> Ends | None:
@@ -51,16 +56,21 @@ def pair_up(first: Detections, last: Detections, gap: int, is_strict: bool = Fal
     return Ends(first, last[partners]) if agree else None
 
 
-def poses_follow(first: People, between: People, last: People, share: float) -> bool:
-    """Whether the people of a frame `share` of the way through a gap are where its ends would put them."""
-    if not (ends := pair_up(_with_neck(first), _with_neck(last), 0)):
+def poses_follow(first: People, between: Sequence[People], last: People, shares: Sequence[float]) -> bool:
+    """Whether the people of frames at those shares of a gap are where its ends would put them."""
+    ends = pair_up(_with_neck(first), _with_neck(last), 0)
+    if not ends:
         return False
-    expected, found = ends.interpolate(share)[:, None], _with_neck(between)
+    found = _with_neck(People.concatenate(between))
+    # Axes: the frame, the expected person, and everyone who was found in any frame.
+    expected = ends.interpolate(shares)[:, :, None]
+    frames = np.repeat(np.arange(len(between)), [len(people) for people in between])
+    is_in_frame = frames == np.arange(len(between))[:, None, None]
     reach = MAX_DRIFT * np.linalg.norm(expected[..., 2:4] - expected[..., :2], axis=-1)
     is_near = np.linalg.norm(expected[..., 5:7] - found[:, 5:7], axis=-1) <= reach
     # A crop that has lost its person still gives points, but with low scores.
-    is_there = is_near & (found[:, 7] >= expected[..., 7] / 2)
-    return bool((is_there.any(axis=1) | (expected[:, 0, 7] <= CONFIDENT)).all())
+    is_there = is_in_frame & is_near & (found[:, 7] >= expected[..., 7] / 2)
+    return bool((is_there.any(axis=-1) | (expected[..., 0, 7] <= CONFIDENT)).all())
 
 
 def _with_neck(people: People) -> Detections:

@@ -1,7 +1,9 @@
 """Loading a model onto a device, and warming it up on pictures in which it finds people."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from rayjobs.errors import RayjobsError
 from rayjobs.models.catalogue import Model
 from rayjobs.pose.appearance import Appearance
 from rayjobs.pose.drawn_people import drawn_people
@@ -22,17 +24,35 @@ class LoadedModel:
     pipeline: Pipeline
 
 
+def load_or_fall_back(load: Callable[[str], LoadedModel], provider: str, precision: str) -> LoadedModel:
+    """For a provider that "auto" chose. In fp32, a network that OpenVINO can't run goes to ONNX Runtime."""
+    if provider != "openvino" or precision != "fp32":
+        return load(provider)
+    try:
+        return load(provider)
+    except RayjobsError as error:
+        cause = str(error).removesuffix("; try --provider cpu")
+    loaded = load("cpu")
+    loaded.runtime.note(f"{cause}; using ONNX Runtime")
+    return loaded
+
+
 def load_model(
-    model: Model, options: PoseOptions, provider: str, batch_size: int, threads: int, decoder: str = "host"
+    model: Model,
+    options: PoseOptions,
+    provider: str,
+    batch_size: int,
+    threads: int,
+    decoder: str = "host",
+    layout: str = "auto",
 ) -> LoadedModel:
     model.check_channels(options.detector_channels)
-    with starting(provider, batch_size, threads, options.precision) as runtime:
+    with starting(provider, batch_size, threads, options.precision, layout) as runtime:
         family = _load_family(model, runtime, options)
         reader = FrameReader(runtime, family.working_size, options, decoder)
         appearance = Appearance(runtime.device, runtime.operations)
-        if (
-            runtime.provider != "cpu"
-        ):  # Each network is checked on its first batches, before there is real work.
+        # Each network is checked on its first batches, before there is real work.
+        if runtime.provider != "cpu":
             every_frame = Pipeline(family, runtime.device, batch_size, 1, appearance)
             for image in map(drawn_people, range(CHECKED_BATCHES if runtime.on_gpu else 1)):
                 list(every_frame.stream([(1, reader.prepare(image, size_of(image)))]))

@@ -11,14 +11,16 @@ from av.codec.hwaccel import HWAccel
 
 from rayjobs.device import Gpu
 from rayjobs.errors import VideoError
-from rayjobs.pose.pipeline import Prepared
-from rayjobs.video.reader import IMAGES, Video
+from rayjobs.pose.windows import Prepared
+from rayjobs.video.reader import Video
 
 Decoded: TypeAlias = Generator[tuple[range, Prepared], None, None]
 """Each frame with the numbers that it fills."""
 
 CHECKED_FRAMES = 12  # Past the keyframe, to frames that are predicted from others.
 _FLAT_LEVELS = 32
+_EXACT_CODECS = ("h264", "hevc", "vp8", "vp9", "av1")
+"""Their standards fix every pixel. Older ones leave the rounding open, so decoders drift apart."""
 
 
 class NotOnGpu(Exception):
@@ -42,7 +44,7 @@ class Nvdec:
     def decode(self, video: Video, numbers: range) -> Decoded:
         """Wherever NVDEC stops, the host carries on."""
         self._gpu.make_current()
-        if video.codec == IMAGES or not self._trusts(video, numbers):
+        if not video.codec.startswith(_EXACT_CODECS) or not self._trusts(video, numbers):
             yield from self._decode(video, numbers, None)
             return
         try:

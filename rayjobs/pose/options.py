@@ -1,12 +1,15 @@
 """The settings that change a model's results."""
 
 from dataclasses import asdict, dataclass, field, replace
+from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, Literal, TypeVar, get_args
 
 from rayjobs.errors import UsageError
 
 BATCH_SIZE = 8
+NVDEC_THREADS = 4
+"""Beside the host's, under `--decoder auto`. An A100 has five decoders, and an H100 seven."""
 SOURCE_RATE = "source"
 SOURCE_RATE_KEY = "source_rate"
 """In the settings of a result that holds the source's own frames."""
@@ -14,7 +17,8 @@ Provider = Literal["auto", "cuda", "tensorrt", "cpu", "openvino"]
 CpuProvider = Literal["cpu", "openvino"]
 Precision = Literal["fp32", "fp16", "fp16-all", "bf16"]
 Channels = Literal["rgb", "bgr"]
-Decoder = Literal["host", "nvdec"]
+Decoder = Literal["host", "nvdec", "auto"]
+Layout = Literal["auto", "nchw", "nhwc"]
 PROVIDERS, PRECISIONS = get_args(Provider), get_args(Precision)
 CPU_PROVIDERS = get_args(CpuProvider)
 Name = TypeVar("Name", bound=str)
@@ -73,6 +77,13 @@ class Sampling:
         return self.frame_stride * self.options.detect_every
 
 
+def detector_rows(batch_size: int, options: PoseOptions) -> int:
+    """Of a GPU's batch. The presets detect a few frames at a time, and a GPU pays for the padding."""
+    if options.detect_every == 1:
+        return batch_size
+    return max(batch_size // (8 if options.adaptive_detection else 2), 1)
+
+
 def require_between(name: str, value: object, low: int, high: int) -> None:
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
@@ -87,6 +98,16 @@ FAST = PoseOptions(detect_every=8, tight_detector=True, decoder_scaling=True)
 FASTEST = replace(FAST, detect_every=64, adaptive_detection=True)
 """The command also lowers the precision, which depends on the hardware."""
 PRESETS = {"": PoseOptions(), "--fast": FAST, "--fastest": FASTEST}
+
+
+def usual_batch_size(preset: PoseOptions) -> int:
+    """The command's. Under `--fastest` most of the work is on crops, and a few of those don't fill a GPU."""
+    return 32 if preset is FASTEST else 16
+
+
+def best_cpu_provider(precision: str) -> CpuProvider:
+    """What "auto" means without a GPU."""
+    return "openvino" if precision in ("fp32", "bf16") and find_spec("openvino") else "cpu"
 
 
 def provider_for(asked: Name, precision: str) -> Name | Literal["openvino"]:

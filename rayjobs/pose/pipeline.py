@@ -1,110 +1,38 @@
 """Frames in, people out: the control flow that every model and every device shares."""
 
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import compress, pairwise
 
 import numpy as np
 
-from rayjobs.device import Array, Device
-from rayjobs.people import Floats, People, Signatures
+from rayjobs.device import Device
+from rayjobs.people import People
 from rayjobs.pose.appearance import Appearance
-from rayjobs.pose.changes import changes_outside, possible_cuts
-from rayjobs.pose.cuts import Thumbnails, is_dissolve, reduce
-from rayjobs.pose.family import Detections, Family
+from rayjobs.pose.changes import changes_outside, may_dissolve, possible_cuts
+from rayjobs.pose.cuts import reduce
+from rayjobs.pose.family import Family
 from rayjobs.pose.interpolation import Ends, pair_up, poses_follow
-from rayjobs.pose.ops.operations import Size, size_of
+from rayjobs.pose.ops.operations import size_of
 from rayjobs.pose.options import FAST
 from rayjobs.pose.runtime.network import NotFinite
+from rayjobs.pose.windows import Interval, Picture, Prepared, WindowSize, intervals
 
-_ENOUGH_BYTES = 96 * 2**20
-"""A window whose pictures take this much is not made longer just to fill the detector's batch."""
-_MAX_FRAMES_PER_PICTURE = 4
-"""A still scene must not hold back its results, or the caller sees no progress."""
 _SHORT_GAP = FAST.detect_every
 """Its ends alone decide such a gap. In a longer one, adaptive detection tries the poses this far apart."""
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """A frame's working image, on the device or on its way there."""
-
-    image: Array
-    source_size: Size
-    thumbnail: Floats | None = None  # if the thread that decoded it could make that
-
-
-@dataclass(eq=False)
-class Picture:
-    """One frame, or a run of repeats of it."""
-
-    prepared: Prepared
-    detections: Detections = field(init=False)
-    people: People = field(init=False)
-    thumbnail: Floats = field(init=False)
-    small_thumbnail: Thumbnails = field(init=False)
-    signatures: Signatures = field(init=False)
-    estimated_with: Detections | None = None
-
-    @property
-    def image(self) -> Array:
-        return self.prepared.image
-
 
 Gap = list[Picture]
 """Two detected pictures, and those between."""
 
 
-class Described(NamedTuple):
-    """All that an extraction keeps of a frame."""
-
-    number: int
-    people: People
-    signatures: Signatures
-    thumbnail: Thumbnails
-
-
-class Interval(NamedTuple):
-    """The frames after one that is detected, up to and with the next. Their people depend on no others."""
-
-    frames: list[tuple[int, Picture]]
-    previous: Picture | None
-    new: list[Picture]
-
-    @property
-    def size_bytes(self) -> int:
-        return sum(picture.image.nbytes for picture in self.new)
-
-    def results(self) -> Iterator[tuple[int, People]]:
-        """Once a pipeline has processed it."""
-        return ((number, _in_source_pixels(picture)) for number, picture in self.frames)
-
-    def descriptions(self) -> Iterator[Described]:
-        """Once a pipeline has processed and described it."""
-        for number, picture in self.frames:
-            yield Described(number, _in_source_pixels(picture), picture.signatures, picture.small_thumbnail)
-
-
-def intervals(source: Iterable[tuple[int, Prepared]], detect_every: int) -> Iterator[Interval]:
-    """Items 0, N, 2N... and the last each end one."""
-    interval, picture = Interval([], None, []), None
-    for position, (number, prepared) in enumerate(source):
-        if picture is None or picture.prepared is not prepared:
-            picture = Picture(prepared)
-            interval.new.append(picture)
-        interval.frames.append((number, picture))
-        if position % detect_every == 0:
-            yield interval
-            interval = Interval([], picture, [])
-    if interval.frames:
-        yield interval
-
-
 class Pipeline:
-    """Works on a window at a time: intervals of any videos, those of one stream in their order."""
+    """Takes a window through `find_boxes`, `estimate` and `describe`.
+
+    Windows go through `find_boxes` one after another, in their order, since a gap begins in the window
+    before. Meanwhile other threads may be at the later steps of earlier windows.
+    """
 
     def __init__(
         self,
@@ -115,123 +43,122 @@ class Pipeline:
         appearance: Appearance,
         is_adaptive: bool = False,
     ) -> None:
+        self.seconds = {"detect": 0.0, "pose": 0.0, "describe": 0.0}
         self._appearance = appearance
         self._is_adaptive = is_adaptive
-        self.seconds = {"detect": 0.0, "pose": 0.0, "describe": 0.0}
         self._family = family
         self._device = device
         self._detect_every = detect_every
         self._batch_size = batch_size
+        self._lock = threading.Lock()
 
     def stream(self, frames: Iterable[tuple[int, Prepared]]) -> Iterator[tuple[int, People]]:
+        """Each frame's people in the source's pixels, a window at a time."""
         source = intervals(frames, self._detect_every)
-        while window := self.take_window(source)[0]:
-            self.process(window)
+        size = WindowSize(self._batch_size, self._detect_every, self._batch_size)
+        while window := size.take(source)[0]:
+            self.find_boxes(window)
+            self.estimate(window)
             for interval in window:
-                yield from interval.results()
+                for number, picture in interval.frames:
+                    yield number, picture.people.scaled(np.array(picture.scale, np.float32))
 
-    def take_window(self, source: Iterable[Interval]) -> tuple[list[Interval], bool]:
-        """The first intervals, and whether they are enough to fill the networks' batches."""
-        window, detected, pictures, frames, size_bytes = [], 0, 0, 0, 0
-        for interval in source:
-            window.append(interval)
-            detected, pictures = detected + bool(interval.new), pictures + len(interval.new)
-            frames, size_bytes = frames + len(interval.frames), size_bytes + interval.size_bytes
-            repeats = frames // (_MAX_FRAMES_PER_PICTURE * self._detect_every)
-            if max(detected, repeats, pictures if size_bytes >= _ENOUGH_BYTES else 0) >= self._batch_size:
-                return window, True
-        return window, False
+    def find_boxes(self, window: Sequence[Interval]) -> None:
+        """Give every picture its boxes, detected or interpolated."""
+        self._run(self._find_boxes, window)
 
-    def process(self, window: Sequence[Interval]) -> None:
-        window = [interval for interval in window if interval.new]
-        with self._device.in_use():
-            self._device.join_uploads()
-            while window:
-                try:
-                    self._process(window)
-                    return
-                except NotFinite as error:
-                    error.network.step_down()
+    def estimate(self, window: Sequence[Interval]) -> None:
+        """Give every picture its people."""
+        self._run(self._estimate, window)
 
     def describe(self, window: Sequence[Interval]) -> None:
-        """After `process`: take the thumbnails and signatures by which cuts and tracks are found."""
-        pictures = [picture for interval in window for picture in interval.new]
-        if not pictures:
-            return
-        with self._device.in_use():
-            if self._detect_every == 1:  # Otherwise `process` has needed them.
-                self._take_thumbnails(pictures)
-            with self._timing("describe"):
-                images = [picture.image for picture in pictures]
-                signatures = self._appearance.signatures(images, [picture.people for picture in pictures])
-                small = reduce(np.array([picture.thumbnail for picture in pictures]))
-        for picture, thumbnail, own in zip(pictures, small, signatures, strict=True):
-            picture.small_thumbnail = thumbnail
-            picture.signatures = own
+        """Take the thumbnails and signatures by which cuts and tracks are found."""
+        self._run(self._describe, window)
 
-    def _process(self, window: Sequence[Interval]) -> None:
-        pictures = [picture for interval in window for picture in interval.new]
-        if self._detect_every == 1:  # Nothing here looks at the boxes, so they can stay on the device.
-            self._estimate(pictures, self._find(pictures))
-            return
+    def _run(self, step: Callable[[list[Interval]], None], window: Sequence[Interval]) -> None:
+        window = [interval for interval in window if interval.new]
+        with self._device.in_use():
+            while window:
+                started = time.monotonic()
+                try:
+                    step(window)
+                    return
+                except NotFinite as error:
+                    error.network.step_down(started)
+
+    def _find_boxes(self, window: list[Interval]) -> None:
+        self._device.join_uploads()
         self._detect([interval.new[-1] for interval in window])
-        gaps = [[one.previous, *one.new] for one in window if one.previous]
-        self._take_thumbnails(pictures)
-        gaps = self._split_at_cuts(gaps)
-        interpolated = self._fill_gaps(gaps)
+        if self._detect_every > 1:
+            self._take_thumbnails(_pictures(window))
+            gaps = [[one.previous, *one.new] for one in window if one.previous]
+            self._fill_gaps(self._split_at_cuts(gaps))
+
+    def _estimate(self, window: list[Interval]) -> None:
+        pictures = _pictures(window)
         self._update_poses(pictures)
-        outgrown = list(filter(self._outgrew, interpolated))
+        outgrown = self._outgrown([picture for picture in pictures if picture.is_interpolated])
         self._detect(outgrown)
         self._update_poses(outgrown)
 
-    def _take_thumbnails(self, pictures: Sequence[Picture]) -> None:
-        lacking = [picture.image for picture in pictures if picture.prepared.thumbnail is None]
+    def _describe(self, window: list[Interval]) -> None:
+        pictures = _pictures(window)
+        if self._detect_every == 1:  # Otherwise `find_boxes` has needed them.
+            self._take_thumbnails(pictures)
         with self._timing("describe"):
-            made = iter(self._appearance.thumbnails(lacking) if lacking else ())
-        for picture in pictures:
-            picture.thumbnail = (
-                next(made) if picture.prepared.thumbnail is None else picture.prepared.thumbnail
-            )
+            images = [picture.image for picture in pictures]
+            signatures = self._appearance.signatures(images, [picture.people for picture in pictures])
+        for picture, own in zip(pictures, signatures, strict=True):
+            picture.signatures = own
+
+    def _take_thumbnails(self, pictures: Sequence[Picture]) -> None:
+        with self._timing("describe"):
+            if any(picture.prepared.thumbnail is None for picture in pictures):
+                thumbnails = self._appearance.thumbnails([picture.image for picture in pictures])
+            else:
+                thumbnails = np.array([picture.prepared.thumbnail for picture in pictures])
+            for picture, thumbnail, small in zip(pictures, thumbnails, reduce(thumbnails), strict=True):
+                picture.thumbnail = thumbnail
+                picture.small_thumbnail = small
 
     def _split_at_cuts(self, gaps: list[Gap]) -> list[Gap]:
+        """Detect both sides of what may be a cut, and all of what may be a dissolve."""
         shots, sides = [], []
         for gap in gaps:
             with self._timing("describe"):
-                found = possible_cuts(np.array([picture.thumbnail for picture in gap]), self._is_adaptive)
+                small = np.array([picture.small_thumbnail for picture in gap], np.float32)
+                shown = [picture.thumbnail for picture in gap] if self._is_adaptive else None
+                found = [*possible_cuts(small, shown), *may_dissolve(small)]
             inner = sorted({side for cut in found for side in (cut - 1, cut)} - {0, len(gap) - 1})
             sides += [gap[place] for place in inner]
             shots += [gap[first : last + 1] for first, last in pairwise([0, *inner, len(gap) - 1])]
         self._detect(sides)
         return shots
 
-    def _fill_gaps(self, gaps: list[Gap]) -> list[Picture]:
-        """Interpolate between detected ends that agree; elsewhere detect the middle and look at both halves.
-
-        Returns the pictures that were interpolated.
-        """
-        interpolated = []
+    def _fill_gaps(self, gaps: list[Gap]) -> None:
+        """Interpolate between detected ends that agree; elsewhere detect the middle and judge both halves."""
         while gaps := [gap for gap in gaps if len(gap) > 2]:
             filled = [gap for gap in gaps if self._interpolate(gap)]
             on_trial = [gap for gap in filled if self._is_long(gap)]
             self._update_poses([one for gap in on_trial for one in (*gap[::_SHORT_GAP], gap[-1])])
             filled = [gap for gap in filled if not self._is_long(gap) or self._poses_hold(gap)]
-            interpolated += [picture for gap in filled for picture in gap[1:-1]]
             split = [(gap, (len(gap) - 1) // 2) for gap in gaps if gap not in filled]
             self._detect([gap[middle] for gap, middle in split])
             gaps = [half for gap, middle in split for half in (gap[: middle + 1], gap[middle:])]
-        return interpolated
 
     def _interpolate(self, gap: Gap) -> bool:
-        if ends := self._agreeing_ends(gap):
-            for step, picture in enumerate(gap[1:-1], start=1):
-                picture.detections = ends.interpolate(step / (len(gap) - 1))
-        return ends is not None
+        ends = self._agreeing_ends(gap)
+        if ends is None:
+            return False
+        steps = len(gap) - 1
+        for picture, boxes in zip(gap[1:-1], ends.interpolate(np.arange(1, steps) / steps), strict=True):
+            picture.detections = boxes
+            picture.is_interpolated = True
+        return True
 
     def _agreeing_ends(self, gap: Gap) -> Ends | None:
         first, last = gap[0].detections, gap[-1].detections
         if len({picture.image.shape for picture in gap}) > 1:
-            return None
-        if is_dissolve(gap[0].thumbnail, gap[len(gap) // 2].thumbnail, gap[-1].thumbnail):
             return None
         if not self._is_long(gap):
             return pair_up(first, last, len(gap) - 1, is_strict=self._is_adaptive)
@@ -244,49 +171,50 @@ class Pipeline:
         return self._is_adaptive and len(gap) - 1 > _SHORT_GAP
 
     def _poses_hold(self, gap: Gap) -> bool:
-        first, last, steps = gap[0].people, gap[-1].people, len(gap) - 1
-        return all(
-            not self._outgrew(gap[step]) and poses_follow(first, gap[step].people, last, step / steps)
-            for step in range(_SHORT_GAP, steps, _SHORT_GAP)
-        )
+        steps = range(_SHORT_GAP, len(gap) - 1, _SHORT_GAP)
+        tried = [gap[step] for step in steps]
+        between = [picture.people for picture in tried]
+        shares = [step / (len(gap) - 1) for step in steps]
+        return not self._outgrown(tried) and poses_follow(gap[0].people, between, gap[-1].people, shares)
 
-    def _outgrew(self, picture: Picture) -> bool:
-        return self._family.outgrew(picture.detections, picture.people, size_of(picture.image))
+    def _outgrown(self, pictures: Sequence[Picture]) -> list[Picture]:
+        if not pictures:
+            return []
+        images = [picture.image for picture in pictures]
+        detections = [picture.detections for picture in pictures]
+        people = [picture.people for picture in pictures]
+        return list(compress(pictures, self._family.outgrown(images, detections, people)))
+
+    def _detect(self, pictures: Sequence[Picture]) -> None:
+        if not pictures:
+            return
+        with self._timing("detect"):
+            found = self._family.detect([picture.image for picture in pictures])
+        for picture, detections in zip(pictures, found, strict=True):
+            picture.detections = detections
+            picture.is_interpolated = False
 
     def _update_poses(self, pictures: Sequence[Picture]) -> None:
         """Of those whose boxes are new."""
         due = [one for one in dict.fromkeys(pictures) if one.estimated_with is not one.detections]
-        self._estimate(due, [picture.detections for picture in due])
-        for picture in due:
-            picture.estimated_with = picture.detections
-
-    def _find(self, pictures: Sequence[Picture]) -> Sequence[Detections]:
-        with self._timing("detect"):
-            return self._family.detect([picture.image for picture in pictures])
-
-    def _detect(self, pictures: Sequence[Picture]) -> None:
-        if pictures:
-            for picture, detections in zip(pictures, self._find(pictures), strict=True):
-                picture.detections = detections
-
-    def _estimate(self, pictures: Sequence[Picture], detections: Sequence[Detections]) -> None:
-        if pictures:
-            with self._timing("pose"):
-                found = self._family.estimate([picture.image for picture in pictures], detections)
-            for picture, people in zip(pictures, found, strict=True):
-                picture.people = people
+        if not due:
+            return
+        with self._timing("pose"):
+            found = self._family.estimate([one.image for one in due], [one.detections for one in due])
+        # Two windows may want the picture between them at once. The first answer stands.
+        with self._lock:
+            for picture, people in zip(due, found, strict=True):
+                if picture.estimated_with is not picture.detections:
+                    picture.people = people
+                    picture.estimated_with = picture.detections
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self.seconds[stage] += time.perf_counter() - started
+        with self._lock:
+            self.seconds[stage] += time.perf_counter() - started
 
 
-def _in_source_pixels(picture: Picture) -> People:
-    (source_width, source_height), (width, height) = picture.prepared.source_size, size_of(picture.image)
-    scale = np.array([source_width / width, source_height / height] * 2, np.float32)
-    people = picture.people
-    return People(
-        people.keypoints * scale[:2], people.scores.copy(), people.boxes * scale, people.box_scores.copy()
-    )
+def _pictures(window: Sequence[Interval]) -> list[Picture]:
+    return [picture for interval in window for picture in interval.new]

@@ -1,17 +1,18 @@
 """YOLOX as a detector of people, on its own square or on the smallest rectangle that holds the frame."""
 
 import math
+import threading
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
-from rayjobs.device import Array, Device
+from rayjobs.device import Array
 from rayjobs.models.catalogue import Model
 from rayjobs.models.detector_shape import FixedShape, free_shape
 from rayjobs.people import Floats
+from rayjobs.pose.family import Detections
 from rayjobs.pose.ops.operations import (
     MAX_PEOPLE,
     MIN_BOX_SCORE,
@@ -25,7 +26,7 @@ from rayjobs.pose.ops.operations import (
     cell_grid,
     size_of,
 )
-from rayjobs.pose.options import PoseOptions
+from rayjobs.pose.options import PoseOptions, detector_rows
 from rayjobs.pose.runtime.findings import Findings
 from rayjobs.pose.runtime.network import Network
 from rayjobs.pose.runtime.runtime import Runtime
@@ -38,51 +39,26 @@ _GPU_SIDE_SHARES = (0.6, 0.75, 1.0)
 _TOLERANCE_PER_SIDE, _LEAST_TOLERANCE_PX = 0.02, 0.5
 
 
-class Boxes(Sequence[Any]):
-    """Each image's detections. They stay on the device until the host looks at one."""
-
-    def __init__(self, device: Device, networks: Sequence[Network]) -> None:
-        self.array = device.zeros((len(networks), MAX_PEOPLE, 5))
-        self._device, self._networks = device, networks
-        self._downloaded: list[Floats] | None = None
-
-    def __len__(self) -> int:
-        return len(self._networks)
-
-    def __getitem__(self, index: int | slice) -> Any:
-        if self._downloaded is None:
-            self.download_with()
-        assert self._downloaded is not None
-        return self._downloaded[index]
-
-    def download_with(self, *others: Array) -> list[Floats]:
-        """Gives the others, which come in the same wait."""
-        rows, *downloaded = self._device.download(self.array, *others)
-        for network, own in zip(self._networks, rows, strict=True):
-            network.require_finite(own[0])
-        self._downloaded = [own[own[:, 4] > 0] for own in rows]
-        return downloaded
-
-
 class Letterbox:
     """Fits frames into the top left of a detector's input, as they would lie in its full size."""
 
     def __init__(self, runtime: Runtime, full_size: Size, model: Model, options: PoseOptions) -> None:
         self._runtime = runtime
         self._full_size = full_size
+        self.place = lru_cache(self._place)
         self._levels = Levels(is_bgr=(options.detector_channels or model.traits.detector_channels) == "bgr")
 
     def ratio(self, frame: Size) -> float:
         return min(self._full_size[0] / frame[0], self._full_size[1] / frame[1])
 
-    def place(self, frame: Size) -> Rectangle:
+    def _place(self, frame: Size) -> Rectangle:
         ratio = self.ratio(frame)
         return Rectangle(0, 0, max(int(frame[0] * ratio), 1), max(int(frame[1] * ratio), 1))
 
     def fill(self, images: Sequence[Array], batch: range, inputs: Array) -> None:
-        for row, index in enumerate(batch):
-            place = self.place(size_of(images[index]))
-            self._runtime.operations.letterbox(images[index], place, _FILL, self._levels, inputs[row])
+        own = images[batch.start : batch.stop]
+        places = [self.place(size_of(image)) for image in own]
+        self._runtime.operations.letterbox(own, places, _FILL, self._levels, inputs)
 
 
 class Yolox:
@@ -92,8 +68,8 @@ class Yolox:
         self._runtime = runtime
         self._path = path
         self._half = options.halves_detector
-        # Bisection asks for a frame or two at a time, and a GPU pays for the padding of every batch.
-        self._rows = runtime.rows if options.detect_every == 1 else max(runtime.rows // 2, 1)
+        self._rows = detector_rows(runtime.rows, options)
+        self._loading = threading.Lock()
         self._networks: dict[Size, Network] = {}
         self._is_tight = False
         self._min_score = lowest_score(options)
@@ -118,21 +94,29 @@ class Yolox:
                 self._network((width, _round_up(height * share)))
                 self._network((_round_up(width * share), height))
 
-    def detect(self, images: Sequence[Array]) -> Boxes:
-        networks = [self._network(self._input_size(size_of(image))) for image in images]
-        boxes, start = Boxes(self._runtime.device, networks), 0
-        for network, alike in groupby(networks):
-            items = range(start, start := start + len(list(alike)))
-            network.run(
-                items,
-                partial(self._letterbox.fill, images),
-                partial(self._read, images, network.size, boxes.array),
-            )
-        return boxes
+    def detect(self, images: Sequence[Array]) -> list[Detections]:
+        return [
+            boxes for size, alike in groupby(images, size_of) for boxes in self._detect(list(alike), size)
+        ]
+
+    def _detect(self, images: Sequence[Array], frame: Size) -> list[Detections]:
+        """In images of one size."""
+        runtime = self._runtime
+        network = self._network(self._input_size(frame))
+        ratio = self._letterbox.ratio(frame)
+
+        def read(outputs: list[Array], out: Array) -> None:
+            runtime.operations.find_boxes(outputs[0], network.size, ratio, out, self._min_score)
+
+        boxes = network.gather(len(images), partial(self._letterbox.fill, images), read, (MAX_PEOPLE, 5))
+        network.require_finite(boxes[:, 0])
+        counts = (boxes[..., 4] > 0).sum(axis=1).tolist()
+        return [rows[:count] for rows, count in zip(boxes, counts, strict=True)]
 
     def _network(self, size: Size) -> Network:
-        if size not in self._networks:
-            self._networks[size] = self._load(size)
+        with self._loading:
+            if size not in self._networks:
+                self._networks[size] = self._load(size)
         return self._networks[size]
 
     def _load(self, size: Size) -> Network:
@@ -155,16 +139,6 @@ class Yolox:
         if not self._runtime.on_gpu:
             return _round_up(needed)
         return min(side for share in _GPU_SIDE_SHARES if (side := _round_up(full * share)) >= needed)
-
-    def _read(
-        self, images: Sequence[Array], size: Size, boxes: Array, batch: range, outputs: list[Array]
-    ) -> None:
-        start, out = 0, boxes[batch.start : batch.stop]
-        for frame, alike in groupby(size_of(images[index]) for index in batch):
-            rows = slice(start, start := start + len(list(alike)))
-            self._runtime.operations.find_boxes(
-                outputs[0][rows], size, self._letterbox.ratio(frame), out[rows], self._min_score
-            )
 
 
 def lowest_score(options: PoseOptions) -> float:

@@ -1,15 +1,21 @@
 """One precision for a dataset, whatever `--fastest` meets."""
 
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import pytest
 
 from rayjobs import load
+from rayjobs.cluster.workers import GpuWorkers
 from rayjobs.dataset import settings
+from rayjobs.dataset.layout import Format
 from rayjobs.engine.actors import pool
-from rayjobs.extract.request import Hardware
-from rayjobs.extract.settling import lowest_precision
+from rayjobs.engine.state.failures import Location
+from rayjobs.extract.job import PosePlacement
+from rayjobs.extract.request import Hardware, Request
+from rayjobs.extract.settling import lowest_precision, settle
 from rayjobs.hardware import Machine, has_bf16
+from rayjobs.models.catalogue import resolve
 from tests.support.commands import rayjobs
 from tests.support.corpora import make_corpus, results
 
@@ -23,7 +29,7 @@ FASTEST = ("--fastest", "--provider", "openvino")
         (Hardware("openvino"), [True, True], "bf16"),
         (Hardware("openvino"), [True, False], "fp32"),
         (Hardware("cpu"), [True], "fp32"),
-        (Hardware("auto"), [True], "fp16"),
+        (Hardware("auto"), [True], "fp16-all"),
         (Hardware("auto", cpu_provider="openvino"), [True], "fp32"),
     ],
 )
@@ -31,6 +37,31 @@ def test_fastest_takes_the_lowest_that_every_node_has(monkeypatch, hardware, nod
     monkeypatch.setattr(pool, "most_gpus_on_a_node", lambda: 4)
     monkeypatch.setattr(pool, "living_machines", lambda: [Machine(1, 1, (), has) for has in nodes_with_bf16])
     assert lowest_precision(hardware) == expected
+
+
+@needs_openvino
+@pytest.mark.parametrize(
+    ("format", "began_in", "expected"),
+    [
+        (None, None, ("openvino", "bf16")),
+        (None, "fp32", ("openvino", "fp32")),
+        (None, "fp16", ("cpu", "fp16")),
+        (Format.SIGNVERSE, None, ("cpu", "fp32")),
+    ],
+)
+def test_auto_takes_openvino_where_the_dataset_allows(
+    tmp_path, monkeypatch, marker_model, format, began_in, expected
+):
+    monkeypatch.setattr(pool, "most_gpus_on_a_node", lambda: 0)
+    monkeypatch.setattr(pool, "living_machines", lambda: [Machine(1, 1, (), True)])
+    monkeypatch.setattr(GpuWorkers, "are_expected", lambda *_, **__: False)
+    monkeypatch.setattr(GpuWorkers, "__init__", lambda _: None)
+    monkeypatch.setattr(settings, "in_use", lambda _: {"precision": began_in} if began_in else {})
+    asked = Request(tmp_path, resolve(marker_model), format, lowers_precision=True)
+    with settle(asked, nullcontext) as (request, _):
+        placement = PosePlacement(request)
+        assert placement.gpus_per_actor(0) == 0
+        assert (placement.provider_at(Location("a", None)), request.sampling.options.precision) == expected
 
 
 @needs_openvino

@@ -18,7 +18,7 @@ from rayjobs.models import catalogue
 from rayjobs.models.samples import sample_clips
 from rayjobs.people import CONFIDENT
 from rayjobs.pose.loading import load_model
-from rayjobs.pose.options import FAST, PoseOptions, Sampling
+from rayjobs.pose.options import FAST, FASTEST, PoseOptions, Sampling
 
 REFERENCE_DATA = os.environ.get("RAYJOBS_REFERENCE_DATA")
 MODES = {
@@ -28,6 +28,7 @@ MODES = {
     "fp16-all": (PoseOptions(precision="fp16-all"), "host"),
     # A GPU ignores decoder scaling, so the CPU must too.
     "fast": (replace(FAST, decoder_scaling=False), "host"),
+    "fastest": (replace(FASTEST, decoder_scaling=False, precision="fp16-all"), "auto"),
 }
 
 

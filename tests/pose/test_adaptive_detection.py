@@ -71,7 +71,7 @@ def test_both_sides_of_a_cut_are_detected_even_in_a_short_shot(marker_model, det
 
 def test_poses_show_that_someone_strayed_and_came_back(marker_model, detections, monkeypatch):
     monkeypatch.setattr("rayjobs.pose.pipeline.changes_outside", lambda *_: False)
-    monkeypatch.setattr(DWPose, "outgrew", lambda *_: False)
+    monkeypatch.setattr(DWPose, "outgrown", lambda *_: [])
     scenes = [[replace(SIGNER, x=70 + 40 * np.sin(np.pi * number / 64))] for number in range(65)]
     assert_follows(estimator_for(marker_model)(film(scenes)), scenes)
     assert 2 < len(detections) < 17

@@ -1,12 +1,16 @@
+from dataclasses import asdict, replace
+
 import cv2
 import numpy as np
 import pytest
 
 from rayjobs import Estimator
 from rayjobs.pose import cuts
+from rayjobs.pose.changes import may_dissolve
 from rayjobs.pose.cuts import CutFinder, find_cuts
+from rayjobs.pose.options import FAST, FASTEST
 from tests.support.edits import APPEARANCE, scene, shot, thumbnails
-from tests.support.markers import Figure, draw_people
+from tests.support.markers import Figure, assert_same_people, draw_people
 from tests.support.poses import people_at
 
 BLACK = np.zeros((72, 128, 3), np.uint8)
@@ -125,14 +129,33 @@ def test_boxes_are_not_interpolated_across_a_cut(marker_model, is_adaptive, cut)
     assert np.ptp(lefts[:cut]) == np.ptp(lefts[cut:]) == 0 and lefts[cut] - lefts[0] > 6
 
 
-def test_boxes_are_not_interpolated_through_a_dissolve(marker_model):
-    """Its frames lie between two detections, whose boxes overlap enough to pass for one person's."""
-    walls = [scene(seed, size=(320, 240))[..., :1].repeat(3, axis=-1) // 2 for seed in (1, 2)]
-    figures = [draw_people([Figure(150 if number < 4 else 158, 120, 80, 120)]) for number in range(9)]
-    pairs = zip(figures, mixed(*walls, 9), strict=True)
-    images = [np.where(figure[..., 2:] > 0, figure, wall) for figure, wall in pairs]
-    middle = Estimator(marker_model, detect_every=8)(images)[4]
-    np.testing.assert_array_equal(middle.boxes, Estimator(marker_model)(images[4]).boxes)
+@pytest.mark.parametrize("length", [9, 24, 48])
+@pytest.mark.parametrize("preset", [FAST, FASTEST], ids=["fast", "fastest"])
+def test_boxes_are_not_interpolated_through_a_dissolve(marker_model, preset, length):
+    """The boxes on its two sides overlap enough to pass for one person's, and fill the picture."""
+    first, last = (scene(seed, size=(160, 120))[..., :1].repeat(3, axis=-1) // 2 for seed in (1, 2))
+    walls = [first] * 7 + mixed(first, last, length) + [last] * (58 - length)
+    (cut,) = cuts_of(walls)
+    figures = [
+        draw_people([Figure(78 if number < cut else 83, 60, 50, 70)], (160, 120)) for number in range(65)
+    ]
+    images = [
+        np.where(figure[..., 2:] > 0, figure, wall) for figure, wall in zip(figures, walls, strict=True)
+    ]
+    options = asdict(replace(preset, detect_resolution=128))
+    found = Estimator(marker_model, provider="cpu", **options)(images)[cut - 1 : cut + 1]
+    detected = Estimator(marker_model, provider="cpu", **options | {"detect_every": 1})(
+        images[cut - 1 : cut + 1]
+    )
+    assert_same_people(found, detected)
+
+
+@pytest.mark.parametrize("speed", [0, 0.2, 0.5, 1, 3])
+def test_a_pan_or_a_change_of_light_is_not_taken_for_a_dissolve(speed):
+    images = [
+        cv2.convertScaleAbs(image, alpha=1 - step / 200) for step, image in enumerate(shot(1, 65, speed))
+    ]
+    assert may_dissolve(thumbnails(images).astype(np.float32)) == []
 
 
 def test_a_signature_has_the_colours_of_the_parts_that_are_seen():

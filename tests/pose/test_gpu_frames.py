@@ -39,10 +39,7 @@ def test_the_host_only_uploads_the_planes_of_frames_that_are_kept(gpu, tmp_path,
     assert_same_as_host(reader, path, SIZE)
     gpu.uploads.clear()
     assert len(reader(path)) == 12
-    sizes = np.reshape([shape for shape, _ in gpu.uploads], (12, 3))
-    assert (
-        (sizes >= [320 * 180, 160 * 90, 160 * 90]) & (sizes.sum(axis=1, keepdims=True) < 320 * 180 * 2)
-    ).all()
+    assert [1.5 <= size / (320 * 180) < 2 for (size,), _ in gpu.uploads] == [True] * 12
 
 
 @pytest.mark.parametrize("fault", [("term(v, red_v)", "term(u, red_v)"), ("1 << 21", "1 << 24")])

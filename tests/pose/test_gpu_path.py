@@ -12,7 +12,7 @@ from rayjobs.device import DeviceError
 from rayjobs.errors import Fault, classify
 from rayjobs.hardware import visible_gpus
 from rayjobs.pose.ops.operations import MAX_PEOPLE
-from rayjobs.pose.options import FAST, PoseOptions
+from rayjobs.pose.options import CPU_PROVIDERS, FAST, PoseOptions
 from rayjobs.pose.runtime.gpu_probe import probe_gpu
 from rayjobs.pose.runtime.model_cache import engine_folder
 from rayjobs.pose.runtime.sessions import cuda_provider, open_session
@@ -31,9 +31,9 @@ def people_frames(frame_count, count):
     return walking_frames(frame_count, count) if count else [draw_people([])] * frame_count
 
 
-def warm(estimator, count):
-    """Past its checks, and used to `count` people."""
-    for frame in [*walking_frames(2), *people_frames(2, count)]:
+def warm(estimator):
+    """Past its checks."""
+    for frame in walking_frames(2):
         estimator(frame)
     return estimator
 
@@ -47,17 +47,19 @@ def test_the_whole_pipeline_runs_over_the_kernels(gpu, marker_model, options):
 
 
 def test_frames_go_up_once_and_only_boxes_and_peaks_come_back(gpu, marker_model):
-    estimator = warm(Estimator(marker_model, provider="cuda", batch_size=4), count=2)
+    estimator = warm(Estimator(marker_model, provider="cuda", batch_size=4))
     gpu.uploads.clear()
     gpu.downloads.clear()
     estimator(walking_frames(5, 2))
     assert list(gpu.uploads) == [((512, 704, 3), np.uint8)] * 5
-    assert list(gpu.downloads) == [(4, MAX_PEOPLE, 5), (8, 133, 3), (1, MAX_PEOPLE, 5), (4, 133, 3)]
+    assert list(gpu.downloads) == [(4, MAX_PEOPLE, 5), (8, 133, 3), (1, MAX_PEOPLE, 5), (2, 133, 3)]
 
 
-@pytest.mark.parametrize(("count", "waits"), [(0, 2), (1, 3), (2, 4), (3, 5)])
-def test_a_batch_of_8_waits_for_each_run_of_a_network_and_one_download(gpu, marker_model, count, waits):
-    estimator = warm(Estimator(marker_model, provider="cuda", detect_resolution=128), count)
+@pytest.mark.parametrize(("count", "waits"), [(0, 2), (1, 4), (2, 5), (3, 6)])
+def test_a_batch_of_8_waits_for_each_graph_and_once_for_each_networks_results(
+    gpu, marker_model, count, waits
+):
+    estimator = warm(Estimator(marker_model, provider="cuda", detect_resolution=128))
     gpu.waits = 0
     assert [len(people) for people in estimator(people_frames(24, count))] == [count] * 24
     assert gpu.waits == 3 * waits
@@ -65,21 +67,21 @@ def test_a_batch_of_8_waits_for_each_run_of_a_network_and_one_download(gpu, mark
 
 
 def test_fast_waits_less_than_twice_in_8_frames(gpu, marker_model):
-    estimator = warm(Estimator(marker_model, provider="cuda", **asdict(FAST) | {"detect_resolution": 128}), 1)
+    estimator = warm(Estimator(marker_model, provider="cuda", **asdict(FAST) | {"detect_resolution": 128}))
     estimator(frames := [draw_people([Figure(100 + step / 2, 120, 70, 120)]) for step in range(121)])
     gpu.waits = 0
     estimator(frames)
     assert gpu.waits <= 2 * 120 / 8
 
 
-def test_a_wrong_guess_of_the_number_of_people_changes_no_bit(gpu, marker_model):
+def test_other_frames_and_their_people_change_no_bit(gpu, marker_model):
     counts = [1, 1, 1, 1, 3, 3, 3, 0, 3, 2, 0, 0, 0, 0, 0, 0, 2, 3, 1]
     frames = [people_frames(number, count)[-1] for number, count in enumerate(counts, start=1)]
     frames[5] = walking_frames(1, 3, (400, 300))[0]
     estimator = Estimator(marker_model, provider="cuda", batch_size=3)
     found = estimator(frames)
     assert [len(people) for people in found] == counts
-    assert_same_people(found, [warm(estimator, 0)(frame) for frame in frames])
+    assert_same_people(found, [estimator(frame) for frame in frames])
 
 
 def test_a_gpu_that_lags_holds_the_uploads_back(gpu, marker_model):
@@ -89,14 +91,14 @@ def test_a_gpu_that_lags_holds_the_uploads_back(gpu, marker_model):
     assert_same_people(estimator(frames), expected)
 
 
-def test_networks_run_as_graphs_on_the_kernels_stream_from_one_thread(gpu, marker_model):
+def test_networks_run_as_graphs_on_the_kernels_stream_each_from_one_thread(gpu, marker_model):
     estimator = Estimator(marker_model, provider="cuda")
     with ThreadPoolExecutor() as elsewhere:
         elsewhere.submit(assert_finds_markers, estimator).result()
     bound = gpu.bound_sessions
     assert [session.uses_graph for session in bound] == [True, True]
     assert {session.options["user_compute_stream"] for session in gpu.sessions} == {"1234"}
-    assert len(bound[0].threads | bound[1].threads) == 1
+    assert [len(session.threads) for session in bound] == [1, 1]
     assert bound[1].get_inputs()[0].shape == [8, 3, 192, 144]
 
 
@@ -206,4 +208,4 @@ class TestWithRealLibrariesAndNoGpu:
         assert classify(raised.value) is Fault.START_UP
 
     def test_auto_takes_the_cpu(self, marker_model):
-        assert Estimator(marker_model).provider == "cpu"
+        assert Estimator(marker_model).provider in CPU_PROVIDERS

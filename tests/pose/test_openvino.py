@@ -14,6 +14,7 @@ from rayjobs import Estimator, hardware, read_frames
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.pose import agreement, loading
 from rayjobs.pose.runtime import openvino_sessions
+from rayjobs.pose.runtime.findings import Findings
 from tests.support.commands import require
 from tests.support.markers import assert_finds_markers, assert_same_people, walking_frames, write_marker_model
 
@@ -107,6 +108,16 @@ def test_the_warm_up_catches_wrong_answers(marker_model, monkeypatch, precision,
     monkeypatch.setattr(openvino_sessions.OpenVinoBinding, "__init__", create_faulty)
     with pytest.raises(RayjobsError, match=f"{network}.onnx: OpenVINO in {precision} gave"):
         Estimator(marker_model, provider="openvino", precision=precision)
+
+
+def test_auto_takes_it_unless_it_fails_its_check(marker_model, monkeypatch, caplog):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert Estimator(marker_model).provider == "openvino"
+    monkeypatch.setattr(Findings, "difference", lambda *_, **__: "gave other scores")
+    estimator = Estimator(marker_model)
+    assert estimator.provider == "cpu"
+    assert caplog.messages == ["detector.onnx: OpenVINO in fp32 gave other scores; using ONNX Runtime"]
+    assert_finds_markers(estimator)
 
 
 def run_python(code, *prefix, **variables):

@@ -12,7 +12,6 @@ KERNELS = {
         "thumbnail",
         "pick_colours",
         "crop",
-        "crop_people",
         "decode_boxes",
         "suppress_overlaps",
         "find_peaks",

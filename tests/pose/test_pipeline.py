@@ -10,13 +10,11 @@ from hypothesis import strategies as st
 from rayjobs import Estimator
 from rayjobs.device import Cpu
 from rayjobs.people import People
-from rayjobs.pose.appearance import Appearance
 from rayjobs.pose.interpolation import pair_up
-from rayjobs.pose.ops.opencv import OpenCvOperations
-from rayjobs.pose.pipeline import Pipeline, Prepared
+from rayjobs.pose.pipeline import Pipeline
+from rayjobs.pose.windows import Prepared
+from tests.support.edits import APPEARANCE
 from tests.support.markers import Figure, assert_same_people, draw_people, worst_error
-
-APPEARANCE = Appearance(Cpu(), OpenCvOperations())
 
 
 class Scripted:
@@ -42,8 +40,8 @@ class Scripted:
             for image, found in zip(images, detections, strict=True)
         ]
 
-    def outgrew(self, detections, people, size):
-        return len(people) > 0 and people.keypoints.item(0) in self.outgrowing
+    def outgrown(self, images, detections, people):
+        return [len(own) > 0 and own.keypoints.item(0) in self.outgrowing for own in people]
 
 
 def boxes_at(lefts):
@@ -94,7 +92,7 @@ def test_a_doubtful_box_is_not_interpolated():
 def test_a_doubtful_piece_of_a_person_does_not_start_a_bisection():
     piece, neighbour = np.array([[10, 10, 40, 60, 0.35], [90, 10, 120, 60, 0.35]], np.float32)
     ends = pair_up(np.vstack([boxes_at([0]), piece]), boxes_at([4]), 8)
-    np.testing.assert_array_equal(ends.interpolate(0.5), boxes_at([2]))
+    np.testing.assert_array_equal(ends.interpolate([0.5]), [boxes_at([2])])
     assert pair_up(np.vstack([boxes_at([0]), neighbour]), boxes_at([4]), 8) is None
 
 

@@ -10,6 +10,11 @@ from onnx.reference import ReferenceEvaluator
 from rayjobs import Estimator, RayjobsError
 from rayjobs.device import DeviceError
 from rayjobs.errors import Fault, classify
+from rayjobs.models.catalogue import resolve
+from rayjobs.people import HANDS
+from rayjobs.pose.dwpose import DWPose
+from rayjobs.pose.loading import load_model
+from rayjobs.pose.options import PoseOptions
 from rayjobs.pose.runtime.half_precision import with_half_backbone
 from tests.support.marker_networks import Graph
 from tests.support.markers import (
@@ -91,6 +96,39 @@ def test_a_sound_trained_pair_passes_and_is_then_run_only_once(gpu, reference_da
     assert [session.plain_runs for session in gpu.sessions] == plain_runs == [3, 0, 3, 0]
 
 
+def test_the_check_goes_on_until_it_has_seen_a_hand(gpu, marker_model, monkeypatch):
+    findings, shows_hands = DWPose._findings, []
+
+    def without_hands(*arguments):
+        found = findings(*arguments)
+        found.scores[:, HANDS] *= bool(shows_hands)
+        return found
+
+    monkeypatch.setattr(DWPose, "_findings", without_hands)
+    estimator = Estimator(marker_model, provider="cuda", batch_size=2)
+    gpu.after_run = in_graphs_of("pose.onnx", move_one_fingertip)
+    estimator(walking_frames(6))
+    assert estimator.warnings == []
+    shows_hands.append(True)
+    assert_finds_markers(estimator)
+    assert estimator.warnings == [gave_other("pose.onnx", "positions")]
+
+
+def test_a_layout_that_fails_is_given_up_before_the_precision(gpu, tmp_path):
+    gpu.after_run = lambda session, outputs: session.options["prefer_nhwc"] == "1" and lower_scores(outputs)
+    estimator = Estimator(write_marker_model(tmp_path, gain=1), provider="cuda", precision="fp16")
+    assert_finds_markers(estimator)
+    assert estimator.warnings == [
+        "detector.onnx: fp16 + NHWC + CUDA graphs gave other scores than the plain path; using fp16"
+    ]
+
+
+@pytest.mark.parametrize(("layout", "expected"), [("auto", "10"), ("nchw", "00"), ("nhwc", "11")])
+def test_nhwc_is_for_half_precision_unless_asked(gpu, marker_model, layout, expected):
+    load_model(resolve(marker_model), PoseOptions(precision="fp16"), "cuda", 2, 1, layout=layout)
+    assert [session.options["prefer_nhwc"] for session in gpu.bound_sessions] == list(expected)
+
+
 def test_a_graph_that_replays_stale_answers_is_given_up(gpu, marker_model, caplog):
     gpu.before_run = lambda session: not session.uses_graph or gpu.capturing_thread is not None
     estimator = Estimator(marker_model, provider="cuda")
@@ -144,7 +182,7 @@ def test_a_gpu_that_never_agrees_with_itself_is_refused(gpu, marker_model):
 
 
 def test_wrong_kernels_are_replaced_by_opencv(gpu, marker_model):
-    gpu.edit_source = lambda source: source.replace("+ x_start", "- x_start")
+    gpu.edit_source = lambda source: source.replace("+ matrix.x_start", "- matrix.x_start")
     estimator = Estimator(marker_model, provider="cuda")
     assert estimator.warnings == ["the GPU's crop differs from OpenCV's; using OpenCV, which is slower"]
     frames = walking_frames(2, 2)
@@ -163,7 +201,7 @@ def test_a_network_that_half_precision_spoils_keeps_fp32_and_its_graph(gpu, refe
     gpu.after_run = lambda session, outputs: is_half(session) and lower_scores(outputs)
     estimator = Estimator(reference_data / "standin", provider="cuda", precision="fp16", batch_size=2)
     assert estimator.warnings == [
-        "detector.onnx: fp16 + CUDA graphs gave other scores than the plain path; using CUDA graphs"
+        "detector.onnx: fp16 + NHWC + CUDA graphs gave other scores than the plain path; using CUDA graphs"
     ]
 
 
@@ -171,7 +209,7 @@ def test_weights_that_fp16_cannot_hold_stay_in_fp32(gpu, tmp_path):
     estimator = Estimator(write_marker_model(tmp_path, gain=2.0**20), provider="cuda", precision="fp16")
     assert_finds_markers(estimator)
     assert estimator.warnings == [
-        "detector.onnx: fp16 + CUDA graphs gave other scores than the plain path; using plain fp32"
+        "detector.onnx: fp16 + NHWC + CUDA graphs gave other scores than the plain path; using plain fp32"
     ]
 
 
@@ -191,7 +229,7 @@ def test_nan_in_the_middle_of_a_video_steps_down_and_loses_nobody(gpu, tmp_path,
 
     gpu.after_run = overflow
     assert_finds_markers(estimator, frame_count=6)
-    assert estimator.warnings == [f"{name}: fp16 + CUDA graphs gave NaN or infinity; using plain fp32"]
+    assert estimator.warnings == [f"{name}: fp16 + NHWC + CUDA graphs gave NaN or infinity; using plain fp32"]
     assert sum(session.uses_graph for session in gpu.sessions) == graphs, "none is captured this late"
 
 

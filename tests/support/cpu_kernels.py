@@ -13,6 +13,7 @@ import pytest
 
 from rayjobs.device import THREADS_PER_BLOCK
 
+MAX_ARGUMENT_BYTES = 4096
 SHIM = r"""
 #include <math.h>
 #include <type_traits>
@@ -35,13 +36,20 @@ template <class... T> static void run(void (*kernel)(T...), int blocks, int thre
 template <class... T> static const char* types(void (*)(T...)) {
   static const char codes[] = {
     (std::is_pointer_v<T> ? 'P' : std::is_same_v<T, int> ? 'i' : std::is_same_v<T, float> ? 'f' :
-     std::is_same_v<T, double> ? 'd' : '?')..., 0};
+     std::is_same_v<T, double> ? 'd' : std::is_class_v<T> ? 'V' : '?')..., 0};
   return codes;
 }
+template <class... T> static int size(void (*)(T...)) { return (sizeof(T) + ...); }
 #define EXPORT(name) \
   extern "C" void run_##name(int blocks, int threads, void** values) { run(name, blocks, threads, values); } \
+  extern "C" int size_##name() { return size(name); } \
   extern "C" const char* types_##name() { return types(name); }
 """
+
+
+def is_struct(value):
+    """CuPy passes an array of one such item by value."""
+    return value.dtype.names is not None and value.size == 1
 
 
 def kernel_names(source):
@@ -60,19 +68,20 @@ def _build(source):
 
 
 def run_kernel(source, name, blocks, threads, arguments):
-    """Arguments are NumPy arrays and scalars of the declared types. A uint64 is an address."""
+    """Arguments are NumPy arrays, structs and scalars of the declared types. A uint64 is an address."""
     library = _build(source)
     types = library[f"types_{name}"]
     types.restype = ctypes.c_char_p
-    given = "".join(
-        "P" if isinstance(value, np.ndarray | np.uint64) else value.dtype.char for value in arguments
-    )
-    assert given == types().decode(), name
     assert all(value.flags.c_contiguous for value in arguments), name
     values = [
-        np.array(value.ctypes.data, np.uintp) if isinstance(value, np.ndarray) else np.array(value)
+        np.array(value.ctypes.data, np.uintp)
+        if isinstance(value, np.ndarray) and not is_struct(value)
+        else np.array(value)
         for value in arguments
     ]
+    given = "".join("P" if value.dtype == np.uintp else value.dtype.char for value in values)
+    assert given == types().decode(), name
+    assert sum(value.nbytes for value in values) == library[f"size_{name}"]() <= MAX_ARGUMENT_BYTES, name
     pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
     library[f"run_{name}"](blocks, threads, pointers)
 

@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 from rayjobs.device import Cpu
+from rayjobs.pose.ops.cuda import ROWS_PER_LAUNCH
 from rayjobs.pose.ops.kernel_check import differing_operations
 from rayjobs.pose.ops.opencv import OpenCvOperations
-from rayjobs.pose.ops.operations import MAX_PEOPLE, Levels, Rectangle, cell_count, crop_areas, crop_matrix
+from rayjobs.pose.ops.operations import MAX_PEOPLE, Levels, Rectangle, cell_count
 from tests.support.markers import Figure, draw_people
 
+MANY = ROWS_PER_LAUNCH + 3
 OPENCV = OpenCvOperations()
 LEVELS = Levels((1 / 58, 1 / 57, 1 / 56), (-2.1, -2.0, -1.8))
 # Before version 5, warpAffine rounds each position to 1/32 of a pixel.
@@ -52,10 +54,14 @@ class Body:
         self.device.join_uploads()
         return uploaded
 
-    def sample(self, operation, image, size, *arguments, **keywords):
-        out, image = self.put(np.full((3, size[1], size[0]), np.nan)), self.upload(image)
-        getattr(self.operations, operation)(image, *arguments, out, **keywords)
+    def sample_all(self, operation, images, size, *arguments, **keywords):
+        out = self.put(np.full((len(images), 3, size[1], size[0]), np.nan))
+        uploaded = [self.upload(image) for image in images]
+        getattr(self.operations, operation)(uploaded, *arguments, out, **keywords)
         return self.device.download(out)[0]
+
+    def sample(self, operation, image, size, where, *arguments, **keywords):
+        return self.sample_all(operation, [image], size, [where], *arguments, **keywords)[0]
 
     def box_rows(self, batch, size, ratio):
         out = self.device.zeros((len(batch), MAX_PEOPLE, 5))
@@ -107,13 +113,16 @@ class KnownAnswers:
     def test_a_thumbnail_has_the_means_of_a_letterboxs_cells(self, body, size):
         samples = body.sample("letterbox", noise(*size), (128, 128), Rectangle(0, 0, 128, 128), 0, Levels())
         expected = samples.reshape(3, 32, 4, 32, 4).mean(axis=(2, 4))
-        np.testing.assert_array_equal(body.sample("thumbnail", noise(*size), (32, 32)), expected)
+        np.testing.assert_array_equal(body.sample_all("thumbnail", [noise(*size)], (32, 32)), [expected])
 
     def test_colours_are_picked_by_x_and_y(self, body):
-        image, places = noise(60, 40), np.array([(0, 0), (59, 39), (7, 21)], np.int32)
-        out = body.device.zeros((3, 3), np.uint8)
-        body.operations.pick_colours(body.upload(image), body.upload(places), out)
-        np.testing.assert_array_equal(body.device.download(out)[0], image[[0, 39, 21], [0, 59, 7]])
+        images = [noise(60 + number, 40) for number in range(MANY)]
+        places = np.array([[(0, 0), (59, 39), (number, 21)] for number in range(MANY)], np.int32)
+        uploaded = [body.upload(image) for image in images]
+        out = body.device.zeros((MANY, 3, 3), np.uint8)
+        body.operations.pick_colours(uploaded, on_device := body.upload(places), out)
+        expected = [image[[0, 39, 21], [0, 59, number]] for number, image in enumerate(images)]
+        np.testing.assert_array_equal(body.device.download(out, on_device)[0], expected)
 
     def test_boxes_are_decoded_ordered_and_suppressed(self, body):
         cells = np.zeros((cell_count((64, 32)), 85), np.float32)
@@ -158,32 +167,23 @@ class KnownAnswers:
         simcc[axis, 0, range(3), range(3)] = value
         np.testing.assert_array_equal(body.find_peaks(*simcc)[0, :, 2], [np.nan, np.nan, np.nan, 1])
 
-    @pytest.mark.parametrize("first", [0, 2, 4])
-    def test_people_are_cropped_in_order_from_boxes_on_the_device(self, body, first):
-        images = [noise(width, 90) for width in (120, 121, 122, 123)]
-        boxes, owners = np.zeros((4, MAX_PEOPLE, 5), np.float32), [0, 2, 2, 2, 3]
-        found = np.random.default_rng(3).random((5, 5), np.float32) * [60, 40, 40, 50, 1] + [
-            -9,
-            -9,
-            60,
-            40,
-            1,
-        ]
-        boxes[owners, [0, 0, 1, 2, 0]] = found
-        uploaded, on_device, out = (
-            [*map(body.upload, images)],
-            body.put(boxes),
-            body.put(np.full((3, 3, 32, 24), 7)),
-        )
-        for index, image in enumerate(uploaded):
-            body.operations.crop_people(image, on_device, index, first, LEVELS, out)
-        (batch,) = body.device.download(out)
-        areas = crop_areas(boxes[boxes[..., 4] > 0], (24, 32))
-        crops = [
-            body.sample("crop", images[owner], (24, 32), crop_matrix(area, (24, 32)), LEVELS)
-            for owner, area in zip(owners, areas, strict=True)
-        ]
-        np.testing.assert_array_equal(batch, [*crops, *np.full((2, 3, 32, 24), 7)][first : first + 3])
+    @pytest.mark.parametrize("operation", ["letterbox", "crop", "thumbnail"])
+    def test_each_row_of_a_batch_is_what_it_would_be_alone(self, body, operation):
+        images = [noise(40 + number, 90 - number) for number in range(MANY)]
+        matrices = np.array([turned(9 * number, 1.3, (20, 30), (32, 32)) for number in range(MANY)])
+        rectangles = [Rectangle(number % 5, 2, 20, 30 - number % 7) for number in range(MANY)]
+
+        def rows(part):
+            arguments = {
+                "letterbox": (rectangles[part], 114, LEVELS),
+                "crop": (matrices[part], LEVELS),
+                "thumbnail": (),
+            }
+            return body.sample_all(operation, images[part], (32, 32), *arguments[operation])
+
+        alone = [rows(slice(number, number + 1))[0] for number in range(MANY)]
+        assert np.isfinite(alone).all()
+        np.testing.assert_array_equal(rows(slice(None)), alone)
 
 
 class SameAsOpenCv(KnownAnswers):
@@ -199,7 +199,7 @@ class SameAsOpenCv(KnownAnswers):
     )
     def test_letterbox_is_within_one_grey_level(self, body, source, place):
         expected = np.empty((3, 640, 640), np.float32)
-        OPENCV.letterbox(noise(*source), place, 114, LEVELS, expected)
+        OPENCV.letterbox([noise(*source)], [place], 114, LEVELS, expected[None])
         found = body.sample("letterbox", noise(*source), (640, 640), place, 114, LEVELS)
         assert grey_levels_apart(found, expected) <= 1
 
@@ -217,7 +217,7 @@ class SameAsOpenCv(KnownAnswers):
     def test_crop_is_within_one_grey_level(self, body, degrees, step, centre, repeat_edge):
         image, matrix = noise(896, 512), turned(degrees, step, centre, (288, 384))
         expected = np.empty((3, 384, 288), np.float32)
-        OPENCV.crop(image, matrix, LEVELS, expected, repeat_edge)
+        OPENCV.crop([image], [matrix], LEVELS, expected[None], repeat_edge)
         found = body.sample("crop", image, (288, 384), matrix, LEVELS, repeat_edge=repeat_edge)
         assert grey_levels_apart(found, expected) <= WARP_TOLERANCE
 

@@ -2,15 +2,19 @@
 
 A stream does its work only when something waits for it, and spoils memory once it has been freed. So a
 missing wait, or a buffer that is let go too early, gives wrong pixels here too.
+
+With a `clock`, the streams compute nothing, and take the time that it states.
 """
 
 import threading
+import time
 from collections import deque
+from functools import cache, cached_property
 from types import SimpleNamespace
 
 import numpy as np
 
-from tests.support.cpu_kernels import run_kernel
+from tests.support.cpu_kernels import is_struct, run_kernel
 
 _GARBAGE = 77
 
@@ -21,6 +25,7 @@ class Stream:
 
     def __init__(self, cuda):
         self.cuda, self.work = cuda, deque()
+        self.free_at = self.busy_s = 0.0  # under a clock
 
     def __enter__(self):
         self._entered.stream = self
@@ -33,12 +38,18 @@ class Stream:
         """Fails outside a `with`: the default stream is not ordered with the others."""
         return cls._entered.stream
 
-    def add(self, work):
+    def add(self, work, seconds=0.0):
         self.cuda.touch()
-        if not self.cuda.costs_nothing:
+        if self.cuda.clock:
+            self.free_at = max(self.free_at, time.perf_counter()) + seconds
+            self.busy_s += seconds
+        else:
             self.work.append(work)
 
     def record(self, event):
+        if self.cuda.clock:
+            event.reached_at = self.free_at
+            return event
         is_reached = []
         self.work.append(lambda: is_reached.append(True))
         event.reach = lambda: self._work_until(is_reached)
@@ -53,7 +64,10 @@ class Stream:
         self.record(Event(self.cuda)).synchronize()
 
     def wait_event(self, event):
-        self.work.append(event.reach)
+        if self.cuda.clock:
+            self.free_at = max(self.free_at, event.reached_at)
+        else:
+            self.work.append(event.reach)
 
     def end_capture(self):
         raise RuntimeError("cudaErrorIllegalState")
@@ -62,9 +76,12 @@ class Stream:
 class Event:
     def __init__(self, cuda):
         self.cuda, self.reach = cuda, lambda: None
+        self.reached_at = 0.0
 
     @property
     def done(self):
+        if self.cuda.clock:
+            return self.reached_at <= time.perf_counter()
         if not self.cuda.lags:
             self.reach()
         return not self.cuda.lags
@@ -72,6 +89,8 @@ class Event:
     def synchronize(self):
         self.cuda.touch()
         self.cuda.waits += 1
+        if self.cuda.clock:
+            time.sleep(max(self.reached_at - time.perf_counter(), 0))
         self.reach()
 
 
@@ -80,11 +99,14 @@ class DeviceArray:
 
     def __init__(self, memory, stream, base=None):
         self.memory, self.shape, self.dtype, self.nbytes = memory, memory.shape, memory.dtype, memory.nbytes
-        self.data = SimpleNamespace(ptr=memory.ctypes.data)
         self._stream, self._base = stream, base
 
+    @cached_property
+    def data(self):
+        return SimpleNamespace(ptr=self.memory.ctypes.data)
+
     def __del__(self):
-        if self._base is None and not self._stream.cuda.costs_nothing:
+        if self._base is None and not self._stream.cuda.clock:
             self._stream.work.append(lambda memory=self.memory: memory.fill(_GARBAGE))
 
     def __len__(self):
@@ -99,19 +121,24 @@ class DeviceArray:
     def set(self, values, stream):
         assert (values.shape, values.dtype) == (self.shape, self.dtype)
         stream.cuda.uploads.append((self.shape, self.dtype))
-        stream.add(lambda memory=self.memory: np.copyto(memory, values))
+        stream.add(lambda memory=self.memory: np.copyto(memory, values), stream.cuda.copy_s(self.nbytes))
 
     def get(self, stream, out, blocking):
         assert not blocking and (out.shape, out.dtype) == (self.shape, self.dtype)
         cuda, kind = stream.cuda, self.shape[1:]
         cuda.downloads.append(self.shape)
-        if cuda.costs_nothing:
+        if cuda.clock:
             out[...] = cuda.last_rows[kind]
 
         def copy(memory=self.memory):
             out[...], cuda.last_rows[kind] = memory, memory[0].copy()
 
-        stream.add(copy)
+        stream.add(copy, cuda.copy_s(self.nbytes))
+
+
+@cache
+def _no_memory(shape, dtype):
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 class SimulatedCuda:
@@ -119,16 +146,23 @@ class SimulatedCuda:
 
     def __init__(self):
         self.uploads, self.downloads, self.waits = deque(maxlen=10_000), deque(maxlen=10_000), 0
+        self.launches = deque(maxlen=10_000)
         self.edit_source = lambda source: source
         self.properties = {"name": b"Simulated GPU", "major": 9, "minor": 0}
         self.lags = False
         """If set, nothing is finished until it is waited for. Otherwise asking is enough."""
-        self.costs_nothing = False
-        """If set, the device does no work, and each download repeats an earlier one's first row."""
+        self.clock = None
+        """A GpuClock. If set, nothing is computed, and each download repeats an earlier first row."""
         self.capturing_thread = None
         self.with_context = set()  # threads
         self.streams, self.last_rows, self.working = [], {}, threading.RLock()
         self.default_stream = Stream(self)
+
+    def empty_pinned(self, shape, dtype):
+        return np.empty(shape, dtype) if self.clock else np.full(shape, _GARBAGE, dtype)
+
+    def copy_s(self, size_bytes):
+        return self.clock.copy_s(size_bytes) if self.clock else 0
 
     def touch(self):
         if self.capturing_thread not in (None, threading.get_ident()):
@@ -159,16 +193,21 @@ class SimulatedCuda:
 
     def _allocate(self, shape, dtype, value):
         self.touch()
-        if self.costs_nothing:
-            return DeviceArray(np.broadcast_to(np.zeros((), dtype), shape), Stream.current())
+        if self.clock:
+            return DeviceArray(_no_memory(shape, dtype), Stream.current())
         return DeviceArray(np.full(shape, value, dtype), Stream.current())
 
     def _module(self, code, options):
         def get_function(name):
             def kernel(grid, block, arguments):
-                assert grid[0] > 0 and not any(isinstance(value, np.ndarray) for value in arguments)
+                assert grid[0] > 0
+                assert all(is_struct(value) for value in arguments if isinstance(value, np.ndarray))
+                self.launches.append(name)
                 values = [value.memory if isinstance(value, DeviceArray) else value for value in arguments]
-                Stream.current().add(lambda: run_kernel(self.edit_source(code), name, *grid, *block, values))
+                seconds = self.clock.kernel_s(grid[0] * block[0]) if self.clock else 0
+                Stream.current().add(
+                    lambda: run_kernel(self.edit_source(code), name, *grid, *block, values), seconds
+                )
 
             return kernel
 

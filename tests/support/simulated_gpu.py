@@ -45,11 +45,13 @@ class SimulatedGpu(SimulatedCuda):
         self.on_nvdec = lambda frame, nv12: _is_even_420(frame)  # False leaves the frame to the host.
         self._monkeypatch = monkeypatch
         monkeypatch.setitem(sys.modules, "cupy", self.cupy())
-        monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace(empty_pinned=np.empty))
+        monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace(empty_pinned=self.empty_pinned))
         monkeypatch.setattr(Gpu, "kind", "cpu")
+        monkeypatch.setattr("rayjobs.device._sleep_while_waiting", lambda: None, raising=False)
         monkeypatch.setattr(onnxruntime, "InferenceSession", self._session_class())
         monkeypatch.setattr(onnxruntime, "get_available_providers", onnxruntime.get_all_providers)
         monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+        self._run_on_cpu = sessions.Binding.run
         monkeypatch.setattr(sessions.Binding, "run", lambda bound: self._run(bound._session, bound))
         monkeypatch.setattr(reader, "timed_frames", self._timed_frames)
         for module in (sessions, acceleration):
@@ -63,20 +65,28 @@ class SimulatedGpu(SimulatedCuda):
         self._monkeypatch.setattr(reader, "timed_frames", decoding.timed_frames)
 
     def _run(self, session, bound):
-        """ONNX Runtime waits for its stream at the end of every run, so that counts as a wait."""
+        """A run is queued on the stream, unless it is a graph's: ONNX Runtime waits for those."""
         if session not in self.sessions:
-            return session.run_with_iobinding(bound._binding)
-        bound.buffers.input._stream.synchronize()
-        if session.uses_graph and not session.threads:
-            self.capturing_thread = threading.get_ident()
+            return self._run_on_cpu(bound)
+        stream = bound.buffers.input._stream
+        is_capture = session.uses_graph and not session.threads
         session.threads.add(threading.get_ident())
+        if self.clock:
+            stream.add(None, self.clock.network_s(session, bound.buffers))
+            return stream.synchronize() if session.uses_graph else None
+        if not session.uses_graph:
+            return stream.add(lambda: self._compute(session, bound))
+        stream.synchronize()
+        self.capturing_thread = threading.get_ident() if is_capture else None
         try:
-            if self.before_run(session) and not self.costs_nothing:
-                session.run_with_iobinding(bound._binding)
-                self.after_run(session, [output.memory for output in bound.buffers.outputs])
+            return self._compute(session, bound)
         finally:
             self.capturing_thread = None
-        return None
+
+    def _compute(self, session, bound):
+        if self.before_run(session):
+            session.run_with_iobinding(bound._binding)
+            self.after_run(session, [output.memory for output in bound.buffers.outputs])
 
     def _session_class(self):
         gpu = self

@@ -93,7 +93,7 @@ class Worker:
         self._activity = self._reported_frames = self._finished_frames = 0
         self._stalled_s = 0.0
         self._restarts: int | None = None  # when last looked at, while it is placed
-        self._decoders = min(share.threads, MAX_DECODING_THREADS)
+        self._decoders = min(share.threads, MAX_DECODING_THREADS) + (job.gpu_decoders if share.gpus else 0)
         options = {
             "name": name,
             "num_cpus": share.cpus,

@@ -75,10 +75,12 @@ class CropNetwork:
         return [outputs for batch in batches for outputs in zip(*batch, strict=True)]
 
     def _fill(self, crops: Sequence[Crop], batch: range, inputs: Array) -> None:
-        for row, crop in enumerate(crops[batch.start : batch.stop]):
-            # As in MediaPipe. Against black, a limb that leaves the picture bends to stay in it.
-            matrix = crop.matrix(self.side_px)
-            self._runtime.operations.crop(crop.image, matrix, _LEVELS, inputs[row], repeat_edge=True)
+        own = crops[batch.start : batch.stop]
+        matrices = np.array([crop.matrix(self.side_px) for crop in own])
+        # As in MediaPipe. Against black, a limb that leaves the picture bends to stay in it.
+        self._runtime.operations.crop(
+            [crop.image for crop in own], matrices, _LEVELS, inputs, repeat_edge=True
+        )
 
     def _read(self, batch: range, outputs: list[Array]) -> list[Floats]:
         downloaded = self._runtime.device.download(*outputs)

@@ -73,8 +73,9 @@ class Detector:
         ]
 
     def _fill(self, views: Sequence[Crop], batch: range, inputs: Array) -> None:
-        for row, view in enumerate(views[batch.start : batch.stop]):
-            self._runtime.operations.crop(view.image, view.matrix(self._side_px), _LEVELS, inputs[row])
+        own = views[batch.start : batch.stop]
+        matrices = np.array([view.matrix(self._side_px) for view in own])
+        self._runtime.operations.crop([view.image for view in own], matrices, _LEVELS, inputs)
 
     def _read(self, views: Sequence[Crop], batch: range, outputs: list[Array]) -> list[list[Candidate]]:
         download = self._runtime.device.download

@@ -65,9 +65,11 @@ class Holistic:
         people = map(_person, bodies, self._hands.measure(bodies), self._faces.measure(bodies))
         return [People.concatenate(list(islice(people, len(group)))) for group in groups]
 
-    def outgrew(self, detections: Detections, people: People, size: Size) -> bool:
+    def outgrown(
+        self, images: Sequence[Array], detections: Sequence[Detections], people: Sequence[People]
+    ) -> list[bool]:
         # A crop that cuts a person off is corrected by the body network itself, unless it loses the person.
-        return len(people) < len(detections)
+        return [len(found) < len(boxes) for found, boxes in zip(people, detections, strict=True)]
 
 
 def _detection(body: Body) -> list[float]:

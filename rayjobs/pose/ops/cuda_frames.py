@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import lru_cache, partial
+from itertools import accumulate
 
 import numpy as np
 from av.video.frame import VideoFrame
@@ -65,8 +66,11 @@ class CudaFrames:
             addresses = [planes[0].buffer_ptr, planes[1].buffer_ptr, planes[1].buffer_ptr + 1]
             layout = [*strides, strides[1], 2]
         else:
-            uploaded = gpu.upload(*(np.frombuffer(memoryview(plane), np.uint8) for plane in planes))
-            addresses, layout = [gpu.address(plane) for plane in uploaded], [*strides, 1]
+            parts = [np.frombuffer(memoryview(plane), np.uint8) for plane in planes]
+            *offsets, size_bytes = accumulate(map(len, parts), initial=0)
+            uploaded = gpu.upload_joined(parts, (size_bytes,))
+            addresses = [gpu.address(uploaded) + offset for offset in offsets]
+            layout = [*strides, 1]
         turns = geometry.is_transposed, geometry.flips_x, geometry.flips_y
         source = [*map(np.uint64, addresses), *ints(*layout, *turns, *YuvMatrix.of(frame))]
         width, height = geometry.upright_size

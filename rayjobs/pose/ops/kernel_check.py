@@ -1,11 +1,11 @@
 """Holding a device's kernels to OpenCV on fixed inputs, and doing without them if they differ."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from rayjobs.device import Array, Cpu, Device
 from rayjobs.people import Floats
@@ -16,6 +16,7 @@ from rayjobs.pose.ops.operations import (
     THUMBNAIL_CELLS,
     Image,
     Levels,
+    Matrices,
     Operations,
     Rectangle,
     Size,
@@ -25,7 +26,6 @@ from rayjobs.pose.ops.operations import (
 _TOLERANCES = {
     "letterbox": 1,
     "crop": 1,
-    "crop of people": 1,
     "box decoding": 0.01,
     "keypoint decoding": 0,
     "thumbnail": 1,
@@ -51,26 +51,26 @@ def differing_operations(device: Device, operations: Operations) -> list[str]:
 
 def _answers(device: Device, operations: Operations) -> list[Floats]:
     random = np.random.default_rng(0)
-    known = np.zeros((2, MAX_PEOPLE, 5), np.float32)
-    known[:, :2] = [(20.3, 15.1, 90.7, 110.2, 0.9), (70.6, 40.9, 160.1, 80.4, 0.5)]
     noise = (
         random.random(shape, np.float32) for shape in ((2, cell_count((96, 64)), 85), *[(2, 133, 48)] * 2)
     )
-    cells, simcc_x, simcc_y, people, image = device.upload(*noise, known, fixed_picture((200, 120)))
-    (places,) = device.upload(random.integers(0, (200, 120), (40, 2), np.int32))
+    cells, simcc_x, simcc_y = device.upload(*noise)
+    images = device.upload(fixed_picture((200, 120)), fixed_picture((130, 150), seed=1))
+    (places,) = device.upload(random.integers(0, 120, (2, 40, 2), np.int32))
     device.join_uploads()
-    shapes = (3, 96, 96), (3, 96, 64), (2, 3, 48, 32), known.shape, (2, 133, 3)
-    boxed, cropped, crops, boxes, peaks = map(device.zeros, shapes)
-    operations.letterbox(image, Rectangle(0, 19, 96, 57), 114, Levels(is_bgr=True), boxed)
-    operations.crop(image, np.array([[1.2, -0.5, 80], [0.5, 1.2, -9]]), Levels(), cropped, repeat_edge=True)
-    for index in range(len(known)):
-        operations.crop_people(image, people, index, 1, Levels(), crops)
+    shapes = (2, 3, 96, 96), (2, 3, 96, 64), (2, MAX_PEOPLE, 5), (2, 133, 3)
+    boxed, cropped, boxes, peaks = map(device.zeros, shapes)
+    thumbnails = device.zeros((2, 3, THUMBNAIL_CELLS, THUMBNAIL_CELLS))
+    colours = device.zeros((2, 40, 3), np.uint8)
+    rectangles = [Rectangle(0, 19, 96, 57), Rectangle(6, 0, 83, 96)]
+    matrices = np.array([[[1.2, -0.5, 80], [0.5, 1.2, -9]], [[0.9, 0, 20.3], [0, 0.9, 15.1]]])
+    operations.letterbox(images, rectangles, 114, Levels(is_bgr=True), boxed)
+    operations.crop(images, matrices, Levels(), cropped, repeat_edge=True)
     operations.find_boxes(cells, (96, 64), 0.7, boxes)
     operations.find_peaks(simcc_x, simcc_y, peaks)
-    thumbnail, colours = device.zeros((3, THUMBNAIL_CELLS, THUMBNAIL_CELLS)), device.zeros((40, 3), np.uint8)
-    operations.thumbnail(image, thumbnail)
-    operations.pick_colours(image, places, colours)
-    return device.download(boxed, cropped, crops, boxes, peaks, thumbnail, colours)
+    operations.thumbnail(images, thumbnails)
+    operations.pick_colours(images, places, colours)
+    return device.download(boxed, cropped, boxes, peaks, thumbnails, colours)
 
 
 class ThroughHost:
@@ -80,30 +80,27 @@ class ThroughHost:
         self._device = device
         self._opencv = OpenCvOperations()
 
-    def letterbox(self, image: Array, place: Rectangle, fill: int, levels: Levels, out: Array) -> None:
-        self._run(lambda image, out: self._opencv.letterbox(image, place, fill, levels, out), image, out)
+    def letterbox(
+        self, images: Sequence[Array], places: Sequence[Rectangle], fill: int, levels: Levels, out: Array
+    ) -> None:
+        self._run(partial(self._opencv.letterbox, self._device.download(*images), places, fill, levels), out)
 
     def crop(
         self,
-        image: Array,
-        matrix: NDArray[np.floating],
+        images: Sequence[Array],
+        matrices: Matrices,
         levels: Levels,
         out: Array,
         repeat_edge: bool = False,
     ) -> None:
-        self._run(lambda image, out: self._opencv.crop(image, matrix, levels, out, repeat_edge), image, out)
+        copies = self._device.download(*images)
+        self._run(partial(self._opencv.crop, copies, matrices, levels, repeat_edge=repeat_edge), out)
 
-    def crop_people(
-        self, image: Array, boxes: Array, index: int, first: int, levels: Levels, out: Array
-    ) -> None:
-        crop = self._opencv.crop_people
-        self._run(lambda image, boxes, out: crop(image, boxes, index, first, levels, out), image, boxes, out)
+    def thumbnail(self, images: Sequence[Array], out: Array) -> None:
+        self._run(partial(self._opencv.thumbnail, self._device.download(*images)), out)
 
-    def thumbnail(self, image: Array, out: Array) -> None:
-        self._run(self._opencv.thumbnail, image, out)
-
-    def pick_colours(self, image: Array, places: Array, out: Array) -> None:
-        self._run(self._opencv.pick_colours, image, places, out)
+    def pick_colours(self, images: Sequence[Array], places: Array, out: Array) -> None:
+        self._run(partial(self._opencv.pick_colours, self._device.download(*images)), places, out)
 
     def find_boxes(
         self, cells: Array, size: Size, ratio: float, out: Array, min_score: float = MIN_BOX_SCORE

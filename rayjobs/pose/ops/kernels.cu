@@ -5,14 +5,23 @@
 
 __device__ inline int thread_number() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-__device__ inline int grey_level(
-    const unsigned char* image, int width, int height, int x, int y, int channel, bool repeat_edge) {
+// A launch works on a batch, whose images lie anywhere and have any sizes. It is given these by value.
+#define ROWS_PER_LAUNCH 32
+struct Image { const unsigned char* pixels; int width, height; };
+struct Place { int left, top, width, height; };
+struct Matrix { double x_per_column, x_per_row, x_start, y_per_column, y_per_row, y_start; };
+struct Images { Image rows[ROWS_PER_LAUNCH]; };
+struct Places { Place rows[ROWS_PER_LAUNCH]; };
+struct Matrices { Matrix rows[ROWS_PER_LAUNCH]; };
+
+__device__ inline int grey_level(const Image& image, int x, int y, int channel, bool repeat_edge) {
+  const int width = image.width, height = image.height;
   if (x < 0 || x >= width || y < 0 || y >= height) {
     if (!repeat_edge) return 0;
     x = x < 0 ? 0 : (x >= width ? width - 1 : x);
     y = y < 0 ? 0 : (y >= height ? height - 1 : y);
   }
-  return image[(y * width + x) * 3 + channel];
+  return image.pixels[(y * width + x) * 3 + channel];
 }
 
 // For each plane of a network's input.
@@ -25,18 +34,17 @@ __device__ inline void store(const Levels& levels, int channel, float level, flo
 
 // One pixel of a crop, from its place in the image. Rounded to a whole grey level, as OpenCV's result is.
 __device__ inline void sample(
-    const unsigned char* image, int width, int height, double x, double y, bool repeat_edge,
-    const Levels& levels, float* out, int plane_length) {
+    const Image& image, double x, double y, bool repeat_edge, const Levels& levels, float* out, int plane_length) {
   // Everything further out looks the same, and this keeps the conversion to int defined.
-  x = fmin(fmax(x, -1.0), (double)width);
-  y = fmin(fmax(y, -1.0), (double)height);
+  x = fmin(fmax(x, -1.0), (double)image.width);
+  y = fmin(fmax(y, -1.0), (double)image.height);
   const int left = (int)floor(x), top = (int)floor(y);
   const float across = (float)(x - left), down = (float)(y - top);
   for (int channel = 0; channel < 3; ++channel) {
     float rows[2];
     for (int row = 0; row < 2; ++row) {
-      const float first = grey_level(image, width, height, left, top + row, channel, repeat_edge);
-      const float second = grey_level(image, width, height, left + 1, top + row, channel, repeat_edge);
+      const float first = grey_level(image, left, top + row, channel, repeat_edge);
+      const float second = grey_level(image, left + 1, top + row, channel, repeat_edge);
       rows[row] = fmaf(across, second - first, first);
     }
     store(levels, channel, rintf(fmaf(down, rows[1] - rows[0], rows[0])), out, plane_length);
@@ -53,103 +61,75 @@ __device__ inline Pair resized_from(int index, int source, int target) {
 }
 
 // The integer steps are OpenCV's, so that the detector sees the same.
-__device__ inline int resized_level(
-    const unsigned char* image, int width, int height, const Pair& x, const Pair& y, int channel) {
+__device__ inline int resized_level(const Image& image, const Pair& x, const Pair& y, int channel) {
   int quarters = 0;
   for (int down = 0; down < 2; ++down) {
     int line = 0;
     for (int across = 0; across < 2; ++across) {
-      line += grey_level(image, width, height, x.first + across, y.first + down, channel, true) * x.weights[across];
+      line += grey_level(image, x.first + across, y.first + down, channel, true) * x.weights[across];
     }
     quarters += ((line >> 4) * y.weights[down]) >> 16;
   }
   return (quarters + 2) >> 2;
 }
 
-// One thread for each pixel of `out`.
+// One thread for each pixel of each row of `out`.
 extern "C" __global__ void letterbox(
-    const unsigned char* image, int width, int height,
-    int left, int top, int placed_width, int placed_height, int fill,
-    float scale_0, float scale_1, float scale_2, float offset_0, float offset_1, float offset_2, int is_bgr,
-    float* out, int out_width, int out_height) {
-  const int pixel = thread_number(), pixels = out_width * out_height;
-  if (pixel >= pixels) return;
-  const int column = pixel % out_width - left, row = pixel / out_width - top;
-  const bool inside = column >= 0 && column < placed_width && row >= 0 && row < placed_height;
-  const Pair x = resized_from(column, width, placed_width), y = resized_from(row, height, placed_height);
-  const Levels levels = {{scale_0, scale_1, scale_2}, {offset_0, offset_1, offset_2}, is_bgr};
+    Images images, Places places, int fill, Levels levels, float* out, int count, int out_width, int out_height) {
+  const int pixels = out_width * out_height, index = thread_number() / pixels, pixel = thread_number() % pixels;
+  if (index >= count) return;
+  const Image image = images.rows[index];
+  const Place place = places.rows[index];
+  const int column = pixel % out_width - place.left, row = pixel / out_width - place.top;
+  const bool inside = column >= 0 && column < place.width && row >= 0 && row < place.height;
+  const Pair x = resized_from(column, image.width, place.width), y = resized_from(row, image.height, place.height);
   for (int channel = 0; channel < 3; ++channel) {
-    store(levels, channel, inside ? resized_level(image, width, height, x, y, channel) : fill, out + pixel, pixels);
+    const int level = inside ? resized_level(image, x, y, channel) : fill;
+    store(levels, channel, level, out + index * 3 * pixels + pixel, pixels);
   }
 }
 
-// One thread for each channel of each cell.
-extern "C" __global__ void thumbnail(
-    const unsigned char* image, int width, int height, int cells, int samples, float* out) {
-  const int value = thread_number();
-  if (value >= 3 * cells * cells) return;
-  const int column = value % cells, row = value / cells % cells, channel = value / cells / cells;
+// One thread for each channel of each cell of each image.
+extern "C" __global__ void thumbnail(Images images, float* out, int count, int cells, int samples) {
+  const int value = thread_number(), plane = value / cells / cells;
+  if (plane >= 3 * count) return;
+  const Image image = images.rows[plane / 3];
+  const int column = value % cells, row = value / cells % cells, channel = plane % 3;
   int total = 0;
   for (int down = row * samples; down < (row + 1) * samples; ++down) {
-    const Pair y = resized_from(down, height, cells * samples);
+    const Pair y = resized_from(down, image.height, cells * samples);
     for (int across = column * samples; across < (column + 1) * samples; ++across) {
-      total += resized_level(image, width, height, resized_from(across, width, cells * samples), y, channel);
+      total += resized_level(image, resized_from(across, image.width, cells * samples), y, channel);
     }
   }
   out[value] = (float)total / (samples * samples);
 }
 
-// One thread for each place.
-extern "C" __global__ void pick_colours(
-    const unsigned char* image, int width, const int* places, unsigned char* out, int count) {
+// One thread for each place in each image.
+extern "C" __global__ void pick_colours(Images images, const int* places, unsigned char* out, int count, int samples) {
   const int place = thread_number();
-  if (place >= count) return;
-  const unsigned char* pixel = image + (places[2 * place + 1] * width + places[2 * place]) * 3;
+  if (place >= count * samples) return;
+  const Image image = images.rows[place / samples];
+  const unsigned char* pixel = image.pixels + (places[2 * place + 1] * image.width + places[2 * place]) * 3;
   for (int channel = 0; channel < 3; ++channel) out[3 * place + channel] = pixel[channel];
 }
 
-// One thread for each pixel of `out`.
+// One thread for each pixel of each row of `out`.
 extern "C" __global__ void crop(
-    const unsigned char* image, int width, int height,
-    double x_per_column, double x_per_row, double x_start,
-    double y_per_column, double y_per_row, double y_start, int repeat_edge,
-    float scale_0, float scale_1, float scale_2, float offset_0, float offset_1, float offset_2, int is_bgr,
-    float* out, int out_width, int out_height) {
-  const int pixel = thread_number(), pixels = out_width * out_height;
-  if (pixel >= pixels) return;
+    Images images, Matrices matrices, int repeat_edge, Levels levels,
+    float* out, int count, int out_width, int out_height) {
+  const int pixels = out_width * out_height, index = thread_number() / pixels, pixel = thread_number() % pixels;
+  if (index >= count) return;
+  const Image image = images.rows[index];
+  const Matrix matrix = matrices.rows[index];
   const int column = pixel % out_width, row = pixel / out_width;
-  const double x = x_per_column * column + (x_per_row * row + x_start);
-  const double y = y_per_column * column + (y_per_row * row + y_start);
-  const Levels levels = {{scale_0, scale_1, scale_2}, {offset_0, offset_1, offset_2}, is_bgr};
-  sample(image, width, height, x, y, repeat_edge != 0, levels, out + pixel, pixels);
+  const double x = matrix.x_per_column * column + (matrix.x_per_row * row + matrix.x_start);
+  const double y = matrix.y_per_column * column + (matrix.y_per_row * row + matrix.y_start);
+  sample(image, x, y, repeat_edge != 0, levels, out + index * 3 * pixels + pixel, pixels);
 }
 
 struct Box { float x0, y0, x1, y1, score; };
 struct Candidate { Box box; float cell; };
-
-// One thread for each pixel of a crop. It draws that pixel for each of this image's people in the batch.
-extern "C" __global__ void crop_people(
-    const unsigned char* image, int width, int height,
-    const Box* boxes, int max_people, int image_index, int first_person, float margin,
-    float scale_0, float scale_1, float scale_2, float offset_0, float offset_1, float offset_2, int is_bgr,
-    float* out, int out_width, int out_height, int out_rows) {
-  const int pixel = thread_number(), pixels = out_width * out_height;
-  if (pixel >= pixels) return;
-  const Levels levels = {{scale_0, scale_1, scale_2}, {offset_0, offset_1, offset_2}, is_bgr};
-  int row = -first_person;
-  for (int index = 0; index <= image_index; ++index) {
-    const Box* box = boxes + index * max_people;
-    for (const Box* end = box + max_people; box < end && box->score > 0 && row < out_rows; ++box, ++row) {
-      if (index < image_index || row < 0) continue;
-      const double scale = fmax((double)((box->x1 - box->x0) * margin) / out_width,
-                                (double)((box->y1 - box->y0) * margin) / out_height);
-      const double crop_width = scale * out_width, step = crop_width / out_width;
-      const double x = step * (pixel % out_width) + ((box->x0 + box->x1) * 0.5f - crop_width / 2);
-      const double y = step * (pixel / out_width) + ((box->y0 + box->y1) * 0.5f - scale * out_height / 2);
-      sample(image, width, height, x, y, false, levels, out + (long long)row * 3 * pixels + pixel, pixels);
-    }
-  }
-}
 
 // For one image. `fault` is a value of the network's that is not finite, or 0.
 struct Tally { int candidates; float fault; };

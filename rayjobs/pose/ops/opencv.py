@@ -1,5 +1,7 @@
 """The per-pixel operations on the CPU."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -13,56 +15,55 @@ from rayjobs.pose.ops.operations import (
     THUMBNAIL_CELLS,
     Image,
     Levels,
+    Matrices,
     Rectangle,
     Size,
     cell_corners,
     cell_grid,
-    crop_areas,
-    crop_matrix,
 )
 
 
 class OpenCvOperations:
-    def letterbox(self, image: Image, place: Rectangle, fill: int, levels: Levels, out: Floats) -> None:
-        left, top, right, bottom = place.left, place.top, place.left + place.width, place.top + place.height
-        for plane, scale, offset in zip(out, levels.scale, levels.offset, strict=True):
-            plane[:top] = plane[bottom:] = plane[:, :left] = plane[:, right:] = fill * scale + offset
-        resized = cv2.resize(image, (place.width, place.height), interpolation=cv2.INTER_LINEAR)
-        _to_planes(resized, levels, out[:, top:bottom, left:right])
+    def letterbox(
+        self, images: Sequence[Image], places: Sequence[Rectangle], fill: int, levels: Levels, out: Floats
+    ) -> None:
+        for image, (left, top, width, height), row in zip(images, places, out, strict=True):
+            right, bottom = left + width, top + height
+            for plane, scale, offset in zip(row, levels.scale, levels.offset, strict=True):
+                plane[:top] = plane[bottom:] = plane[:, :left] = plane[:, right:] = fill * scale + offset
+            resized = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
+            _to_planes(resized, levels, row[:, top:bottom, left:right])
 
     def crop(
         self,
-        image: Image,
-        matrix: NDArray[np.floating],
+        images: Sequence[Image],
+        matrices: Matrices,
         levels: Levels,
         out: Floats,
         repeat_edge: bool = False,
     ) -> None:
-        warped = cv2.warpAffine(
-            image,
-            matrix,
-            (out.shape[2], out.shape[1]),
-            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-            borderMode=cv2.BORDER_REPLICATE if repeat_edge else cv2.BORDER_CONSTANT,
-        )
-        _to_planes(warped, levels, out)
+        for image, matrix, row in zip(images, matrices, out, strict=True):
+            warped = cv2.warpAffine(
+                image,
+                matrix,
+                (row.shape[2], row.shape[1]),
+                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                borderMode=cv2.BORDER_REPLICATE if repeat_edge else cv2.BORDER_CONSTANT,
+            )
+            _to_planes(warped, levels, row)
 
-    def crop_people(
-        self, image: Image, boxes: Floats, index: int, first: int, levels: Levels, out: Floats
+    def thumbnail(self, images: Sequence[Image], out: Floats) -> None:
+        side = THUMBNAIL_CELLS * SAMPLES_PER_CELL
+        for image, row in zip(images, out, strict=True):
+            samples = cv2.resize(image, (side, side), interpolation=cv2.INTER_LINEAR)
+            means = cv2.resize(samples.astype(np.float32), row.shape[1:], interpolation=cv2.INTER_AREA)
+            row[...] = means.transpose(2, 0, 1)
+
+    def pick_colours(
+        self, images: Sequence[Image], places: NDArray[np.int32], out: NDArray[np.uint8]
     ) -> None:
-        size, is_person = (out.shape[3], out.shape[2]), boxes[..., 4] > 0
-        areas = crop_areas(boxes[index, is_person[index]], size)
-        for row, area in enumerate(areas, start=is_person[:index].sum() - first):
-            if 0 <= row < len(out):
-                self.crop(image, crop_matrix(area, size), levels, out[row])
-
-    def thumbnail(self, image: Image, out: Floats) -> None:
-        samples = cv2.resize(image, (THUMBNAIL_CELLS * SAMPLES_PER_CELL,) * 2, interpolation=cv2.INTER_LINEAR)
-        means = cv2.resize(samples.astype(np.float32), out.shape[1:], interpolation=cv2.INTER_AREA)
-        out[...] = means.transpose(2, 0, 1)
-
-    def pick_colours(self, image: Image, places: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
-        out[...] = image[places[:, 1], places[:, 0]]
+        for image, own, row in zip(images, places, out, strict=True):
+            row[...] = image[own[:, 1], own[:, 0]]
 
     def find_boxes(
         self, cells: Floats, size: Size, ratio: float, out: Floats, min_score: float = MIN_BOX_SCORE

@@ -1,5 +1,6 @@
 """The per-pixel work around the networks. It has two bodies, OpenCV and CUDA, which tests hold equal."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -14,6 +15,9 @@ Image: TypeAlias = NDArray[np.uint8]
 
 Size: TypeAlias = tuple[int, int]
 """Width, height."""
+
+Matrices: TypeAlias = NDArray[np.float64]
+"""(N, 2, 3), from the pixels of a crop to those of its image."""
 
 YOLOX_STRIDES = (8, 16, 32)
 MIN_BOX_SCORE = 0.3
@@ -50,41 +54,34 @@ class Rectangle(NamedTuple):
 
 
 class Operations(Protocol):
-    """`image` is an uploaded Image. Results go to `out`, on the device, so nothing here waits for it.
+    """`images` are uploaded Images. Results go to `out`, on the device, so nothing here waits for it.
 
-    For `letterbox` and `crop`, that is one (3, height, width) float32 row of a network's input.
+    `out` has a row for each image. For `letterbox` and `crop`, it is (N, 3, height, width) float32.
     """
 
-    def letterbox(self, image: Array, place: Rectangle, fill: int, levels: Levels, out: Array) -> None:
-        """Resize `image` bilinearly into `place`, and give the rest of `out` the grey level `fill`."""
+    def letterbox(
+        self, images: Sequence[Array], places: Sequence[Rectangle], fill: int, levels: Levels, out: Array
+    ) -> None:
+        """Resize each image bilinearly into its place, and give the rest of its row the grey level `fill`."""
 
     def crop(
         self,
-        image: Array,
-        matrix: NDArray[np.floating],
+        images: Sequence[Array],
+        matrices: Matrices,
         levels: Levels,
         out: Array,
         repeat_edge: bool = False,
     ) -> None:
-        """Sample `image` bilinearly at the pixel index `matrix @ (x, y, 1)`, for each pixel index of `out`.
+        """Sample each image bilinearly at the pixel index `matrix @ (x, y, 1)`, for each pixel of its row.
 
         Outside the image is black, or with `repeat_edge` the nearest pixel.
         """
 
-    def crop_people(
-        self, image: Array, boxes: Array, index: int, first: int, levels: Levels, out: Array
-    ) -> None:
-        """Crop the people of `boxes[index]` into those rows of a batch that are theirs.
+    def thumbnail(self, images: Sequence[Array], out: Array) -> None:
+        """Into (N, 3, cells, cells): the mean of each cell's samples, taken as `letterbox` takes them."""
 
-        `boxes` is as `find_boxes` leaves it. People are numbered through all of it, and `out[0]` is for
-        number `first`.
-        """
-
-    def thumbnail(self, image: Array, out: Array) -> None:
-        """Into (3, cells, cells): the mean of each cell's samples, taken as `letterbox` takes them."""
-
-    def pick_colours(self, image: Array, places: Array, out: Array) -> None:
-        """(N, 2) int32 of x and y, all inside the image -> (N, 3) uint8."""
+    def pick_colours(self, images: Sequence[Array], places: Array, out: Array) -> None:
+        """(N, samples, 2) int32 of x and y, all inside their image -> (N, samples, 3) uint8."""
 
     def find_boxes(
         self, cells: Array, size: Size, ratio: float, out: Array, min_score: float = MIN_BOX_SCORE
@@ -110,9 +107,11 @@ def crop_areas(boxes: Floats, size: Size) -> NDArray[np.float64]:
     return np.hstack([centres - sizes / 2, sizes])
 
 
-def crop_matrix(area: NDArray[np.float64], size: Size) -> NDArray[np.float64]:
-    left, top, width, _ = area
-    return np.array([[width / size[0], 0, left], [0, width / size[0], top]])
+def crop_matrices(areas: NDArray[np.float64], size: Size) -> Matrices:
+    matrices = np.zeros((len(areas), 2, 3))
+    matrices[:, 0, 0] = matrices[:, 1, 1] = areas[:, 2] / size[0]
+    matrices[:, :, 2] = areas[:, :2]
+    return matrices
 
 
 @cache

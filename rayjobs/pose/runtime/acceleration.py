@@ -43,7 +43,9 @@ class CheckedBinding:
         declared, shape = plain.get_inputs()[0].shape, buffers.input.shape
         self._axes = {axis: n for axis, n in zip(declared, shape, strict=True) if isinstance(axis, str)}
         self._profile = None if tuple(declared) == shape else f"{self._input}:{'x'.join(map(str, shape))}"
-        self._modes = iter(Mode(runtime.provider == "tensorrt", half, graph=True).steps_down())
+        # Tensor cores take fp16 as NHWC, and cuDNN would otherwise transpose around each convolution.
+        nhwc = half if runtime.layout == "auto" else runtime.layout == "nhwc"
+        self._modes = iter(Mode(runtime.provider == "tensorrt", half, graph=True, nhwc=nhwc).steps_down())
         self._problems: list[str] = []
         self._bind_next_mode()
         runtime.when_loaded.append(self._close_plain)  # Some shapes are never used.
@@ -104,7 +106,9 @@ class CheckedBinding:
     def _bind(self, mode: Mode) -> Binding:
         stream, path = self._gpu.stream.ptr, half_precision(self._path) if mode.half else self._path
         if not mode.tensorrt:
-            return self._warm(open_session(path, [cuda_provider(stream, mode.graph)], axes=self._axes), mode)
+            return self._warm(
+                open_session(path, [cuda_provider(stream, mode.graph, mode.nhwc)], axes=self._axes), mode
+            )
         with engine_folder(path, (self._gpu.name, tensorrt_version(), self.buffers.input.shape)) as folder:
             providers = [tensorrt_provider(stream, mode.graph, folder, self._profile), cuda_provider(stream)]
             return self._warm(open_session(path, providers, axes=self._axes), mode)

@@ -22,10 +22,12 @@ class Findings(NamedTuple):
     positions: NDArray[np.floating]
     """In the pixels of the network's input, with one more axis than the scores."""
     tolerance_px: NDArray[Any] | float
+    needed: slice = slice(None)
+    """Of the scores' last axis. A comparison counts only if something among these was found."""
 
     @property
     def is_empty(self) -> bool:
-        return not (self.scores > CONFIDENT).any()
+        return not (self.scores[..., self.needed] > CONFIDENT).any()
 
     @property
     def is_finite(self) -> bool:

@@ -37,7 +37,7 @@ def probe_gpu(provider: str = "cuda") -> tuple[str, list[str]]:
             gpu.join_uploads()
             ((means,),) = network.run(
                 range(1),
-                lambda _, inputs: runtime.operations.letterbox(image, place, 0, Levels(), inputs[0]),
+                lambda _, inputs: runtime.operations.letterbox([image], [place], 0, Levels(), inputs),
                 lambda _, outputs: gpu.download(*outputs),
             )
         if not np.allclose(means, _GREY_LEVEL, rtol=0.01):

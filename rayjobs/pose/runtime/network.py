@@ -1,7 +1,9 @@
 """One ONNX network at one input shape: loaded, checked and warmed once, then run in batches."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from rayjobs.device import Array, DeviceError, Gpu
+from rayjobs.device import Array, DeviceError, Download, Gpu
 from rayjobs.errors import Fault, RayjobsError, UsageError, classify
 from rayjobs.people import Floats
 from rayjobs.pose.ops.operations import Size
@@ -57,10 +59,11 @@ class Network:
         self._runtime = runtime
         self._bindings: SimpleQueue[Binding | CheckedBinding | OpenVinoBinding] = SimpleQueue()
         self._checked: CheckedBinding | None = None
+        self._stepped_down_at = 0.0
+        # While one network's thread waits for a GPU, another's can queue the next work.
+        self._pool = ThreadPoolExecutor(1, "network") if runtime.on_gpu else runtime.pool
         with self._explaining_errors():
-            runtime.pool.submit(
-                self._load, (rows or runtime.rows, 3, size[1], size[0]), half, decode
-            ).result()
+            self._pool.submit(self._load, (rows or runtime.rows, 3, size[1], size[0]), half, decode).result()
 
     def run(
         self, items: range, fill: Callable[[range, Array], None], read: Callable[[range, list[Array]], Result]
@@ -71,30 +74,66 @@ class Network:
         their outputs, which are on the device and soon overwritten.
         """
 
-        def run_batch(batch: range) -> Result:
-            binding = self._bindings.get()
-            try:
-                fill(batch, binding.buffers.input[: len(batch)])
-                binding.run()
-                return read(batch, [output[: len(batch)] for output in binding.buffers.outputs])
-            finally:
-                self._bindings.put(binding)
+        return list(self._pool.map(partial(self._run_batch, fill, read), self._batches(items)))
 
-        batches = (items[start : start + self.rows] for start in range(0, len(items), self.rows))
-        return list(self._runtime.pool.map(run_batch, batches))
+    def gather(
+        self,
+        count: int,
+        fill: Callable[[range, Array], None],
+        reduce: Callable[[list[Array], Array], None],
+        shape: Shape,
+    ) -> Floats:
+        """(count, *shape) on the host, for one wait. `reduce(outputs, out)` writes a batch's rows of it."""
+        device = self._runtime.device
+        if not count:
+            return np.zeros((0, *shape), np.float32)
+        rows = device.zeros((count, *shape))
+
+        def read(batch: range, outputs: list[Array]) -> None:
+            reduce(outputs, rows[batch.start : batch.stop])
+
+        def run_all() -> Download:
+            for batch in self._batches(range(count)):
+                self._run_batch(fill, read, batch)
+            return device.start_download(rows)  # Here, or it would wait for another window's run.
+
+        if self._runtime.on_gpu:
+            return self._pool.submit(run_all).result()()[0]
+        self.run(range(count), fill, read)
+        return device.download(rows)[0]
+
+    def _batches(self, items: range) -> Iterator[range]:
+        return (items[start : start + self.rows] for start in range(0, len(items), self.rows))
+
+    def _run_batch(
+        self, fill: Callable[[range, Array], None], read: Callable[[range, list[Array]], Result], batch: range
+    ) -> Result:
+        binding = self._bindings.get()
+        try:
+            fill(batch, binding.buffers.input[: len(batch)])
+            binding.run()
+            return read(batch, [output[: len(batch)] for output in binding.buffers.outputs])
+        finally:
+            self._bindings.put(binding)
 
     def require_finite(self, *decoded: Floats) -> None:
         """Otherwise a NaN would pass for a score too low to count."""
         if not all(np.isfinite(values).all() for values in decoded):
             raise NotFinite(self)
 
-    def step_down(self) -> None:
-        """After NotFinite. Raises if there is no plainer way left."""
+    def step_down(self, started: float) -> None:
+        """After NotFinite in work that was begun at that monotonic time. Raises if no plainer way is left."""
         if self._runtime.provider == "openvino":
             raise self._openvino_error(NOT_FINITE)
         if self._checked is None:
             raise RayjobsError(f"{self.path}: it {NOT_FINITE} in fp32 on the CPU, so the network is at fault")
-        self._runtime.pool.submit(self._checked.step_down, NOT_FINITE).result()
+        self._pool.submit(self._step_down_once, self._checked, started).result()
+
+    def _step_down_once(self, binding: CheckedBinding, started: float) -> None:
+        """Several windows may have met the same fault."""
+        if self._stepped_down_at < started:
+            binding.step_down(NOT_FINITE)
+            self._stepped_down_at = time.monotonic()
 
     def unfit(self, expected: str) -> UsageError:
         """The error for a file that holds some other network."""

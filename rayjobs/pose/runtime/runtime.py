@@ -23,16 +23,23 @@ logger = logging.getLogger(__name__)
 
 
 class Runtime:
-    """A GPU takes a batch as one padded tensor, always from the same thread, as CUDA graphs require.
+    """A GPU takes a batch as one padded tensor, from the network's own thread, as CUDA graphs require.
 
     A CPU takes a batch as one item for each thread. Those threads never wait for each other inside a
     network, and an item's arithmetic cannot depend on what else is in its batch.
     """
 
     def __init__(
-        self, provider: str, device: Device, batch_size: int, threads: int, bf16: bool = False
+        self,
+        provider: str,
+        device: Device,
+        batch_size: int,
+        threads: int,
+        bf16: bool = False,
+        layout: str = "auto",
     ) -> None:
         self.provider, self.bf16 = provider, bf16
+        self.layout = layout
         self.device = device
         self.batch_size = batch_size
         self.on_gpu = provider not in CPU_PROVIDERS
@@ -71,7 +78,9 @@ class Runtime:
 
 
 @contextmanager
-def starting(provider: str, batch_size: int, threads: int, precision: str = "fp32") -> Iterator[Runtime]:
+def starting(
+    provider: str, batch_size: int, threads: int, precision: str = "fp32", layout: str = "auto"
+) -> Iterator[Runtime]:
     """Networks are loaded inside this. Meanwhile no other thread of ours uses the GPU."""
     provider = provider_for(provider, precision)
     if provider == "auto":
@@ -86,7 +95,7 @@ def starting(provider: str, batch_size: int, threads: int, precision: str = "fp3
         with GPU_LOCK.alone():
             gpu = Gpu()
             load_gpu_libraries(tensorrt=provider == "tensorrt")
-            runtime = Runtime(provider, gpu, batch_size, threads)
+            runtime = Runtime(provider, gpu, batch_size, threads, layout=layout)
             runtime.use_kernels(gpu)
             yield runtime
             runtime.is_loading = False

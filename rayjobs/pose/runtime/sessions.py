@@ -7,6 +7,7 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -33,19 +34,20 @@ class Mode:
     tensorrt: bool = False
     half: bool = False
     graph: bool = False
+    nhwc: bool = False
 
     def __str__(self) -> str:
-        names = {"TensorRT": self.tensorrt, "fp16": self.half, "CUDA graphs": self.graph}
+        names = {"TensorRT": self.tensorrt, "fp16": self.half, "NHWC": self.nhwc, "CUDA graphs": self.graph}
         return " + ".join(name for name, on in names.items() if on) or "plain fp32"
 
     def steps_down(self) -> list["Mode"]:
         """This mode and every plainer one, the likely fastest first."""
         return [
-            Mode(tensorrt, half, graph)
-            for tensorrt in (True, False)
-            for half in (True, False)
-            for graph in (True, False)
+            Mode(tensorrt, half, graph, nhwc)
+            for tensorrt, half, nhwc, graph in product((True, False), repeat=4)
             if tensorrt <= self.tensorrt and half <= self.half and graph <= self.graph
+            # TensorRT chooses its own layouts, and ours was chosen for this precision.
+            if not nhwc or (self.nhwc and not tensorrt and half == self.half)
         ]
 
 
@@ -72,10 +74,11 @@ def open_session(
     return session
 
 
-def cuda_provider(stream: int, graph: bool = False) -> Provider:
+def cuda_provider(stream: int, graph: bool = False, nhwc: bool = False) -> Provider:
     return "CUDAExecutionProvider", {
         "user_compute_stream": str(stream),
         "enable_cuda_graph": str(int(graph)),
+        "prefer_nhwc": str(int(nhwc)),
         # Trying every algorithm is slow, and timing noise would let two actors pick different ones.
         "cudnn_conv_algo_search": "HEURISTIC",
         # Shapes are fixed, so doubling the arena would only take memory from actors that share the GPU.
@@ -136,6 +139,9 @@ class Binding:
         self.buffers = buffers
         self._session = session
         self._binding = session.io_binding()
+        self._options = onnxruntime.RunOptions()
+        # All that reads the outputs follows on the same stream. Version 1.26 waits for a graph anyway.
+        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         for bind, tensors, arrays in (
             (self._binding.bind_input, session.get_inputs(), [buffers.input]),
             (self._binding.bind_output, session.get_outputs(), buffers.outputs),
@@ -144,4 +150,4 @@ class Binding:
                 bind(tensor.name, device.kind, 0, np.float32, array.shape, device.address(array))
 
     def run(self) -> None:
-        self._session.run_with_iobinding(self._binding)
+        self._session.run_with_iobinding(self._binding, self._options)
