@@ -36,6 +36,7 @@ _SIDE_MULTIPLE = max(YOLOX_STRIDES)
 _COMMONEST_FRAME = (896, 512)
 # Each shape costs a GPU a session, so it gets a few: for 16:9, 4:3 and anything squarer, either way up.
 _GPU_SIDE_SHARES = (0.6, 0.75, 1.0)
+_BF16_SCORE_ERROR = 0.03
 _TOLERANCE_PER_SIDE, _LEAST_TOLERANCE_PX = 0.02, 0.5
 
 
@@ -70,7 +71,7 @@ class Yolox:
         self._half = options.halves_detector
         self._rows = detector_rows(runtime.rows, options)
         self._loading = threading.Lock()
-        self._networks: dict[Size, Network] = {}
+        self._networks: dict[tuple[Size, bool], Network] = {}
         self._is_tight = False
         self._min_score = lowest_score(options)
         is_freed = False
@@ -84,7 +85,7 @@ class Yolox:
         if not is_freed:
             network = self._load(usual_size)
             self._full_size = network.size
-            self._networks[network.size] = network
+            self._networks[network.size, False] = network
         self._letterbox = Letterbox(runtime, self._full_size, model, options)
         self._network(self._input_size(_COMMONEST_FRAME))
         if self._is_tight and runtime.provider == "tensorrt":
@@ -101,29 +102,40 @@ class Yolox:
 
     def _detect(self, images: Sequence[Array], frame: Size) -> list[Detections]:
         """In images of one size."""
-        runtime = self._runtime
-        network = self._network(self._input_size(frame))
+        if not self._runtime.bf16:
+            return self._run(images, frame, self._min_score)
+        found = self._run(images, frame, min(self._min_score, MIN_BOX_SCORE - _BF16_SCORE_ERROR))
+        # Where bf16's rounding could decide whether a box is a person, fp32 decides.
+        doubtful = [row for row, boxes in enumerate(found) if _is_near_threshold(boxes)]
+        if doubtful:
+            again = self._run([images[row] for row in doubtful], frame, self._min_score, plain=True)
+            for row, boxes in zip(doubtful, again, strict=True):
+                found[row] = boxes
+        return found
+
+    def _run(self, images: Sequence[Array], frame: Size, min_score: float, plain: bool = False) -> list[Detections]:
+        network = self._network(self._input_size(frame), plain)
         ratio = self._letterbox.ratio(frame)
 
         def read(outputs: list[Array], out: Array) -> None:
-            runtime.operations.find_boxes(outputs[0], network.size, ratio, out, self._min_score)
+            self._runtime.operations.find_boxes(outputs[0], network.size, ratio, out, min_score)
 
         boxes = network.gather(len(images), partial(self._letterbox.fill, images), read, (MAX_PEOPLE, 5))
         network.require_finite(boxes[:, 0])
         counts = (boxes[..., 4] > 0).sum(axis=1).tolist()
         return [rows[:count] for rows, count in zip(boxes, counts, strict=True)]
 
-    def _network(self, size: Size) -> Network:
+    def _network(self, size: Size, plain: bool = False) -> Network:
         with self._loading:
-            if size not in self._networks:
-                self._networks[size] = self._load(size)
-        return self._networks[size]
+            if (size, plain) not in self._networks:
+                self._networks[size, plain] = self._load(size, plain)
+        return self._networks[size, plain]
 
-    def _load(self, size: Size) -> Network:
+    def _load(self, size: Size, plain: bool = False) -> Network:
         def decode(outputs: list[Floats]) -> Findings:
             return _findings(outputs[0], network.size)
 
-        network = Network(self._runtime, self._path, size, decode, half=self._half, rows=self._rows)
+        network = Network(self._runtime, self._path, size, decode, half=self._half, plain=plain, rows=self._rows)
         cells, shape = cell_count(network.size), next(iter(network.outputs.values()))
         if shape[:-1] != (cells,) or shape[-1] < 6:
             raise network.unfit(f"a YOLOX detector, with {cells} rows of a box, its score and its classes")
@@ -144,6 +156,10 @@ class Yolox:
 def lowest_score(options: PoseOptions) -> float:
     gives_hints = options.adaptive_detection and options.detect_every > 1
     return MIN_HINT_SCORE if gives_hints else MIN_BOX_SCORE
+
+
+def _is_near_threshold(boxes: Detections) -> bool:
+    return bool((np.abs(boxes[:, 4] - MIN_BOX_SCORE) < _BF16_SCORE_ERROR).any())
 
 
 def box_findings(scores: Floats, corners: Floats) -> Findings:

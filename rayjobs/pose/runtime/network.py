@@ -38,8 +38,9 @@ class Network:
     """A network from one (N, 3, height, width) float32 input to float32 outputs that begin with N.
 
     `size` counts only where the file leaves the size open, and so does `rows`, the GPU's padded batch.
-    `half` asks for fp16. `decode` serves to hold the faster ways to the plain one. `sample` makes a
-    (3, height, width) input for the first run, whose outputs are then kept in `sample_outputs`.
+    `half` asks for fp16, and `plain` for ONNX Runtime's fp32 on a CPU. `decode` serves to hold the faster
+    ways to the plain one. `sample` makes a (3, height, width) input for the first run, whose outputs are
+    then kept in `sample_outputs`.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Network:
         decode: Decode,
         *,
         half: bool = False,
+        plain: bool = False,
         rows: int | None = None,
         sample: Callable[[Size], Floats] | None = None,
     ) -> None:
@@ -57,6 +59,7 @@ class Network:
         self.sample_outputs: list[Floats] = []
         self.path = path
         self._runtime = runtime
+        self._provider = "cpu" if plain else runtime.provider
         self._bindings: SimpleQueue[Binding | CheckedBinding | OpenVinoBinding] = SimpleQueue()
         self._checked: CheckedBinding | None = None
         self._stepped_down_at = 0.0
@@ -123,7 +126,7 @@ class Network:
 
     def step_down(self, started: float) -> None:
         """After NotFinite in work that was begun at that monotonic time. Raises if no plainer way is left."""
-        if self._runtime.provider == "openvino":
+        if self._provider == "openvino":
             raise self._openvino_error(NOT_FINITE)
         if self._checked is None:
             raise RayjobsError(f"{self.path}: it {NOT_FINITE} in fp32 on the CPU, so the network is at fault")
@@ -187,13 +190,14 @@ class Network:
         if isinstance(runtime.device, Gpu):
             return open_session(self.path, [cuda_provider(runtime.device.stream.ptr)])
         # On a CPU a change of shape costs nothing, so one copy of the weights serves them all.
-        if self.path not in runtime.cpu_sessions:
-            runtime.cpu_sessions[self.path] = (
+        key = self.path, self._provider
+        if key not in runtime.cpu_sessions:
+            runtime.cpu_sessions[key] = (
                 OpenVinoSession(self.path, runtime.workers, runtime.bf16)
-                if runtime.provider == "openvino"
+                if self._provider == "openvino"
                 else open_session(self.path, [CPU], runtime.threads_per_session)
             )
-        return runtime.cpu_sessions[self.path]
+        return runtime.cpu_sessions[key]
 
     def _input_shape(self, session: Session, wanted: Shape) -> Shape:
         inputs = session.get_inputs()

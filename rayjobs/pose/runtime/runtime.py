@@ -49,7 +49,7 @@ class Runtime:
         self.pool = ThreadPoolExecutor(self.workers, thread_name_prefix="network")
         self.operations: Operations = OpenCvOperations()
         self.frame_kernels: CudaFrames | None = None
-        self.cpu_sessions: dict[Path, Any] = {}
+        self.cpu_sessions: dict[tuple[Path, str], Any] = {}
         self.is_loading = True
         self.when_loaded: list[Callable[[], None]] = []
         self.warnings: list[str] = []
