@@ -8,14 +8,12 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from importlib.resources import files
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from rayjobs.console import say
 from rayjobs.corpus.datasets import marker_stamp
-from rayjobs.corpus.samples.shards import described, options_of, write_shard
+from rayjobs.corpus.samples.shard_format import SHARD_VERSION, described, write_shard
 from rayjobs.corpus.samples.sources import Item, Preparation, Results, Sample, points_of
 from rayjobs.dataset import layout, splits
 from rayjobs.dataset.formats.archive import BadResult
@@ -24,6 +22,7 @@ from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.provenance import Consent, MadeFrom
 from rayjobs.engine.calls import CallFailed, call_for_each
 from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.export.card import CARD, write_card
 from rayjobs.export.formats import PARQUET
 from rayjobs.export.log import ExportLog, Group, Written
 from rayjobs.export.videos import ExportSummary
@@ -32,8 +31,6 @@ from rayjobs.storage.reading import exists, exists_now, is_folder, names_in, rea
 from rayjobs.storage.retries import retried
 from rayjobs.storage.writing import make_folder, remove, rename, sync, write_text_atomically
 
-_CARD = "README.md"
-_CARD_MARK = "exported by rayjobs"
 _NO_TABLE = "the whole dataset"
 
 
@@ -63,8 +60,8 @@ class ShardExport:
         splits.check_name(self.split)
         log = self._read_log()
         log.check()
-        if exists(self.out / _CARD) and not any(name.startswith(PARQUET) for name in log.groups):
-            raise UsageError(f"{self.out}: holds a {_CARD} of its own; give --out a new folder")
+        if exists(self.out / CARD) and not any(name.startswith(PARQUET) for name in log.groups):
+            raise UsageError(f"{self.out}: holds a {CARD} of its own; give --out a new folder")
         self._facts(log)
 
     def plan(self, items: Sequence[Item]) -> Plan:
@@ -138,7 +135,7 @@ class ShardExport:
     def _plan(self, log: ExportLog, items: Sequence[Item]) -> Plan:
         settings = {name: json.dumps(value) for name, value in described(self.preparation).items()}
         settings["edition"] = self._facts(log)["edition"] or ""
-        settings["figures"] = "the person's"  # Shards without this have everybody's, and are made again.
+        settings["version"] = str(SHARD_VERSION)  # Shards of an earlier one are made again.
         changed = cache(partial(marker_stamp, self.dataset))
         due = {_digest(item, changed(item.result)): item for item in items}
         kept = []
@@ -201,27 +198,8 @@ class ShardExport:
         for name in old:
             remove(self._folder / name)
         sync(self._folder)
-        self._write_card()
+        write_card(self.out, self.split)
         remove(flag)
-
-    def _write_card(self) -> None:
-        card, by_split = self.out / _CARD, splits.shards_by_split(self._folder)
-        if exists(card) and _CARD_MARK not in (text := card.read_text(errors="replace")):
-            if f"{layout.SHARD_FOLDER}/{self.split}-" not in text:
-                say(f"note: {card} is yours now, so add the split '{self.split}' to its data_files")
-            return
-        made_with = {name: options_of(shards[0]) for name, shards in by_split.items()}
-        rows = [
-            f"| {option} | {' | '.join(f'`{json.dumps(one[option])}`' for one in made_with.values())} |"
-            for option in described(self.preparation)
-        ]
-        data_files = [
-            f'  - split: "{name}"\n    path: {layout.SHARD_FOLDER}/{name}-*.parquet' for name in by_split
-        ]
-        head = [f"| Option | {' | '.join(by_split)} |", "|---" * (len(by_split) + 1) + "|"]
-        template = files(__package__).joinpath("card.md").read_text()
-        fields = {"data_files": "\n".join(data_files), "options": "\n".join(head + rows)}
-        write_text_atomically(card, template.format(split=next(iter(by_split)), **fields))
 
 
 def _digest(*values: object) -> str:

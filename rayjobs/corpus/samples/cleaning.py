@@ -71,6 +71,32 @@ class Cleaning:
             pose[absent] = 0
         return pose
 
+    def apply_reusing(
+        self, pose: Floats, pixel_ratio: float, has_filled_points: bool, cuts: Sequence[int]
+    ) -> Floats:
+        """Return what `apply` does for a contiguous (frames, points, 3), which this may overwrite.
+
+        Taking a pose apart and together again takes longer than reading it, so it is done only if needed.
+        """
+        if not (self.fill_gaps or self.smooth or self.normalize):
+            return pose
+        places = _as_complex(pose[..., :2])
+        scores = pose[..., 2].copy()
+        if self.fill_gaps or self.smooth or has_filled_points or pixel_ratio != 1:
+            xy = places.copy()[..., None].view(np.float32)
+            return self.apply(xy, scores, pixel_ratio, has_filled_points, cuts)
+        absent = scores <= 0
+        origin, unit = _frame_of_reference(places, scores > CONFIDENT, absent)
+        # As one row a frame, since NumPy is several times slower along an axis of three.
+        steps = np.array([[[origin.real, origin.imag, 0]], [[1 / unit, 1 / unit, 1]]], np.float32)
+        shift, scale = steps.repeat(pose.shape[1], axis=1).reshape(2, -1)
+        frames = pose.reshape(len(pose), -1)
+        frames -= shift
+        frames *= scale
+        if np.count_nonzero(absent):
+            pose[absent] = 0
+        return pose
+
 
 def _as_complex(xy: Floats) -> _Places:
     """A view, since NumPy is several times slower along an axis of two."""

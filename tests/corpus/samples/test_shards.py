@@ -71,20 +71,29 @@ def test_cleaned_clips_are_not_cleaned_twice(dataset, tmp_path):
 
 
 @pytest.mark.slow
-def test_hugging_face_datasets_gives_equal_arrays(dataset, tmp_path, monkeypatch):
+def test_hugging_face_datasets_gives_equal_arrays(dataset, tmp_path, monkeypatch, second_release):
+    """Also of version 1, whose split comes first and has fewer columns."""
     require(find_spec("datasets"), "datasets is not installed")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    shards, _ = export(dataset, clips=tmp_path / "clips.csv", shard_size=0.05)
-    export(dataset, split="validation", where="id == 'wall'")
+    for video in ("news", "talk", "wall"):
+        rewrite(dataset / video, format_version=lambda _: np.int32(1))
+    rayjobs("export", dataset, "--to=parquet", env=second_release, cwd=tmp_path, check=True)
+    shards, _ = export(dataset, split="validation", clips=tmp_path / "clips.csv", shard_size=0.05)
     script = f"""import datasets, json
-assert datasets.get_dataset_split_names({str(shards)!r}) == ["train", "validation"]
-rows = datasets.load_dataset({str(shards)!r}, split="train").with_format("numpy")
-print(json.dumps([[row["text"], row["pose"].dtype.name, row["pose"].tolist()] for row in rows]))"""
-    expected = Corpus(dataset, clips=tmp_path / "clips.csv")
-    assert json.loads(subprocess.check_output([sys.executable, "-c", script])) == [
-        [one["text"], "float32", one["pose"].tolist()] for one in expected
-    ]
+splits = datasets.load_dataset({str(shards)!r}).with_format("numpy")
+def plain(row):
+    return [row["text"], row["pose"].dtype.name, row["pose"].tolist(), row["cuts"] is not None]
+print(json.dumps({{name: [*map(plain, rows)] for name, rows in splits.items()}}))"""
+    clips = Corpus(dataset, clips=tmp_path / "clips.csv")
+    assert json.loads(subprocess.check_output([sys.executable, "-c", script])) == {
+        "train": [[one["text"], "float32", one["pose"].tolist(), False] for one in Corpus(shards)],
+        "validation": [[one["text"], "float32", one["pose"].tolist(), True] for one in clips],
+    }
+    assert len(parquet.read_table(shards / "data")) == 6
+
+    (shards / "README.md").write_text("My own card")
+    assert "export 'train' again too" in export(dataset, split="test", where="id == 'wall'")[1]
 
 
 def test_a_rerun_writes_only_what_changed(dataset):
