@@ -18,7 +18,7 @@ COMMANDS = {
     "report": ("corpus", "Write a page about a dataset's progress and quality."),
     "stats": ("training", "Print a row of figures for each result."),
     "export": ("training", "Convert a dataset for training or for other tools."),
-    "render": ("training", "Draw a video's skeletons, or a dataset's conditioning videos."),
+    "render": ("render", "Draw a video's skeletons, or a dataset's conditioning videos."),
     "models": ("setup", "List models, or fetch one into the cache."),
     "cluster": ("cluster", "Start, list and end Ray clusters on Slurm."),
     "dashboard": ("cluster", "Show how to open a cluster's dashboard."),
