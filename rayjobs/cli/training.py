@@ -1,5 +1,6 @@
 """`rayjobs stats` and `export`: from a finished dataset to what a model trains on."""
 
+import re
 import sys
 from collections.abc import Iterable
 from enum import StrEnum
@@ -14,15 +15,17 @@ from rayjobs.console import counted, printable, printable_lines, say
 from rayjobs.dataset import splits
 from rayjobs.errors import UsageError
 from rayjobs.export import formats
-from rayjobs.storage.reading import real_path
+from rayjobs.storage.reading import is_folder, real_path
 
 if TYPE_CHECKING:
     from rayjobs.corpus.samples.sources import Preparation, Source
+    from rayjobs.export.shard_formats.base import ShardFormat
     from rayjobs.export.videos import Export, ExportSummary
 
 _DRAWING_WEIGHT = 100  # Drawing and encoding a frame takes at least so many times as long as reading it.
 
 Target = StrEnum("Target", formats.names())  # type: ignore[misc]
+Style = Literal["dwpose", "mimicmotion", "wan"]
 Where = Annotated[str | None, Option(metavar="CONDITION", help='On the columns of stats: "frames >= 48".')]
 Person = Annotated[
     str | None,
@@ -30,7 +33,7 @@ Person = Annotated[
 ]
 Clips = Annotated[Path | None, Option(metavar="TABLE", help="Cut whole videos into this table's clips.")]
 Captions = Annotated[Path | None, Option(metavar="DIR|PATTERN", help="Cut them by .vtt or .srt files.")]
-Split = Annotated[str | None, Option(metavar="NAME", help="Of Parquet shards. [default: train]")]
+Split = Annotated[str | None, Option(metavar="NAME", help="Of shards. [default: train]")]
 Force = Annotated[
     bool, Option("--force", help="Replace what another table, or other code for --person, has made.")
 ]
@@ -95,7 +98,16 @@ def export(
     fill_gaps: Annotated[int, Option(min=0, metavar="N", help="Interpolate gaps of up to N frames.")] = 0,
     smooth: Annotated[int, Option(min=0, metavar="N", help="Average over N frames, an odd number.")] = 0,
     normalize: Annotated[Literal["shoulders"] | None, Option(help="Centre and scale by them.")] = None,
-    shard_size: Annotated[float, Option(min=0.001, max=4000, metavar="MB", help="Of Parquet files.")] = 500,
+    shard_size: Annotated[float, Option(min=0.001, max=4000, metavar="MB", help="Of each shard.")] = 500,
+    crop: Annotated[
+        list[str] | None,
+        Option(metavar="PART=WxH", help="A video of the person, face, left_hand or right_hand. Repeatable."),
+    ] = None,
+    style: Annotated[Style | None, Option(help="A video of that model's drawing of the poses.")] = None,
+    audio: Annotated[bool, Option("--audio", help="Each clip's sound.")] = False,
+    source: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder of the source videos, if they have moved.")
+    ] = None,
     split: Split = None,
     force: Force = False,
     keep_results: options.KeepResults = False,
@@ -104,7 +116,8 @@ def export(
 ) -> None:
     """Convert a dataset's finished videos into a new folder. Run again, it writes only what has changed.
 
-    The options from --clips to --split are for --to parquet.
+    The options from --clips on are for --to parquet, webdataset and folder, and those from --crop to --source
+    for the last two.
     """
     from rayjobs.corpus.datasets import require_dataset
     from rayjobs.corpus.samples.cleaning import Cleaning
@@ -124,34 +137,73 @@ def export(
         DOMINANT if main_person else person, parts, Cleaning(fill_gaps, smooth, normalize)
     )
     consent = Consent(force, keep_results)
-    if to != formats.PARQUET:
+    has_pixels = to in (formats.WEBDATASET, formats.FOLDER)
+    if (crop or style or audio or source) and not has_pixels:
+        raise UsageError("--crop, --style, --audio and --source are for --to webdataset or folder")
+    if to not in formats.SHARDED:
         if selection.cuts or split or preparation != Preparation(preparation.person):
             raise UsageError(
-                "clips, parts, cleaning and splits are for --to parquet; other formats hold whole results"
+                "clips, parts, cleaning and splits are for --to parquet, webdataset or folder; "
+                "other formats hold whole results"
             )
         export_each(Export(dataset, out, to.value, preparation.person, None, consent), where, local, cluster)
 
+    from rayjobs.export.shard_formats.parquet import Parquet
     from rayjobs.export.sharding import ShardExport
 
-    shard_bytes = round(shard_size * 1e6)
-    job = ShardExport(
-        dataset, out, preparation, shard_bytes, split or splits.DEFAULT, clips or captions, consent
+    format = (
+        _with_pixels(to, preparation, crop or [], style, audio, source)
+        if has_pixels
+        else Parquet(preparation)
     )
+    shard_bytes = round(shard_size * 1e6)
+    job = ShardExport(dataset, out, format, shard_bytes, split or splits.DEFAULT, clips or captions, consent)
     job.check()
-    source = _results(
+    results = _results(
         dataset, preparation.with_a_person(), bool(where) and not selection.cuts, local, cluster
     )
-    items, skipped = selection.items(source)
+    items, skipped = selection.items(results)
     if not items:
         _list_skipped(skipped)
         raise _nothing_to_do(dataset, where)
-    results = [item.result for shard in job.plan(items).due for item in shard.items]
+    due = [item.result for shard in job.plan(items).due for item in shard.items]
     summary = ExportSummary()
-    with workers("export", dataset, results, local, cluster) as on_ray:
+    with workers("export", dataset, due, local, cluster, format.work) as on_ray:
         _list_problems(job.run(items, summary, on_ray=on_ray), "exported")
     _list_skipped(skipped)
     summary.problems |= skipped
     _finish(f"{counted(summary.written, 'sample')} exported", summary, out)
+
+
+def _with_pixels(
+    to: str, preparation: "Preparation", crops: list[str], style: str | None, audio: bool, source: Path | None
+) -> "ShardFormat":
+    from rayjobs.corpus.framing import CROPS
+    from rayjobs.export.pixels.contents import Contents
+    from rayjobs.export.shard_formats.webdataset import Folder, WebDataset
+
+    if preparation.cleaning.normalize:
+        raise UsageError(f"--to {to} gives poses in their crop's pixels, so it takes no --normalize")
+    if source and not is_folder(source):
+        raise UsageError(f"{source}: no such folder")
+    sizes = {}
+    for text in crops:
+        name, _, size = text.partition("=")
+        if name not in CROPS or name in sizes:
+            raise UsageError(
+                f"--crop {text}: give each of {', '.join(CROPS)} once at most, as in face=512x512"
+            )
+        sizes[name] = picture_size(f"--crop {name}", size)
+    contents = Contents(dict(sorted(sizes.items())), style, audio)
+    kind = WebDataset if to == formats.WEBDATASET else Folder
+    return kind(preparation, contents, source and source.absolute())
+
+
+def picture_size(flag: str, text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9][0-9]{0,3})[xX]([1-9][0-9]{0,3})", text)
+    if not match or max(map(int, match.groups())) > 8192:
+        raise UsageError(f"{flag} must be a width and a height of up to 8192, as in 576x1024, not '{text}'")
+    return int(match[1]), int(match[2])
 
 
 def _results(

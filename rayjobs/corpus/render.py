@@ -34,13 +34,15 @@ class Look(NamedTuple):
 _PLAIN = Look()
 
 
-def find_source(meta: Meta, dataset: Path) -> Path | None:
-    """The video where it was extracted, or else in one of the usual places beside the dataset."""
+def find_source(meta: Meta, dataset: Path, folder: Path | None = None) -> Path | None:
+    """The video in `folder`, where it was extracted, or else in a usual place beside the dataset."""
+    if folder and (found := _videos_of(meta, folder)):
+        return found[0]
     if meta.source and can_open(meta.source):
         return Path(meta.source)
     # The SignVerse pipeline records no source, but keeps raw_video beside its dataset.
     nearby = (dataset.parent / "raw_video", dataset.parent / "videos", dataset.parent)
-    return next((path for folder in nearby for path in _videos_of(meta, folder)), None)
+    return next((path for place in nearby for path in _videos_of(meta, place)), None)
 
 
 def source_in(folder: Path, meta: Meta) -> Path:
@@ -98,10 +100,12 @@ def drawn_frames(poses: Poses, source: Path | None, look: Look) -> Iterator[Imag
     return (draw_skeletons(image, one, one.track_id) for one, image in zip(poses, pictures, strict=True))
 
 
-def source_video(meta: Meta, source: Path) -> Video:
+def source_video(meta: Meta, source: Path, read_index: bool = False) -> Video:
     """With its frames numbered as the result's are."""
     timeline = timeline_of(source, probe(source), None if meta.settings.get(SOURCE_RATE_KEY) else meta.fps)
-    return Video(source, timeline.clipped(meta.clip.start_s, meta.clip.end_s) if meta.clip else timeline)
+    return Video(
+        source, timeline.clipped(meta.clip.start_s, meta.clip.end_s) if meta.clip else timeline, read_index
+    )
 
 
 def _source_pictures(poses: Poses, source: Path) -> Iterator[Image]:

@@ -1,4 +1,4 @@
-"""The names of a Parquet export's files, and finding those of one split."""
+"""The names of an export's shards, and finding the Parquet files of one split."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,8 @@ DEFAULT = "train"
 
 _NAME = re.compile(r"\w+", re.ASCII)  # Hugging Face allows no more.
 _SHARD = re.compile(r"(\w+)-.*\.parquet", re.ASCII)
-_OUR_SHARD = re.compile(r"(\w+)-([0-9]{5,})-[0-9a-f]{12}\.parquet", re.ASCII)
+_OUR_STEM = re.compile(r"(\w+)-([0-9]{5,})-[0-9a-f]{12}", re.ASCII)
+_OUR_SHARD = re.compile(rf"{_OUR_STEM.pattern}\.parquet", re.ASCII)
 _UNFINISHED = "-unfinished.parquet"
 
 
@@ -21,18 +22,18 @@ def check_name(split: str) -> None:
         raise UsageError(f"--split {split}: use letters, digits and _, and any name but 'all'")
 
 
-def shard_name(split: str, number: int, digest: str) -> str:
-    return f"{split}-{number:05d}-{digest[:12]}.parquet"
+def shard_name(split: str, number: int, digest: str, suffix: str) -> str:
+    return f"{split}-{number:05d}-{digest[:12]}{suffix}"
 
 
-def unfinished_name(split: str) -> str:
+def unfinished_name(split: str, suffix: str = ".parquet") -> str:
     """Of a file that lies among the shards while they are being replaced."""
-    return split + _UNFINISHED
+    return f"{split}-unfinished{suffix}"
 
 
-def is_ours(name: str, split: str) -> bool:
-    match = _OUR_SHARD.fullmatch(name)
-    return match is not None and match[1] == split
+def is_ours(name: str, split: str, suffix: str) -> bool:
+    match = _OUR_STEM.match(name)
+    return match is not None and match[1] == split and name[match.end() :] == suffix
 
 
 def number_of(name: str) -> int:

@@ -1,4 +1,4 @@
-"""Exporting samples as a few large Parquet shards, of which a rerun writes only the outdated ones.
+"""Exporting samples as a few large shards, of which a rerun writes only the outdated ones.
 
 New shards wait in a hidden folder until all are whole, and only then take the place of the old.
 """
@@ -13,23 +13,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rayjobs.corpus.datasets import marker_stamp
-from rayjobs.corpus.samples.shard_format import SHARD_VERSION, described, write_shard
-from rayjobs.corpus.samples.sources import Item, Preparation, Results, Sample, points_of
+from rayjobs.corpus.samples.sources import Item
 from rayjobs.dataset import layout, splits
-from rayjobs.dataset.formats.archive import BadResult
-from rayjobs.dataset.loading import describe, read_checked
 from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.provenance import Consent, MadeFrom
 from rayjobs.engine.calls import CallFailed, call_for_each
 from rayjobs.errors import RayjobsError, UsageError
-from rayjobs.export.card import CARD, write_card
-from rayjobs.export.formats import PARQUET
 from rayjobs.export.log import ExportLog, Group, Written
+from rayjobs.export.shard_formats.base import ShardFormat
 from rayjobs.export.videos import ExportSummary
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, exists_now, is_folder, names_in, real_path
 from rayjobs.storage.retries import retried
-from rayjobs.storage.writing import make_folder, remove, rename, sync, write_text_atomically
+from rayjobs.storage.writing import make_folder, remove, sync, write_text_atomically
 
 _NO_TABLE = "the whole dataset"
 
@@ -50,7 +46,7 @@ class Plan(NamedTuple):
 class ShardExport:
     dataset: Path  # both resolved
     out: Path
-    preparation: Preparation
+    format: ShardFormat
     shard_bytes: int
     split: str = splits.DEFAULT
     table: Path | None = None  # of clips, or the captions
@@ -60,8 +56,7 @@ class ShardExport:
         splits.check_name(self.split)
         log = self._read_log()
         log.check()
-        if exists(self.out / CARD) and not any(name.startswith(PARQUET) for name in log.groups):
-            raise UsageError(f"{self.out}: holds a {CARD} of its own; give --out a new folder")
+        self.format.check(self.out, was_begun=any(name.startswith(self.format.name) for name in log.groups))
         self._facts(log)
 
     def plan(self, items: Sequence[Item]) -> Plan:
@@ -112,7 +107,7 @@ class ShardExport:
         return self.out / f"{layout.EXPORT_LOG}-shards-{self.split}"
 
     def _read_log(self) -> ExportLog:
-        return ExportLog(self.dataset, self.out, f"{PARQUET}/{self.split}")
+        return ExportLog(self.dataset, self.out, f"{self.format.name}/{self.split}")
 
     def _facts(self, log: ExportLog) -> dict[str, str | None]:
         """Refuses to replace another table's samples. One that was edited, or moved, is the same table."""
@@ -127,17 +122,17 @@ class ShardExport:
                 "Add --split NAME to keep both, or --force to replace it."
             )
         return {
-            **log.person_facts(self.preparation.person, self.consent),
+            **log.person_facts(self.format.preparation.person, self.consent),
             "table": table,
             "table_digest": digest,
         }
 
     def _plan(self, log: ExportLog, items: Sequence[Item]) -> Plan:
-        settings = {name: json.dumps(value) for name, value in described(self.preparation).items()}
+        settings = {name: json.dumps(value) for name, value in self.format.settings().items()}
         settings["edition"] = self._facts(log)["edition"] or ""
-        settings["version"] = str(SHARD_VERSION)  # Shards of an earlier one are made again.
         changed = cache(partial(marker_stamp, self.dataset))
         due = {_digest(item, changed(item.result)): item for item in items}
+        shard_bytes = self.format.shard_bytes(self.dataset, items, self.shard_bytes)
         kept = []
         for name, written in log.group.files.items():
             still_wanted = [stamp for stamp in written.samples if stamp in due]
@@ -149,67 +144,52 @@ class ShardExport:
         taken = set(map(splits.number_of, kept))
         numbers = (number for number in count() if number not in taken)
         shards = []
-        for stamps in self._fill_shards(due):
-            name = splits.shard_name(self.split, next(numbers), _digest(settings, *stamps))
+        for stamps in self._fill_shards(due, shard_bytes):
+            name = splits.shard_name(
+                self.split, next(numbers), _digest(settings, *stamps), self.format.suffix
+            )
             shards.append(Shard(name, [due[stamp] for stamp in stamps], stamps))
         return Plan(kept, shards, settings)
 
-    def _fill_shards(self, items: dict[str, Item]) -> list[list[str]]:
-        frame_bytes = 12 * len(points_of(self.preparation.parts))
+    def _fill_shards(self, items: dict[str, Item], shard_bytes: int) -> list[list[str]]:
+        together: dict[str, list[str]] = {}
+        for stamp, item in items.items():
+            together.setdefault(item.result if self.format.keeps_videos_together else stamp, []).append(stamp)
         groups: list[list[str]] = []
         room = 0
-        for stamp, item in items.items():
+        for stamps in together.values():
             if room <= 0:
                 groups.append([])
-                room = self.shard_bytes
-            groups[-1].append(stamp)
-            room -= frame_bytes * (len(item.frames) if item.frames else _frames(self.dataset, item.result))
+                room = shard_bytes
+            groups[-1] += stamps
+            room -= sum(self.format.size_bytes(self.dataset, items[stamp]) for stamp in stamps)
         return groups
 
     @retried
     def _write(self, shard: Shard) -> dict[str, str]:
         refresh_from_root(self.dataset)
-        source = Results(self.dataset, self.preparation.with_a_person())
-        problems: dict[str, str] = {}
-
-        def rows() -> Iterator[Sample]:
-            for item in shard.items:
-                try:
-                    poses = source.poses(item) if item.frames else read_checked(self.dataset, item.result)
-                    yield source.sample(item, poses) | source.stats_of(item, poses)
-                except BadResult as error:
-                    problems[item.id] = describe(error)
-
-        write_shard(self._waiting / shard.name, rows(), self.preparation)
-        return problems
+        return self.format.write(self.dataset, shard.items, self._waiting / shard.name)
 
     def _replace_shards(self, shards: list[str]) -> None:
-        """Meanwhile a file that is no Parquet lies among them, so that no program reads old and new mixed."""
+        """Meanwhile a file that is no shard lies among them, so that no program reads old and new mixed."""
         make_folder(self._folder)
         new = [name for name in shards if exists_now(self._waiting / name)]
         old = [
-            name for name in names_in(self._folder) if splits.is_ours(name, self.split) and name not in shards
+            name
+            for name in names_in(self._folder)
+            if splits.is_ours(name, self.split, self.format.suffix) and name not in shards
         ]
-        flag = self._folder / splits.unfinished_name(self.split)
+        flag = self._folder / splits.unfinished_name(self.split, self.format.suffix)
         if new or old:
             write_text_atomically(flag, "An export was interrupted. Run it again.\n")
         for name in new:
-            rename(self._waiting / name, self._folder / name)
+            self.format.publish(self._waiting / name, self._folder / name)
         for name in old:
-            remove(self._folder / name)
+            self.format.remove(self._folder / name)
         sync(self._folder)
-        write_card(self.out, self.split)
+        self.format.finish(self.out, self.split)
         remove(flag)
 
 
 def _digest(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
-
-
-def _frames(dataset: Path, result: str) -> int:
-    """About, and without a fault if the result is bad."""
-    try:
-        frames = (layout.read_marker(dataset, result) or {}).get("frames", "")
-    except OSError:
-        return 0
-    return int(frames) if frames.isdecimal() else 0

@@ -113,7 +113,9 @@ class Yolox:
                 found[row] = boxes
         return found
 
-    def _run(self, images: Sequence[Array], frame: Size, min_score: float, plain: bool = False) -> list[Detections]:
+    def _run(
+        self, images: Sequence[Array], frame: Size, min_score: float, plain: bool = False
+    ) -> list[Detections]:
         network = self._network(self._input_size(frame), plain)
         ratio = self._letterbox.ratio(frame)
 
@@ -135,7 +137,9 @@ class Yolox:
         def decode(outputs: list[Floats]) -> Findings:
             return _findings(outputs[0], network.size)
 
-        network = Network(self._runtime, self._path, size, decode, half=self._half, plain=plain, rows=self._rows)
+        network = Network(
+            self._runtime, self._path, size, decode, half=self._half, plain=plain, rows=self._rows
+        )
         cells, shape = cell_count(network.size), next(iter(network.outputs.values()))
         if shape[:-1] != (cells,) or shape[-1] < 6:
             raise network.unfit(f"a YOLOX detector, with {cells} rows of a box, its score and its classes")

@@ -18,6 +18,8 @@ from rayjobs.video.writer import write_video
 _CRF = 10  # Copying the packets could only cut at a keyframe, so it is encoded anew, with little loss.
 _SEEK_MARGIN_S = 1.0
 _NO_END_S = 1e9
+SOUND_RATE = 48_000
+_LAYOUTS = {1: "mono", 2: "stereo"}
 
 
 def write_excerpt(source: Path, start_s: float, end_s: float | None, path: Path) -> None:
@@ -31,28 +33,48 @@ def write_excerpt(source: Path, start_s: float, end_s: float | None, path: Path)
         _add_sound(path, source, first_s, first_s + (probe(path).duration_s or 0))
 
 
-def _add_sound(path: Path, source: Path, start_s: float, end_s: float) -> None:
+def read_sound(source: Path, start_s: float, end_s: float) -> NDArray[np.float32] | None:
+    """(1 or 2 channels, samples) at SOUND_RATE, silent where the track has nothing. None without a track."""
     with open_source(source) as opened:
         if not opened.container.streams.audio:
-            return
-        sound = opened.container.streams.audio[0]
-        rate, layout = 48_000, "mono" if sound.channels == 1 else "stereo"
-        samples = np.zeros((1 if layout == "mono" else 2, round((end_s - start_s) * rate)), np.float32)
-        for time_s, block in _sound_blocks(
-            opened.container, start_s, av.AudioResampler("fltp", layout, rate)
-        ):
+            return None
+        channels = min(opened.container.streams.audio[0].channels, 2)
+        samples = silence(end_s - start_s, channels)
+        resampler = av.AudioResampler("fltp", _LAYOUTS[channels], SOUND_RATE)
+        for time_s, block in _sound_blocks(opened.container, start_s, resampler):
             if time_s >= end_s:
                 break
-            first = round((time_s - start_s) * rate)
+            first = round((time_s - start_s) * SOUND_RATE)
             inside = block[:, max(0, -first) : samples.shape[1] - first]
             samples[:, max(0, first) : max(0, first) + inside.shape[1]] = inside
+    return samples
+
+
+def silence(length_s: float, channels: int = 1) -> NDArray[np.float32]:
+    return np.zeros((channels, round(length_s * SOUND_RATE)), np.float32)
+
+
+def write_flac(path: Path, samples: NDArray[np.float32]) -> None:
+    with av.open(str(path), "w", format="flac") as container:
+        _mux_sound(container, "flac", samples)
+
+
+def _mux_sound(container: Any, codec: str, samples: NDArray[np.float32]) -> None:
+    layout = _LAYOUTS[len(samples)]
+    audio = container.add_stream(codec, SOUND_RATE, layout=layout)
+    frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
+    frame.sample_rate, frame.time_base, frame.pts = SOUND_RATE, Fraction(1, SOUND_RATE), 0
+    container.mux([*audio.encode(frame), *audio.encode()])
+
+
+def _add_sound(path: Path, source: Path, start_s: float, end_s: float) -> None:
+    samples = read_sound(source, start_s, end_s)
+    if samples is None:
+        return
     silent = path.rename(path.with_suffix(".silent"))
     with av.open(str(silent)) as pictures, av.open(str(path), "w", format="mp4") as both:
         video = both.add_stream_from_template(pictures.streams.video[0])
-        audio: Any = both.add_stream("aac", rate, layout=layout)
-        frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
-        frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), 0
-        both.mux([*audio.encode(frame), *audio.encode()])
+        _mux_sound(both, "aac", samples)
         for packet in pictures.demux():
             if packet.dts is not None:
                 packet.stream = video

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -43,29 +44,13 @@ def write_video(
         discard(temporary)
 
 
-def encode_video(
-    path: Path,
-    frames: Iterator[Image],
-    fps: float | Fraction,
-    *,
-    crf: int = 18,
-    lossless: bool = False,
-    keep_size: bool = False,
-    pixel_ratio: float = 1.0,
-    times_s: Sequence[float] | None = None,
-) -> None:
-    """Write and sync an MP4 of at least one frame. A lower `crf` keeps more detail.
-
-    Browsers need even sides, so an odd one grows by a copy of its last row or column. To `keep_size`
-    it then gets full chroma instead, which, like `lossless` RGB, only other players take.
-    `times_s` gives each frame its own time, and `fps` then tells only how long the last one is shown.
-    """
+def encode_video(path: Path, frames: Iterator[Image], fps: float | Fraction, **options: Any) -> None:
+    """Write and sync an MP4 of at least one frame. The options are `Encoder`'s."""
     first = next(frames)
-    is_odd = first.shape[0] % 2 or first.shape[1] % 2
-    pixels = "rgb24" if lossless else "yuv444p" if keep_size and is_odd else "yuv420p"
-    with naming(path):
-        rate = Fraction(fps).limit_denominator(1001)
-        _encode(path, first, frames, rate, 0 if lossless else crf, pixels, pixel_ratio, times_s)
+    with closing(Encoder(path, (first.shape[1], first.shape[0]), fps, **options)) as encoder:
+        for image in chain([first], frames):
+            encoder.add(image)
+        encoder.finish()
     sync(path)
 
 
@@ -78,48 +63,87 @@ def was_written_here(path: Path) -> bool:
         return False
 
 
-def _encode(
-    path: Path,
-    first: Image,
-    others: Iterable[Image],
-    rate: Fraction,
-    crf: int,
-    pixels: str,
-    pixel_ratio: float,
-    times_s: Sequence[float] | None,
-) -> None:
-    height, width = first.shape[:2]
-    below, beside = (height % 2, width % 2) if pixels == "yuv420p" else (0, 0)
-    reformatter = VideoReformatter()
-    with av.open(
-        os.fspath(path), "w", format="mp4", container_options={"movflags": "faststart"}
-    ) as container:
-        container.metadata["comment"] = _TAG
-        stream: Any = container.add_stream(
-            "libx264rgb" if pixels == "rgb24" else "libx264", rate, {"crf": str(crf), "preset": "veryfast"}
-        )
-        codec = stream.codec_context
-        codec.width, codec.height, codec.pix_fmt = width + beside, height + below, pixels
+class Encoder:
+    """Writes an MP4 a frame at a time. Call `finish` after the last one, and `close` in any case.
+
+    Browsers need even sides, so an odd one grows by a copy of its last row or column. To `keep_size`
+    it then gets full chroma instead, which, like `lossless` RGB, only other players take.
+    `times_s` gives each frame its own time, and `fps` then tells only how long the last one is shown.
+    A lower `crf` keeps more detail. With `threads`, the bytes don't depend on the number of cores.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        size: tuple[int, int],
+        fps: float | Fraction,
+        *,
+        crf: int = 18,
+        lossless: bool = False,
+        keep_size: bool = False,
+        pixel_ratio: float = 1.0,
+        times_s: Sequence[float] | None = None,
+        threads: int = 0,
+    ) -> None:
+        width, height = size
+        is_odd = width % 2 or height % 2
+        rate = Fraction(fps).limit_denominator(1001)
+        self._path = path
+        self._shape = height, width, 3
+        self._pixels = "rgb24" if lossless else "yuv444p" if keep_size and is_odd else "yuv420p"
+        self._padding = (height % 2, width % 2) if self._pixels == "yuv420p" else (0, 0)
+        self._times_s = times_s
+        self._clock = 1 / rate if times_s is None else _FINE_CLOCK
+        self._reformatter = VideoReformatter()
+        self._count = 0
+        self._tick = -1
+        with naming(path):
+            self._container = av.open(
+                os.fspath(path), "w", format="mp4", container_options={"movflags": "faststart"}
+            )
+        self._container.metadata["comment"] = _TAG
+        # Without cpu-independent, x264's AVX-512 code gives the same frames other bytes from run to run.
+        options = {"crf": str(0 if lossless else crf), "preset": "veryfast", "x264-params": "cpu-independent=1"}
+        self._stream: Any = self._container.add_stream("libx264rgb" if lossless else "libx264", rate, options)
+        codec = self._stream.codec_context
+        codec.width = width + self._padding[1]
+        codec.height = height + self._padding[0]
+        codec.pix_fmt = self._pixels
         codec.sample_aspect_ratio = Fraction(pixel_ratio).limit_denominator(2**15)
-        codec.time_base = clock = 1 / rate if times_s is None else _FINE_CLOCK
-        tick = -1
-        if pixels != "rgb24":  # Untagged, a browser guesses the colours from the size.
+        codec.time_base = self._clock
+        codec.thread_count = threads
+        if not lossless:  # Untagged, a browser guesses the colours from the size.
             codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG
             codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
-        for index, image in enumerate(chain([first], others)):
-            if image.shape != (height, width, 3) or image.dtype != np.uint8:
-                raise ValueError(f"frame {index + 1} is not {width}x{height} RGB bytes: {image.shape}")
-            even = np.pad(image, ((0, below), (0, beside), (0, 0)), mode="edge") if below or beside else image
-            frame = av.VideoFrame.from_ndarray(even, "rgb24")
-            if pixels != "rgb24":
-                frame = reformatter.reformat(
-                    frame,
-                    format=pixels,
-                    dst_colorspace=Colorspace.ITU709,
-                    dst_color_range=ColorRange.MPEG,
-                    threads=1,
-                )
-            tick = index if times_s is None else max(tick + 1, round((times_s[index] - times_s[0]) / clock))
-            frame.pts, frame.time_base = tick, clock
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+
+    def add(self, image: Image) -> None:
+        if image.shape != self._shape or image.dtype != np.uint8:
+            height, width, _ = self._shape
+            raise ValueError(f"frame {self._count + 1} is not {width}x{height} RGB bytes: {image.shape}")
+        if any(self._padding):
+            image = np.pad(image, ((0, self._padding[0]), (0, self._padding[1]), (0, 0)), mode="edge")
+        frame = av.VideoFrame.from_ndarray(image, "rgb24")
+        if self._pixels != "rgb24":
+            frame = self._reformatter.reformat(
+                frame,
+                format=self._pixels,
+                dst_colorspace=Colorspace.ITU709,
+                dst_color_range=ColorRange.MPEG,
+                threads=1,
+            )
+        self._tick += 1
+        if self._times_s is not None:
+            self._tick = max(self._tick, round((self._times_s[self._count] - self._times_s[0]) / self._clock))
+        frame.pts, frame.time_base = self._tick, self._clock
+        self._count += 1
+        with naming(self._path):
+            self._container.mux(self._stream.encode(frame))
+
+    def finish(self) -> None:
+        with naming(self._path):
+            self._container.mux(self._stream.encode())
+        self.close()
+
+    def close(self) -> None:
+        with naming(self._path):
+            self._container.close()

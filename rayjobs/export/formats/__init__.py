@@ -8,11 +8,14 @@ if TYPE_CHECKING:
     from rayjobs.export.writer import Writer
 
 PARQUET = "parquet"
-"""Its shards hold many videos each, so `sharding` writes them."""
+WEBDATASET = "webdataset"
+FOLDER = "folder"
+SHARDED = (PARQUET, WEBDATASET, FOLDER)
+"""Their shards hold many videos each, so `sharding` writes them."""
 
 
 def names() -> list[str]:
-    return sorted([PARQUET, *(module.name for module in pkgutil.iter_modules(__path__))])
+    return sorted([*SHARDED, *(module.name for module in pkgutil.iter_modules(__path__))])
 
 
 def writer_of(name: str) -> "Writer":

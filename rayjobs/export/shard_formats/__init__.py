@@ -1,0 +1,1 @@
+"""The formats whose files hold many samples each."""
