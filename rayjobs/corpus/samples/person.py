@@ -19,6 +19,7 @@ from rayjobs.people import CONFIDENT, LEFT_SHOULDER, LEFT_WRIST, RIGHT_SHOULDER,
 Choose = Callable[[Poses], int | None]
 Person = str | int | Choose
 """A name of _RULES, a track's id, a function, or where to find one."""
+DEFAULT = "largest"
 DOMINANT = "dominant"
 """The first of `poses.tracks`, joined with no other."""
 
@@ -81,6 +82,23 @@ def only(poses: Poses, rows: Rows) -> Poses:
     frames = rows_as_frames(poses, slice(None), offsets, rows)
     track_id = poses.track_id[rows[:1]].repeat(len(rows))
     return poses_of(poses.meta, frames, track_id, poses.stored_times, poses.stored_cuts)
+
+
+def present_throughout(poses: Poses) -> int:
+    """Return the person of a clip that was extracted alone, whose tracks were therefore numbered anew.
+
+    A table's person is there throughout the clip. Raises BadResult unless just one person is there for
+    most of it.
+    """
+    tracks, frames = np.unique(poses.track_id, return_counts=True)
+    steady = tracks[2 * frames > len(poses)]
+    if len(steady) != 1 and len(tracks) > 1:
+        raise BadResult(
+            poses.meta.video_id,
+            "it was extracted as a clip, so the table's track can't tell which of its people is meant; "
+            "choose with --person, or cut the clip from its whole video's result",
+        )
+    return int(steady[0] if len(steady) else tracks[0])
 
 
 def _largest(poses: Poses) -> int:

@@ -24,6 +24,7 @@ class Shards:
 
     def __init__(self, path: Path, files: Sequence[Path], asked: Preparation) -> None:
         self.path = path
+        self.follows_tracks = asked.follows_tracks
         self._shards = [open_shard(file) for file in files]
         self._places: dict[str, tuple[Shard, int]] = {}
         stored = self._shards[0].options

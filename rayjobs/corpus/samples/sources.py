@@ -34,6 +34,8 @@ class Item(NamedTuple):
     frames: range | None = None  # of the result's, from 0; None for all
     clip: Clip | None = None
     text: str = ""
+    track: int | None = None  # that which its row of a table names
+    is_renumbered: bool = False  # The result is the clip alone, so its tracks are not the table's.
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Preparation:
     person: choice.Person | None = None  # None: whom shards hold, and in figures anybody
     parts: tuple[str, ...] | None = None
     cleaning: Cleaning = field(default_factory=Cleaning)
+    is_default_person: bool = False  # Nobody asked for `person`, so a table's track comes first.
 
     @staticmethod
     def of(
@@ -56,7 +59,12 @@ class Preparation:
 
     def with_a_person(self) -> "Preparation":
         """For samples, which always hold one."""
-        return replace(self, person="largest") if self.person is None else self
+        return replace(self, person=choice.DEFAULT, is_default_person=True) if self.person is None else self
+
+    @property
+    def follows_tracks(self) -> bool:
+        """Whether a table may name each clip's person, since the user has named none."""
+        return self.person is None or self.is_default_person
 
 
 def points_of(parts: Sequence[str] | None) -> list[int]:
@@ -66,6 +74,7 @@ def points_of(parts: Sequence[str] | None) -> list[int]:
 
 class Source(Protocol):
     path: Path
+    follows_tracks: bool
 
     def ids(self) -> list[str]: ...
 
@@ -92,6 +101,7 @@ class Results:
 
     def __init__(self, path: Path, preparation: Preparation, summaries: Summaries | None = None) -> None:
         self.path, self._preparation, self._summaries = path, preparation, summaries
+        self.follows_tracks = preparation.follows_tracks
         self._points = points_of(preparation.parts) if preparation.parts else None
 
     def ids(self) -> list[str]:
@@ -124,7 +134,7 @@ class Results:
         for item in items:
             try:
                 quality = summaries.qualities.get(item.result) if item.frames is None else None
-                if quality and self._describes_the_person(quality):
+                if quality and self._describes_the_person(item, quality):
                     yield stats_of(item.id, quality)
                 else:
                     yield self.stats_of(item, self.poses(item))
@@ -133,23 +143,30 @@ class Results:
 
     def stats_of(self, item: Item, poses: Poses) -> Stats:
         everybody = measure(poses)
-        person = self._preparation.person
-        if person is None or self._describes_the_person(everybody):
+        if self._describes_the_person(item, everybody):
             return stats_of(item.id, everybody)
-        return stats_of(item.id, everybody, measure(choice.only(poses, choice.rows_of(poses, person))))
+        rows = choice.rows_of(poses, self.person_of(item))
+        return stats_of(item.id, everybody, measure(choice.only(poses, rows)))
 
-    def _describes_the_person(self, everybody: Quality) -> bool:
-        person = self._preparation.person
+    def _describes_the_person(self, item: Item, everybody: Quality) -> bool:
+        if self._preparation.person is None and item.track is None:
+            return True
         tracks = everybody.most_people + everybody.extra_tracks
-        return person is None or (tracks <= 1 and choice.takes_a_lone_track(person))
+        return tracks <= 1 and choice.takes_a_lone_track(self.person_of(item))
+
+    def person_of(self, item: Item) -> choice.Person:
+        """Return whom `rows_of` is to follow: the user's choice, else the table's track, else the largest."""
+        if item.track is not None and self._preparation.follows_tracks:
+            return choice.present_throughout if item.is_renumbered else item.track
+        person = self._preparation.person
+        return choice.DEFAULT if person is None else person
 
     def poses(self, item: Item) -> Poses:
         return read_part(self.path, item.result, item.frames)
 
     def sample(self, item: Item, poses: Poses | None = None) -> Sample:
         poses = poses or self.poses(item)
-        assert self._preparation.person is not None
-        rows = choice.rows_of(poses, self._preparation.person)
+        rows = choice.rows_of(poses, self.person_of(item))
         xy, scores, meta = np.ascontiguousarray(poses.keypoints), poses.scores, poses.meta
         if not len(rows) == len(poses) == len(scores):
             frames = frame_of_row(poses)[rows]
