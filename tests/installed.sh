@@ -37,6 +37,7 @@ for path in ("dataset", "shards"):
 
 (($#)) || set -- tests/{video,inputs,dataset,pose,models,cli} tests/archives/test_members.py \
   tests/extract/test_extract.py::test_known_positions_come_back_within_a_pixel
-# The matrix of codecs depends on PyAV alone, and the checkout's own tests have the newest of that.
-[[ $resolution == highest ]] && set -- "$@" --ignore tests/video/test_kinds.py
+# These take long and depend on the libraries alone, of which the checkout's own tests have the newest.
+[[ $resolution == highest ]] && set -- "$@" --ignore tests/video/test_kinds.py \
+  --ignore tests/pose/test_gpu_frames.py --ignore tests/pose/test_stepping_down.py --ignore tests/pose/test_holistic.py
 env/bin/python -m pytest -q "$@"

@@ -103,7 +103,11 @@ class Encoder:
             )
         self._container.metadata["comment"] = _TAG
         # Without cpu-independent, x264's AVX-512 code gives the same frames other bytes from run to run.
-        options = {"crf": str(0 if lossless else crf), "preset": "veryfast", "x264-params": "cpu-independent=1"}
+        options = {
+            "crf": str(0 if lossless else crf),
+            "preset": "veryfast",
+            "x264-params": "cpu-independent=1",
+        }
         self._stream: Any = self._container.add_stream("libx264rgb" if lossless else "libx264", rate, options)
         codec = self._stream.codec_context
         codec.width = width + self._padding[1]

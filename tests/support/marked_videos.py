@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import av
-import cv2
 import numpy as np
 
 from rayjobs.dataset.formats.meta import Meta
@@ -66,7 +65,7 @@ def store_marked(
     """A video at 24 frames/s beside the dataset, and its result. Gives the video's path."""
     images = [picture(frame, walker(frame)) for frame in range(count)]
     for frame in sharp:
-        images[frame][:, ::2, 0] = 255
+        images[frame][:60, ::2, 0] = 255
     stored = [np.rot90(image, -rotation // 90) for image in images]
     path = make_video(
         dataset.with_name("sources") / f"{video_id}.mp4", stored, rotation=rotation, **video_options

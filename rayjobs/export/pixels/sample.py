@@ -58,7 +58,7 @@ class SampleWriter:
         self._points = points_of(preparation.parts)
         results = Results(dataset, replace(preparation.with_a_person(), parts=None))
         poses = results.poses(item)
-        rows = rows_of(poses, preparation.with_a_person().person)
+        rows = rows_of(poses, results.person_of(item))
         if not len(rows):
             raise BadResult(dataset / item.result, "nobody is in these frames")
         self._sample = results.sample(item, poses)
