@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from fractions import Fraction
-from itertools import chain, pairwise, repeat
+from itertools import chain, islice, pairwise, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from rayjobs.errors import VideoError
 from rayjobs.files import CUT_SHORT
 from rayjobs.video.damage import DAMAGED, matroska_fault
 from rayjobs.video.source import TOO_LARGE, Source, check_size, open_source, strictest_codec
+from rayjobs.video.stated_times import StatedTimes
 from rayjobs.video.timestamps import Packet, Retimer, has_jumped, on_one_clock, with_joins
 
 NO_FRAMES = "it has no frames that can be decoded"
@@ -30,6 +31,7 @@ _MAX_STEP_BACK_S, _MAX_STILL_S = 1, 3600
 _PARSER_LAG_PACKETS = 2
 _SAMPLED_KEYFRAMES = 6
 _INDEXED_EVERY_S = 1
+_MOST_UNTIMED = 300
 _TS_PACKET_BYTES = (188, 192, 204)
 _A_PICTURE_A_PACKET = ("h264", "hevc", "vp9", "av1", "prores", "mjpeg")
 
@@ -130,6 +132,9 @@ class _Decoder:
         self.origin_s = Fraction(container.start_time or 0, av.time_base)
         if self.is_joinable and stream.start_time is not None:
             self.origin_s = stream.start_time * self.time_base
+        self.has_pes_packets = container.format.name in ("mpeg", "mpegts")
+        frame_ticks = self.usual_duration_s / self.time_base
+        self.stated_times = StatedTimes(source.file, frame_ticks, codec.reorder_depth > 0)
 
     def frames(self, near_s: Fraction | None = None) -> Generator[Timed, None, None]:
         """From the start, or from a keyframe near `near_s`. A seek that fails yields nothing."""
@@ -142,16 +147,15 @@ class _Decoder:
             if ticks is not None and not self.is_untimed:
                 start_s = ticks * self.time_base - self.origin_s
             elif previous or near_s is None:
-                start_s = previous.end_s if previous else Fraction(0)
+                start_s = previous.end_s if previous else self._first_start_s()
             else:
                 return
             step_s = start_s - (previous.start_s if previous else min(start_s, near_s or Fraction(0)))
             if not -_MAX_STEP_BACK_S <= step_s <= _MAX_STILL_S:
                 raise self._error(BROKEN_TIMES)
-            if previous and self.is_joinable and step_s <= 0:  # FFmpeg guesses the times that a stream lacks.
+            if previous and self.is_joinable and step_s <= 0:  # Counted times can overrun a stated one.
                 start_s = previous.end_s
-            duration_s = frame.duration * self.time_base if frame.duration > 0 else self.usual_duration_s
-            previous = Timed(frame, start_s, start_s + min(duration_s, Fraction(_MAX_STILL_S)))
+            previous = Timed(frame, start_s, start_s + self._duration_s(frame))
             yield previous
         if previous is None and near_s is None:
             raise self._error(NO_FRAMES)
@@ -193,6 +197,22 @@ class _Decoder:
             return []
         times_s = (tick * self.time_base - self.origin_s for tick in sorted(ticks))
         return [float(time_s) for time_s in times_s if time_s >= first_s]
+
+    def _duration_s(self, frame: VideoFrame) -> Fraction:
+        duration_s = frame.duration * self.time_base if frame.duration > 0 else self.usual_duration_s
+        return min(duration_s, Fraction(_MAX_STILL_S))
+
+    def _first_start_s(self) -> Fraction:
+        """Of a first picture that has no time: counted back from the first that has one."""
+        if not self.has_pes_packets:
+            return Fraction(0)
+        before_s = Fraction(0)
+        with open_source(self.source.path) as source:  # A pass of its own, so that no pictures are held.
+            for frame in islice(_Decoder(source, source.stream.codec_context)._decode(None), _MOST_UNTIMED):
+                if frame.pts is not None:
+                    return max(frame.pts * self.time_base - self.origin_s - before_s, Fraction(0))
+                before_s += self._duration_s(frame)
+        return Fraction(0)
 
     def _shown_after(self, index: list[int], near: int) -> int:
         self.source.container.seek(near, stream=self.source.stream)
@@ -262,7 +282,7 @@ class _Decoder:
         packets = self._packets_from(self.index[passed - 1]) if passed > 1 else self._packets()
         held = list[Packet]()
         for packet in packets:
-            if self.is_joinable and packet.size and packet.pts is None and self.codec.reorder_depth:
+            if not self.stated_times.can_seek:
                 return  # Only counting from the start tells which picture is which.
             if packet.is_keyframe and packet.pts is not None and packet.pts <= ticks:
                 held.clear()
@@ -274,7 +294,8 @@ class _Decoder:
 
     def _packets(self) -> Iterator[Packet]:
         """The video's packets, the last of them empty to flush the decoder."""
-        return self._joined(self._demux()) if self.is_joinable else self._demux()
+        packets = self.stated_times.mend(self._demux()) if self.has_pes_packets else self._demux()
+        return self._joined(packets) if self.is_joinable else packets
 
     def _packets_from(self, keyframe: Keyframe) -> Iterator[Packet]:
         """None, if it is not where the index has it."""
@@ -282,8 +303,9 @@ class _Decoder:
             self.source.container.seek(keyframe.position, unsupported_byte_offset=True)
         except av.FFmpegError:
             return
-        packets = self._demux()
-        first = next(packets, None)
+        packets = self.stated_times.mend(self._demux())
+        # The end of the picture before may come first.
+        first = next((packet for packet in islice(packets, 2) if packet.is_keyframe), None)
         if first is None or first.pos != keyframe.position or first.pts is None:
             return
         # The dts may be FFmpeg's guess, which is another after a seek.

@@ -1,5 +1,6 @@
 """Mending timestamps that would lose pictures. No rule here depends on the codec."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
@@ -46,7 +47,8 @@ class Retimer:
                 return []
             for frame, time in zip(self._held, times, strict=True):
                 frame.pts = time
-            if self._is_first and times[1:] and any(times[0] < time < times[1] for time in self._opening):
+            second = times[1] if times[1:] else math.inf
+            if self._is_first and times and any(times[0] < time < second for time in self._opening):
                 del self._held[0]  # It lies later than its time says, by the pictures that were dropped.
         settled = self._held
         self._held = []
@@ -90,14 +92,23 @@ def on_one_clock(
                 held = []
             packet.dts += shift
             packet.pts += shift
-            next_dts = packet.dts + (packet.duration or 0)
+            next_dts = packet.dts + (packet.duration or round(frame))
             if not has_jumped(packet, time_base):
                 latest_pts = packet.pts if steps_back else max(latest_pts, packet.pts)
         held.append(packet)
         if not has_jumped(held[0], time_base) or len(held) > 2 * _MOST_REORDERED:
-            yield from held
+            yield from _without_open_jump(held, time_base)
             held = []
-    yield from held
+    yield from _without_open_jump(held, time_base)
+
+
+def _without_open_jump(held: list[Packet], time_base: Fraction) -> list[Packet]:
+    """Where too few times follow to tell a jump's size, its pictures follow the ones before them."""
+    if any(packet.pts is None for packet in held):
+        for packet in held:
+            if has_jumped(packet, time_base):
+                packet.pts = None
+    return held
 
 
 def has_jumped(packet: Packet, time_base: Fraction) -> bool:

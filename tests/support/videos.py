@@ -1,7 +1,9 @@
 """Videos with known contents, and ways to damage them."""
 
 import random
+from bisect import bisect_left
 from fractions import Fraction
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import av
@@ -11,6 +13,7 @@ from rayjobs.video.reader import read_frames
 
 _BITS = 10
 _FINE_CLOCK = Fraction(1, 90_000)
+_PACK_HEADER = bytes.fromhex("000001ba4400040004010189c3f8")
 _QUICK_AND_EXACT = {
     "libx264": {"crf": "1", "preset": "ultrafast"},
     "libx265": {"preset": "ultrafast", "x265-params": "log-level=none:pools=none:keyint=12"},
@@ -128,6 +131,47 @@ def remux(source, target, skip=0, retime=lambda index: 0):
                 packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
                 writing.mux(packet)
     return target
+
+
+def repack(source, target, cuts):
+    """Copy a video into a program or transport stream, in PES packets that begin at the bytes `cuts(starts)`.
+
+    `starts` are the pictures' first bytes. A PES packet states the times of the first that begins in it.
+    """
+    with av.open(str(source), container_options={"fflags": "nofillin+noparse"}) as reading:
+        packets = [packet for packet in reading.demux(video=0) if packet.size]
+    data = b"".join(map(bytes, packets))
+    starts = [0, *accumulate(packet.size for packet in packets[:-1])]
+    pieces = []
+    for start, stop in pairwise(sorted({0, *cuts(starts), len(data)})):
+        first = bisect_left(starts, start)
+        is_stated = first < len(starts) and starts[first] < stop
+        header = _pes_times(packets[first]) if is_stated else b"\x80\x00\x00"
+        body = header + data[start:stop]
+        pieces.append(b"\0\0\1\xe0" + len(body).to_bytes(2) + body)
+    if target.suffix == ".ts":
+        tables = source.read_bytes()[: packets[0].pos]
+        target.write_bytes(tables + b"".join(_transport_packets(pieces)))
+    else:
+        target.write_bytes(b"".join(_PACK_HEADER + piece for piece in pieces))
+    return target
+
+
+def _pes_times(packet):
+    def field(prefix, ticks):
+        bits = prefix << 36 | (ticks >> 30) << 33 | (ticks >> 15 & 0x7FFF) << 17 | (ticks & 0x7FFF) << 1
+        return (bits | 0x0100010001).to_bytes(5)
+
+    if packet.dts in (None, packet.pts):
+        return b"\x80\x80\x05" + field(2, packet.pts)
+    return b"\x80\xc0\x0a" + field(3, packet.pts) + field(1, packet.dts)
+
+
+def _transport_packets(pieces):
+    parts = ((at == 0, piece[at : at + 182]) for piece in pieces for at in range(0, len(piece), 182))
+    for count, (is_first, part) in enumerate(parts):
+        header = bytes([0x47, 0x41 if is_first else 0x01, 0, 0x30 | count % 16, 183 - len(part), 0])
+        yield header.ljust(188 - len(part), b"\xff") + part
 
 
 def segments(length, count):

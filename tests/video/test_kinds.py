@@ -10,13 +10,21 @@ import pytest
 from rayjobs import read_frames
 from rayjobs.video.reader import Video, probe
 from rayjobs.video.timeline import Timeline
-from tests.support.videos import number_of, numbered_frames, read_in_segments, segments
+from tests.support.videos import (
+    make_numbered_video,
+    number_of,
+    numbered_frames,
+    read_in_segments,
+    repack,
+    segments,
+)
 
 COUNT = 60
 RATE = 25
 GROUP = 12
 X265 = f"log-level=none:pools=none:keyint={GROUP}:min-keyint={GROUP}:scenecut=0:bframes=3:b-adapt=0"
-X264 = "bframes=3:b-adapt=0:scenecut=0"
+# With its macroblock tree, x264 does not write the same bytes in every run, even on one thread.
+X264 = "bframes=3:b-adapt=0:scenecut=0:mbtree=0"
 MPEG = {"b": "2M", "bf": "2", "sc_threshold": "1000000000"}
 ENCODERS = {
     "h264": ("libx264", {"preset": "fast", "x264-params": X264}),
@@ -93,9 +101,7 @@ def test_a_plain_video(tmp_path, codec, container):
 @each_pair
 def test_times_in_the_order_of_decoding(tmp_path, codec, container):
     write(path := tmp_path / f"a.{container}", codec, lambda index, pts, dts: (index, index))
-    shown = pictures(path)
-    # FFmpeg guesses most times of a program stream, which can repeat a picture.
-    assert (without_repeats(shown) if container == "mpg" else shown) == list(range(COUNT))
+    assert pictures(path) == list(range(COUNT))
 
 
 @each_pair
@@ -114,6 +120,68 @@ def test_a_jump_in_the_clock(tmp_path, codec, container, at):
     shown = pictures(path)
     # In a stream, a jump is a join. Other files mean a pause by it.
     assert (shown if container in ("ts", "mpg") else without_repeats(shown)) == list(range(COUNT))
+
+
+def across_first_bytes(starts):
+    """Cuts 1 to 10 bytes into every fifth picture, into two keyframes' headers, and into three in a row."""
+    cuts = [start + 1 + turn % 10 for turn, start in enumerate(starts[3::5])]
+    return [*cuts, starts[10] + 16, starts[22] + 16, *(start + 2 for start in starts[44:47])]
+
+
+@pytest.mark.parametrize("codec", ["h264-open", "hevc-open", "mpeg2", "mpeg4"])
+@pytest.mark.parametrize("container", ["mpg", "ts"])
+def test_pes_packets_that_begin_inside_a_picture(tmp_path, codec, container):
+    write(whole := tmp_path / "whole.ts", codec)
+    path = repack(whole, tmp_path / f"a.{container}", across_first_bytes)
+    assert pictures(path) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("codec", ["h264", "mpeg2"])
+def test_a_varying_rate_is_kept_where_pes_packets_begin_inside_pictures(tmp_path, codec):
+    def cuts(starts):
+        """Each picture is still the first to begin in its PES packet, and so has a stated time."""
+        return [*starts[::3], *(start + offset for start in starts[1::3] for offset in (-3, 2))]
+
+    write(whole := tmp_path / "whole.ts", codec, lambda index, *own: [n + 9 + n // 4 for n in own])
+    path = repack(whole, tmp_path / "a.mpg", cuts)
+    assert pictures(path) == [n for n in range(COUNT) for _ in range(1 + (n % 4 == 3))][:-1]
+
+
+def test_a_gap_is_kept_among_pictures_that_have_no_stated_time(tmp_path):
+    write(whole := tmp_path / "whole.ts", "h264", lambda index, *own: [n + 9 + 3 * (n >= 24) for n in own])
+    path = repack(whole, tmp_path / "a.mpg", lambda starts: starts[::GROUP])
+    assert pictures(path) == [*range(24), 23, 23, 23, *range(24, COUNT)]
+
+
+def test_a_jump_is_closed_though_no_later_time_tells_its_size(tmp_path):
+    write(whole := tmp_path / "whole.ts", "h264", lambda index, *own: [n + 9 + 400 * (n >= 51) for n in own])
+    path = repack(whole, tmp_path / "a.mpg", lambda starts: [starts[24], starts[49]])
+    assert pictures(path) == list(range(COUNT))
+
+
+def test_a_last_keyframe_with_a_time_in_the_order_of_decoding_is_no_place_to_seek_to(tmp_path):
+    form = {"codec": "mpeg4", "pix_fmt": "yuv420p", "options": MPEG}
+    good = make_numbered_video(tmp_path / "good.mkv", GROUP + 1, RATE, **form)
+    with av.open(good) as reading, av.open(path := tmp_path / "a.mkv", "w") as writing:
+        stream = writing.add_stream_from_template(reading.streams.video[0])
+        for index, packet in enumerate(packet for packet in reading.demux() if packet.size):
+            packet.pts = packet.dts = round(Fraction(index, RATE) / packet.time_base)
+            packet.stream = stream
+            writing.mux(packet)
+    assert [number_of(image) for _, image in read_frames(path, RATE, start=11)] == [10, 11, 12]
+
+
+def test_a_first_keyframe_without_a_stated_time_keeps_its_place(tmp_path):
+    write(whole := tmp_path / "whole.ts", "mpeg2", skip=4)
+    path = repack(whole, tmp_path / "a.mpg", lambda starts: starts[::20])
+    assert [number for number in pictures(path) if number != GROUP] == list(range(GROUP + 1, COUNT))
+
+
+def test_times_that_ffmpeg_would_guess_wrongly(tmp_path):
+    rate = Fraction(30000, 1001)
+    form = {"codec": "mpeg4", "pix_fmt": "yuv420p", "options": {"b": "300k", "bf": "3"}}
+    path = make_numbered_video(tmp_path / "a.vob", COUNT, rate, **form)
+    assert [number_of(image) for _, image in read_frames(path, rate)] == list(range(COUNT))
 
 
 def test_the_reported_files(reference_data):
