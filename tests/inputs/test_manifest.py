@@ -237,7 +237,7 @@ def test_an_id_that_could_harm_the_dataset_is_refused(videos, line):
         ("plain\n0012,x,y\n", "its header is missing"),
         ('video_id,label\n"plain,open\n0012,x\n', "line 2: a quote is never closed"),
         ('video_id,note,label\nplain,"a, b","Bye" he said\n', "line 2: a quote is never closed"),
-        ("text,video_id\n#1 hit,plain\n", "line 2: quote a text that begins with #"),
+        ("text,video_id\n#1 hit,plain\n", "line 2: quote a text that begins with #, or .* comment with '# '"),
         ("video_id,label\nplain," + "x" * 200_000, "line 2: a cell is too long"),
         ("label,video_id\nx,#NAME?\n", "line 2: a spreadsheet replaced this id"),
         ("plain\n#NAME?\n", "line 2: a spreadsheet replaced this id"),

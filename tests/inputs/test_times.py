@@ -195,3 +195,23 @@ def test_a_txt_table_is_never_a_list_of_ids(read, gap):
     text = "index|name|words\n0|a|it rains\n1|b|it snows\n".replace("|", gap)
     flag = flags_offered(read, text, "m.txt")[0]
     assert [entry.video_id for entry in read(text, "m.txt", columns=flag)] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("start,end", "1000 ms,2500ms", "4 s,6 Sec"),
+        ("start,end", '"1,000 ms","2,500 ms"', "0:04,6000 ms"),
+        ("start_ms,end_ms", "1000,2500 ms", "4s,6s"),
+    ],
+)
+def test_a_cell_may_say_its_own_unit(read, header, first, second):
+    assert spans(read(f"video,{header},text\na,{first},one\na,{second},two\n")) == RIGHT
+
+
+def test_a_cell_with_a_unit_is_not_guessed_at(read):
+    entries = read("video,start,end\na,0,1500 ms\na,500 ms,1500\na,1 min,2 min\n")
+    assert (entries[0].clip.start_s, entries[0].clip.end_s) == (0, 1.5)
+    assert "only one of the clip's times has a unit" in entries[1].fault
+    assert "start is not a time" in entries[2].fault
+    assert flags_offered(read, "video,start,end\na,1.000 ms,2.500 ms\n") == ["decimal=comma", "decimal=point"]

@@ -257,7 +257,8 @@ class _Reader:
         """1,200 is 1.2 among decimal commas, and 1200 among decimal points or counts."""
         if decimal := self._chooser.chosen.get("decimal"):
             return "," if _MARKS[decimal] == "." else "."
-        is_count = unit not in (None, "seconds")
+        says_ms = any(times.split_unit(row.end)[1] == "ms" for row in rows)
+        is_count = says_ms or unit not in (None, "seconds")
         if not (is_count or any("," in row.start or "," in row.end for row in rows)):
             return None
         sure, doubtful = times.decimal_marks(text for row in rows for text in (row.start, row.end))

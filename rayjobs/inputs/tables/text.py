@@ -75,7 +75,9 @@ def _records(
         if is_comment(line):
             refuse_lost_value(path, number, line)
             if text_is_first and re.match(r"#\w", line) and len(cells) >= width:
-                raise UsageError(f"{path}, line {number}: quote a text that begins with #")
+                raise UsageError(
+                    f"{path}, line {number}: quote a text that begins with #, or begin a comment with '# '"
+                )
             continue
         if len(line) >= csv.field_size_limit():
             raise UsageError(f"{path}, line {number}: a cell is too long")

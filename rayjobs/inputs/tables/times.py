@@ -27,6 +27,7 @@ _NUMBER = re.compile(r"([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?")
 _CLOCK = re.compile(r"(?:([0-9]{1,4}):(?=[0-5]?[0-9]:))?([0-9]{1,5}):([0-5]?[0-9](?:[.,][0-9]*)?)")
 _ONE_GROUP = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")  # Its mark may be a decimal one, or part thousands.
 _GROUPS = re.compile(r"[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]*)?")
+_WITH_UNIT = re.compile(r"(.*[0-9.])\s*([a-zA-Z]+)")
 _LONGEST_S = 10**7
 _NTSC = 1.001
 
@@ -62,6 +63,16 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+", name)).lower()
 
 
+def split_unit(text: str) -> tuple[str, str | None]:
+    """A cell such as `1500 ms` or `1.5s` as its number and its unit. Any other is returned whole."""
+    match = _WITH_UNIT.fullmatch(text) if text[-1:].isalpha() else None
+    if match:
+        for unit in ("seconds", "ms"):
+            if match[2].lower() in _WORDS_OF_UNITS[unit]:
+                return match[1], unit
+    return text, None
+
+
 def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text))
 
@@ -83,9 +94,9 @@ def is_plainly_time(cell: Any) -> bool:
 
 
 def are_in_order(start: Any, end: Any) -> bool:
-    return (
-        is_time(start) and is_time(end) and _value(str(start).strip(), None) < _value(str(end).strip(), None)
-    )
+    if not (is_time(start) and is_time(end)):
+        return False
+    return _value(str(start).strip(), None)[0] < _value(str(end).strip(), None)[0]
 
 
 def pairs_in(cell: Any) -> list[list[Any]] | None:
@@ -101,7 +112,7 @@ def decimal_marks(texts: Iterable[str]) -> tuple[set[str], dict[str, str]]:
     """The marks that are surely decimal ones, and for each mark a time in which it may not be."""
     sure = set()
     doubtful: dict[str, str] = {}
-    for text in texts:
+    for text, _ in map(split_unit, texts):
         if match := _ONE_GROUP.fullmatch(text):
             doubtful.setdefault(match[1], text)
         elif (match := _GROUPS.fullmatch(text)) and match[1] in ".,":
@@ -121,27 +132,35 @@ class Times:
 
     def clip(self, video: str, start: str, end: str, fps: str = "") -> Clip | FrameClip | None:
         """None for the whole video. Raises ValueError with a cause that names no value, to group failures."""
-        first, is_clock_time = self._number(start, "start")
-        counts_from = int(self.unit == "frames-from-1")
+        first, start_unit = self._number(start, "start")
+        counts_from = int(self.unit == "frames-from-1" and start_unit is None)
         if first == counts_from and end.lower() in (TO_THE_END, "-1"):
             return None
-        last = self._number(end, "end")[0]
-        if self.unit != "seconds" and not is_clock_time:
-            first -= counts_from
-            if self.unit != "ms" and not (fps or self.fps):
-                _require_order(first, last)
-                return FrameClip(video, round(first), round(last))
-            rate = 1000 if self.unit == "ms" else _rate(fps or self.fps)
-            first /= rate
-            last /= rate
+        last, end_unit = self._number(end, "end")
+        first -= counts_from
+        if start_unit or end_unit:
+            # In `500 ms` to `1500`, the end may count ms too. Zero is the same in every unit.
+            units = {start_unit or self.unit, end_unit or self.unit}
+            if len(units) > 1 and (end_unit is None or (start_unit is None and first)):
+                raise ValueError("only one of the clip's times has a unit; give it to both")
+        elif self.unit.startswith("frames") and not (fps or self.fps):
+            _require_order(first, last)
+            return FrameClip(video, round(first), round(last))
+        first /= self._per_second(start_unit or self.unit, fps) if first else 1
+        last /= self._per_second(end_unit or self.unit, fps)
         _require_order(first, last)
         return Clip(video, first, last)
 
-    def _number(self, text: str, name: str) -> tuple[float, bool]:
+    def _per_second(self, unit: str, fps: str) -> float:
+        if unit == "seconds":
+            return 1
+        return 1000 if unit == "ms" else _rate(fps or self.fps)
+
+    def _number(self, text: str, name: str) -> tuple[float, str | None]:
         try:
-            value = _value(text, self.thousands_mark)
-            if value[0] < _LONGEST_S * (1 if self.unit == "seconds" else 1000):
-                return value
+            number, unit = _value(text, self.thousands_mark)
+            if number < _LONGEST_S * (1 if (unit or self.unit) == "seconds" else 1000):
+                return number, unit
         except ValueError:
             if not text:
                 raise ValueError(f"the clip has no {name}") from None
@@ -163,17 +182,18 @@ def _rate(text: str) -> float:
     return exact if not rate.is_integer() and abs(rate - exact) < 0.006 else rate
 
 
-def _value(text: str, thousands_mark: str | None) -> tuple[float, bool]:
-    """The number, and whether it was a clock's time in seconds."""
+def _value(text: str, thousands_mark: str | None) -> tuple[float, str | None]:
+    """The number, and its unit if the cell itself says one, as a clock's time does."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
+    text, unit = split_unit(text)
     if thousands_mark and _ONE_GROUP.fullmatch(text):
         text = text.replace(thousands_mark, "")
     if _NUMBER.fullmatch(text):
-        return float(text.replace(",", ".")), False
-    if clock := _CLOCK.fullmatch(text):
+        return float(text.replace(",", ".")), unit
+    if unit != "ms" and (clock := _CLOCK.fullmatch(text)):
         seconds = 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
-        return round(seconds, 9), True
+        return round(seconds, 9), "seconds"
     if groups := _GROUPS.fullmatch(text):
-        return float(text.replace(groups[1], "").replace(",", ".")), False
+        return float(text.replace(groups[1], "").replace(",", ".")), unit
     raise ValueError(text)
