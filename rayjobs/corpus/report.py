@@ -97,8 +97,9 @@ def _pictures(dataset: Path, rows: list[flags.VideoRow]) -> dict[str, str]:
     for video_id, number in worst.items():
         with suppress(RayjobsError, OSError), briefly():
             meta = read_part(dataset, video_id, range(1)).meta
-            scale = _PICTURE_SIDE / max(meta.width, meta.height)
-            size = max(2, 2 * round(meta.width * scale / 2)), max(2, 2 * round(meta.height * scale / 2))
+            shown_width = meta.width * meta.pixel_ratio
+            scale = _PICTURE_SIDE / max(shown_width, meta.height)
+            size = max(2, 2 * round(shown_width * scale / 2)), max(2, 2 * round(meta.height * scale / 2))
             source = find_source(meta, dataset)
             for _, image in source_video(meta, source).read(number, number + 1, size=size) if source else ():
                 jpeg = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[1]

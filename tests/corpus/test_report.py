@@ -1,4 +1,7 @@
+import base64
+import re
 import shutil
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -8,13 +11,14 @@ from playwright.sync_api import sync_playwright
 from rayjobs import Corpus
 from rayjobs.corpus import flags, throughput
 from rayjobs.corpus.summaries import Summaries
+from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.layout import Format
 from rayjobs.engine.state.journal import Journal
 from rayjobs.engine.state.plans import Plan
 from rayjobs.engine.state.status import FinishedSegment
 from rayjobs.people import People
 from tests.support.commands import rayjobs, require
-from tests.support.poses import people_at, rewrite, store, store_old
+from tests.support.poses import meta_for, people_at, rewrite, store, store_old, store_result
 from tests.support.videos import make_video
 
 MARKUP = "<img src=x onerror=document.title=1>\"'&amp;{{7*7}}<!--<script>"
@@ -167,3 +171,15 @@ def test_a_flagged_video_shows_its_frame_and_the_condition_that_selects_it(tmp_p
     assert drawing.locator("path").count() == 2
     conditions = [text.removeprefix("--where ") for text in texts(page, ".tiles code")]
     assert [Corpus(dataset, where=one).ids for one in conditions] == [["empty"], ["handless"], ["jumpy"]]
+
+
+def test_a_thumbnail_has_the_shape_in_which_its_video_is_shown(tmp_path):
+    source = make_video(tmp_path / "source.mp4", [np.zeros((240, 320, 3), np.uint8)] * 12, pixel_ratio=2)
+    dataset = tmp_path / "dataset"
+    meta = replace(meta_for("wide", 10, source=source), pixel_ratio=2.0)
+    store_result(
+        dataset, meta, [PoseFrames.from_frames(list(enumerate(SCENES["handless"], 1)))], Format.NATIVE
+    )
+    assert rayjobs("report", dataset).returncode == 0
+    jpeg = base64.b64decode(re.search('jpeg;base64,([^"]*)', (dataset / "report.html").read_text())[1])
+    assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).shape == (120, 320, 3)
