@@ -17,6 +17,7 @@ COMMANDS = {
     "verify": ("corpus", "Check every result in a dataset."),
     "report": ("corpus", "Write a page about a dataset's progress and quality."),
     "stats": ("training", "Print a row of figures for each result."),
+    "clips": ("clips", "Find clips of one person in one shot, and print their table."),
     "export": ("training", "Convert a dataset for training or for other tools."),
     "render": ("render", "Draw a video's skeletons, or a dataset's conditioning videos."),
     "models": ("setup", "List models, or fetch one into the cache."),

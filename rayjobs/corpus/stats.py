@@ -1,12 +1,13 @@
 """A row of figures for each result: what `stats` prints and `--where` tests."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
 from rayjobs.corpus.flags import FLAG_COLUMNS, VideoRow
 from rayjobs.dataset.clips import Clip
 from rayjobs.dataset.quality import Quality
+from rayjobs.inputs.lists import is_comment
 from rayjobs.inputs.tables.times import TO_THE_END
 
 COLUMNS: dict[str, type] = {
@@ -19,6 +20,7 @@ COLUMNS: dict[str, type] = {
     **dict.fromkeys(FLAG_COLUMNS.values(), int),
 }
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_NO_BREAK_SPACE = "\u00a0"
 
 Stats = dict[str, Any]
 
@@ -47,19 +49,40 @@ def stats_of(sample_id: str, everybody: Quality, chosen: Quality | None = None) 
 
 def write_csv(rows: Sequence[Stats], clips: Mapping[str, Clip], file: TextIO) -> None:
     """With any `clips`, by id, each row also says where it lies, so that the table can be a manifest."""
-    writer = csv.DictWriter(
-        file, [*COLUMNS, *(("video", "start", "end") if clips else ())], lineterminator="\n"
-    )
-    writer.writeheader()
-    for row in rows:
-        cells = row | {"id": _as_cell(row["id"])}
+
+    def cells_of(row: Stats) -> Stats:
+        cells = row | {"id": id_cell(row["id"])}
         if clip := clips.get(row["id"]):
-            cells |= {"video": _as_cell(clip.video), "start": clip.start_s, "end": clip.end_s}
+            cells |= {"video": id_cell(clip.video), "start": clip.start_s, "end": clip.end_s}
         elif clips:
             cells |= {"video": cells["id"], "start": 0, "end": TO_THE_END}
-        writer.writerow(cells)
+        return cells
+
+    write_table([*COLUMNS, *(("video", "start", "end") if clips else ())], map(cells_of, rows), file)
 
 
-def _as_cell(text: str) -> str:
-    name = text.encode(errors="backslashreplace").decode()
-    return "'" * name.lstrip(" ").startswith(_FORMULA_STARTS) + name
+def write_table(columns: Sequence[str], rows: Iterable[Stats], file: TextIO) -> None:
+    """Write CSV that the table reader takes back. The first column holds texts."""
+    plain = csv.writer(file, lineterminator="\n")
+    quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    plain.writerow(columns)
+    for row in rows:
+        # Without quotes, a row that begins with # would be skipped as a comment.
+        writer = quoting if is_comment(row[columns[0]]) else plain
+        writer.writerow([row[column] for column in columns])
+
+
+def id_cell(name: str) -> str:
+    """An id as a cell that no spreadsheet runs as a formula."""
+    # The table reader takes a leading ' off only if the id has no other.
+    return _guarded(name, _NO_BREAK_SPACE if "'" in name else "'")
+
+
+def text_cell(text: str) -> str:
+    """Likewise a caption. The table reader would keep a ' as a part of it, but strips blanks."""
+    return _guarded(text, _NO_BREAK_SPACE)
+
+
+def _guarded(text: str, guard: str) -> str:
+    cell = text.encode(errors="backslashreplace").decode()
+    return guard + cell if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

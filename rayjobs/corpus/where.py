@@ -3,8 +3,8 @@
 import ast
 import math
 import operator
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from rayjobs.errors import UsageError
 
@@ -30,15 +30,33 @@ _Term = tuple[type, Callable[[Row], Any]]
 """Its type, str or float, and its value in a row."""
 
 
+class Rule(NamedTuple):
+    """One of the terms that `and` joins at the top of a condition."""
+
+    text: str
+    columns: set[str]
+    holds: Callable[[Row], Any]
+
+
 class Where:
     def __init__(self, text: str, columns: Mapping[str, type]) -> None:
         self._text, self._types = text, columns
         self.columns: set[str] = set()
         """Those that it uses."""
         try:
-            self.holds = self._term(ast.parse(text.strip(), mode="eval").body)[1]
+            tree = ast.parse(text.strip(), mode="eval").body
+            self.holds = self._term(tree)[1]
+            self.rules = list(self._rules(tree))
         except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError):
             raise self._error('not a condition such as "frames >= 48 and hands == 1"') from None
+
+    def _rules(self, node: ast.expr) -> Iterator[Rule]:
+        if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+            for part in node.values:
+                yield from self._rules(part)
+        else:
+            columns = {one.id for one in ast.walk(node) if isinstance(one, ast.Name)}
+            yield Rule(ast.unparse(node), columns, self._term(node)[1])
 
     def _term(self, node: ast.expr) -> _Term:
         match node:
