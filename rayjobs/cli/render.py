@@ -1,8 +1,9 @@
 """`rayjobs render`: a result's skeletons, or the conditioning videos of a result or a dataset."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -10,9 +11,16 @@ from rayjobs.cli import command, options
 from rayjobs.cli.corpus import Cluster, Local
 from rayjobs.cli.training import Force, Person, Where, export_each
 from rayjobs.console import printable, say
-from rayjobs.errors import UsageError
+from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.storage.caches import refresh_from_root
 from rayjobs.storage.reading import exists, is_folder, real_path
+
+if TYPE_CHECKING:
+    from rayjobs.corpus.render import Look
+    from rayjobs.dataset.formats.meta import Meta
+    from rayjobs.dataset.poses import Poses
+
+_MAX_SIDE = 8192
 
 
 @command()
@@ -34,7 +42,18 @@ def render(
     style: Annotated[
         Literal["dwpose", "mimicmotion", "wan"] | None, Option(help="That model's own drawing, on black.")
     ] = None,
-    size: Annotated[str | None, Option(metavar="WxH", help="With --style. [default: the source's]")] = None,
+    size: Annotated[
+        str | None, Option(metavar="WxH", help="Fit and pad to it. [default: the source's, or the picture's]")
+    ] = None,
+    stretch: Annotated[bool, Option("--stretch", help="Fill --size, even if that distorts people.")] = False,
+    align_to: Annotated[
+        Path | None, Option(metavar="IMAGE", help="Fit the poses to the person in this picture.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME|DIR", help="Finds that person. [default: the result's own]")
+    ] = None,
+    fill_gaps: Annotated[int, Option(min=0, metavar="N", help="Interpolate gaps of up to N frames.")] = 0,
+    smooth: Annotated[int, Option(min=0, metavar="N", help="Average over N frames, an odd number.")] = 0,
     lossless: Annotated[bool, Option("--lossless", help="Exact RGB, which browsers don't play.")] = False,
     person: Person = None,
     where: Where = None,
@@ -43,31 +62,47 @@ def render(
     local: Local = False,
     cluster: Cluster = None,
 ) -> None:
-    """Draw a video's skeletons over its source, as H.264. With --style, draw conditioning videos."""
+    """Draw a video's skeletons over its source, as H.264. With --style, draw conditioning videos.
+
+    The options from --size to --model need a --style. With wan, a video of the face is cut from the source.
+    """
     from rayjobs.archives.members import can_open
+    from rayjobs.corpus import face_video
     from rayjobs.corpus import render as drawing
     from rayjobs.corpus.datasets import require_dataset
     from rayjobs.corpus.samples import person as choice
+    from rayjobs.corpus.samples.cleaning import Cleaning
     from rayjobs.dataset.layout import RESULT_FOLDER, data_file
     from rayjobs.dataset.loading import find_result, read_result
     from rayjobs.dataset.provenance import Consent
     from rayjobs.export.videos import VIDEOS, Export
 
-    if source and (black or style):
-        raise UsageError(f"--source can't be combined with {'--black' if black else '--style'}")
+    has_face_video = style == face_video.STYLE
+    if source and not has_face_video and (black or style):
+        raise UsageError(f"--source can't be combined with {'--black' if black else f'--style {style}'}")
     if source and not (exists(source) or can_open(source)):
         raise UsageError(f"{source}: no such file or folder")
-    if size and not style:
-        raise UsageError("--size needs a --style")
-    look, who = drawing.Look(style, _size(size), lossless), None if person is None else choice.checked(person)
+    if (size or align_to) and not style:
+        raise UsageError(f"{'--size' if size else '--align-to'} needs a --style")
+    if stretch and not size:
+        raise UsageError("--stretch needs a --size")
+    if model and not align_to:
+        raise UsageError("--model finds the person in the picture of --align-to, and needs that option")
+    look = drawing.Look(style, _size(size), lossless, stretch, Cleaning(fill_gaps, smooth))
+    who = None if person is None else choice.checked(person)
+
     refresh_from_root(result)
     if is_folder(result) and not (data_file(result) or data_file(result / RESULT_FOLDER)) and style:
         require_dataset(result)
+        if source and not is_folder(source):
+            raise UsageError(f"{source}: for a dataset, --source takes the folder that holds its videos")
         dataset = real_path(result)
         out = real_path(out or f"{dataset}-{style}")
-        export_each(
-            Export(dataset, out, VIDEOS, who, look, Consent(force, keep_results)), where, local, cluster
-        )
+        if align_to:
+            look = _aligned(look, align_to, _any_meta(dataset), model)
+        sources = real_path(source) if source else None
+        job = Export(dataset, out, VIDEOS, who, look, Consent(force, keep_results), sources)
+        export_each(job, where, local, cluster)
     if where:
         raise UsageError("--where chooses among a dataset's videos, which are drawn with a --style")
 
@@ -80,19 +115,80 @@ def render(
     if out.suffix.lower() != ".mp4":
         raise UsageError(f"{out}: --out must end in .mp4, or be a folder that exists")
 
-    if source and source.is_dir():
-        source = drawing.source_in(source, poses.meta)
-    elif not (source or black or style) and not (source := drawing.find_source(poses.meta, folder.parent)):
-        lost = f"is no longer at {poses.meta.source}" if poses.meta.source else "was not found"
-        say(printable(f"The source video {lost}; drawing on black. Name it with --source."))
-    drawing.render(poses, out, source, look)
+    if align_to:
+        look = _aligned(look, align_to, poses.meta, model)
+
+    if has_face_video:
+        _render_with_face(poses, path, folder.parent, source, out, look)
+    else:
+        if source and source.is_dir():
+            source = drawing.source_in(source, poses.meta)
+        elif not (source or black or style):
+            source = drawing.find_source(poses.meta, folder.parent)
+            if source is None:
+                lost = f"is no longer at {poses.meta.source}" if poses.meta.source else "was not found"
+                say(printable(f"The source video {lost}; drawing on black. Name it with --source."))
+        drawing.render(poses, out, source, look)
     print(printable(str(out)))
+
+
+def _render_with_face(
+    poses: "Poses", result_file: Path, dataset: Path, named: Path | None, out: Path, look: "Look"
+) -> None:
+    """Without a face video, the drawing still stands. That is an error only if a source was `named`."""
+    from rayjobs.corpus import face_video
+    from rayjobs.corpus import render as drawing
+    from rayjobs.storage.writing import remove
+    from rayjobs.video.writer import write_video
+
+    face_out = out.with_suffix(face_video.TAG + out.suffix)
+    drawing.check_place(poses.meta, face_out, named, may_be_a_source=True)
+    drawing.render(poses, out, named, look)
+    had_one = exists(face_out)
+    remove(face_out)  # It may be of another person or result than the new drawing.
+    try:
+        source = face_video.true_source(result_file, poses.meta, dataset, named)
+        frames = face_video.face_frames(poses, source, look)
+    except face_video.NoFaceVideo as cause:
+        removal = " The earlier one was removed." if had_one else ""
+        if named:
+            raise RayjobsError(f"{out} is drawn, but has no face video: {cause}.{removal}") from None
+        say(printable(f"There is no face video: {cause}.{removal}"))
+        return
+    write_video(face_out, frames, **face_video.face_encoding(poses, look))
+    say(printable(f"The face video is {face_out}"))
+
+
+def _aligned(look: "Look", picture: Path, meta: "Meta", model: str | None) -> "Look":
+    from rayjobs.corpus.reference import find_reference
+    from rayjobs.corpus.render import fitted_size
+
+    reference = find_reference(picture, meta, model)
+    if look.size is None and max(reference.size) > _MAX_SIDE:
+        raise UsageError(f"{picture}: has a side of over {_MAX_SIDE} pixels; give a smaller --size")
+    if look.size and not look.stretch and fitted_size(reference.size, 1.0, look.size) != look.size:
+        say("The picture has another shape than --size. The drawing is padded, so pad the picture alike.")
+    return look._replace(reference=reference)
+
+
+def _any_meta(dataset: Path) -> "Meta":
+    """A dataset's results are all of one model."""
+    from rayjobs.dataset.formats.archive import BadResult
+    from rayjobs.dataset.layout import completed_ids
+    from rayjobs.export.conditioning import result_meta
+
+    for video_id in completed_ids(dataset):
+        with suppress(BadResult):  # The render names it later.
+            return result_meta(dataset, video_id)
+    raise UsageError(f"{dataset}: there is no result that can be read; nothing was changed")
 
 
 def _size(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
     match = re.fullmatch(r"([1-9][0-9]{0,3})[xX]([1-9][0-9]{0,3})", text)
-    if not match or max(map(int, match.groups())) > 8192:
-        raise UsageError(f"--size must be a width and a height of up to 8192, as in 576x1024, not '{text}'")
+    if not match or max(map(int, match.groups())) > _MAX_SIDE:
+        raise UsageError(
+            f"--size must be a width and a height of up to {_MAX_SIDE}, as in 576x1024, not '{text}'"
+        )
     return int(match[1]), int(match[2])

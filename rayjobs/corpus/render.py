@@ -1,4 +1,4 @@
-"""A video's skeletons as H.264, over its source or on black."""
+"""A video's skeletons as H.264, over its source or on black, or its conditioning video."""
 
 import os
 from collections.abc import Iterator
@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rayjobs.archives.members import can_open
+from rayjobs.corpus.alignment import Reference, Transform, fit
+from rayjobs.corpus.samples.cleaning import Cleaning
+from rayjobs.corpus.track_cleaning import cleaned
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import refuse_as_output
-from rayjobs.dataset.poses import Poses
+from rayjobs.dataset.poses import Frame, Poses
 from rayjobs.errors import UsageError, VideoError
 from rayjobs.inputs.folders import Folder
 from rayjobs.pose.options import SOURCE_RATE_KEY
@@ -23,12 +26,16 @@ from rayjobs.video.writer import was_written_here, write_video
 
 FILE_NAME = "skeletons.mp4"
 _MAX_PIXELS = 2**26
+_LEAST_DRAWN = {"wan": 0.5}  # The other styles draw every point that counts as seen.
 
 
 class Look(NamedTuple):
     style: str | None = None  # None: our own skeletons
     size: tuple[int, int] | None = None
     lossless: bool = False
+    stretch: bool = False  # Fill a `size` of another shape, rather than fit into it.
+    cleaning: Cleaning = Cleaning()
+    reference: Reference | None = None  # the person to fit the poses to
 
 
 _PLAIN = Look()
@@ -36,20 +43,25 @@ _PLAIN = Look()
 
 def find_source(meta: Meta, dataset: Path) -> Path | None:
     """The video where it was extracted, or else in one of the usual places beside the dataset."""
+    return next(possible_sources(meta, dataset), None)
+
+
+def possible_sources(meta: Meta, dataset: Path) -> Iterator[Path]:
     if meta.source and can_open(meta.source):
-        return Path(meta.source)
+        yield Path(meta.source)
     # The SignVerse pipeline records no source, but keeps raw_video beside its dataset.
-    nearby = (dataset.parent / "raw_video", dataset.parent / "videos", dataset.parent)
-    return next((path for folder in nearby for path in _videos_of(meta, folder)), None)
+    for folder in (dataset.parent / "raw_video", dataset.parent / "videos", dataset.parent):
+        yield from videos_in(folder, meta)
 
 
 def source_in(folder: Path, meta: Meta) -> Path:
-    if not (found := _videos_of(meta, folder)):
+    if not (found := videos_in(folder, meta)):
         raise UsageError(f"{folder}: holds no video named {meta.clip.video if meta.clip else meta.video_id}")
     return found[0]
 
 
-def _videos_of(meta: Meta, folder: Path) -> list[Path]:
+def videos_in(folder: Path, meta: Meta) -> list[Path]:
+    """Those that have the name of this result's source."""
     video_id = meta.clip.video if meta.clip else meta.video_id
     return [folder / name for name in Folder(str(folder), listed=False).videos_with_id(video_id)]
 
@@ -70,7 +82,7 @@ def encoding_of(poses: Poses, look: Look) -> dict[str, Any]:
         "fps": meta.fps / meta.frame_stride,
         "lossless": look.lossless,
         "keep_size": bool(look.style),
-        "pixel_ratio": 1.0 if look.size else meta.pixel_ratio,
+        "pixel_ratio": 1.0 if look.size or look.reference else meta.pixel_ratio,
         "times_s": poses.times.tolist() if poses.has_variable_rate else None,
     }
 
@@ -92,10 +104,49 @@ def check_place(meta: Meta, out: Path, source: Path | None, may_be_a_source: boo
 def drawn_frames(poses: Poses, source: Path | None, look: Look) -> Iterator[Image]:
     meta = poses.meta
     if look.style:
-        return (draw(frame, look.size or (meta.width, meta.height), look.style) for frame in poses)
+        return _conditioning_frames(poses, look.style, look)
+    poses = cleaned(poses, look.cleaning)
     black = np.zeros((meta.height, meta.width, 3), np.uint8)
-    pictures = _source_pictures(poses, source) if source else (black for _ in range(len(poses)))
+    pictures = source_pictures(poses, source) if source else (black for _ in range(len(poses)))
     return (draw_skeletons(image, one, one.track_id) for one, image in zip(poses, pictures, strict=True))
+
+
+def fitted_size(size: tuple[int, int], pixel_ratio: float, canvas: tuple[int, int]) -> tuple[int, int]:
+    """The largest that a picture can be on the canvas, in the shape in which it is shown."""
+    shown = np.array([size[0] * pixel_ratio, size[1]])
+    exact = shown * (canvas / shown).min()
+    if (canvas - exact).max() < 1:  # 854x480 is the usual way to say 16:9.
+        return canvas
+    return max(round(exact[0]), 1), max(round(exact[1]), 1)
+
+
+def _conditioning_frames(poses: Poses, style: str, look: Look) -> Iterator[Image]:
+    """The scene is the source's picture, or the reference. It lies in the middle of the canvas."""
+    meta = poses.meta
+    if look.reference:
+        scene = look.reference.size
+        pixel_ratio = 1.0
+        into_scene = fit(poses, look.reference)
+    else:
+        scene = (meta.width, meta.height)
+        pixel_ratio = meta.pixel_ratio
+        into_scene = Transform(np.ones(2), np.zeros(2))
+    canvas = look.size or scene
+    width, height = fitted_size(scene, pixel_ratio, canvas) if look.size and not look.stretch else canvas
+    left = (canvas[0] - width) // 2
+    top = (canvas[1] - height) // 2
+    zoom = np.divide((width, height), scene)
+    onto_canvas = Transform(into_scene.scale * zoom, into_scene.offset * zoom + (left, top))
+
+    def drawing_of(frame: Frame) -> Image:
+        points = frame.keypoints * onto_canvas.scale + onto_canvas.offset
+        points[~frame.keypoints.any(axis=-1)] = 0  # That is how the styles know a missing point.
+        picture = draw(np.dstack([points, frame.scores]), canvas, style)
+        # A limb that leaves the scene ends at its edge, as it does in the padded source.
+        picture[:top] = picture[top + height :] = picture[:, :left] = picture[:, left + width :] = 0
+        return picture
+
+    return map(drawing_of, cleaned(poses, look.cleaning, _LEAST_DRAWN.get(style, 0.0)))
 
 
 def source_video(meta: Meta, source: Path) -> Video:
@@ -104,7 +155,8 @@ def source_video(meta: Meta, source: Path) -> Video:
     return Video(source, timeline.clipped(meta.clip.start_s, meta.clip.end_s) if meta.clip else timeline)
 
 
-def _source_pictures(poses: Poses, source: Path) -> Iterator[Image]:
+def source_pictures(poses: Poses, source: Path) -> Iterator[Image]:
+    """The picture of each of the result's frames, at the size of its poses."""
     meta, wanted = poses.meta, set(poses.frame_index.tolist())
     size, stop = (meta.width, meta.height), max(wanted, default=0) + 1
     for index, picture in source_video(meta, source).read(1, stop, meta.frame_stride, size):

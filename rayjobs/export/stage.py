@@ -8,7 +8,7 @@ from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.loading import describe, read_checked
 from rayjobs.engine.stage import ActorResources, ActorStage, Work
 from rayjobs.errors import VideoError
-from rayjobs.export.writer import Writer
+from rayjobs.export.writer import Omitted, Writer
 from rayjobs.storage.caches import refresh_from_root
 
 if TYPE_CHECKING:
@@ -35,6 +35,9 @@ class ExportStage(ActorStage):
         name = video.id + self._writer.suffix
         if refusal := self._writer.refusal(poses, self._folder / name):
             raise VideoError(self._folder / name, refusal)
-        self._writer.write(poses, out / name)
+        try:
+            self._writer.write(poses, out / name)
+        except Omitted as cause:
+            return Work(value=str(cause))
         self._writer.publish(out / name, self._folder / name)
         return Work(frames=len(poses))

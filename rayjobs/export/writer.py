@@ -8,6 +8,10 @@ from rayjobs.storage.reading import exists_now
 from rayjobs.storage.writing import publish, remove
 
 
+class Omitted(Exception):
+    """Raised by `write` for a file that a video can do without. The message says why it has none."""
+
+
 class Writer(ABC):
     """A format that is one file a video needs only `suffix` and `write`.
 
@@ -19,6 +23,14 @@ class Writer(ABC):
     @abstractmethod
     def write(self, poses: Poses, path: Path) -> None:
         """Write and sync a file or a folder. `path` is in an empty folder, and has its final name."""
+
+    def settings(self) -> dict[str, str | None]:
+        """The writer's own options that shape its files. One that is None makes no file outdated."""
+        return {}
+
+    def is_unaffected(self, names: set[str], video_id: str) -> bool:
+        """Whether this video's file is the same, although the settings with these names have changed."""
+        return False
 
     def check(self) -> None:  # noqa: B027 (optional)
         """Before anything is changed: raise UsageError if the format can't be written here."""

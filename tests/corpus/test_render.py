@@ -82,14 +82,14 @@ def test_conditioning_videos_have_an_exact_picture_for_each_frame(tmp_path):
     dataset = store(tmp_path / "dataset", "news", interpreter()).parent
     store(dataset, "gaps", stride=3)
     out = tmp_path / "dataset-dwpose"
-    done = rayjobs("render", dataset, "--style", "dwpose", "--lossless", "--size", "161x121")
+    done = rayjobs("render", dataset, "--style", "dwpose", "--lossless", "--size", "161x121", "--stretch")
     assert (done.returncode, done.stdout) == (0, f"{out}\n"), done.stderr
     for name in ("news", "gaps"):
         expected = [draw(frame, (161, 121)) for frame in load(dataset / name)]
         np.testing.assert_array_equal(list(read_every_frame(out / f"{name}.mp4")), expected)
 
     (out / "gaps.mp4").unlink()
-    done = rayjobs("render", dataset, "--style", "dwpose", "--lossless", "--size", "161x121")
+    done = rayjobs("render", dataset, "--style", "dwpose", "--lossless", "--size", "161x121", "--stretch")
     assert "1 video rendered, 1 already there" in done.stderr
     rayjobs("render", dataset, "--style=dwpose", "--person=signer", "--where=people == 2", check=True)
     pictures = np.array(list(read_every_frame(out / "news.mp4")))
@@ -105,8 +105,9 @@ def test_conditioning_videos_never_replace_the_sources(tmp_path):
     assert (done.returncode, "may be a source video" in done.stderr, source.read_bytes()) == (1, True, before)
 
 
-def test_conditioning_videos_are_drawn_on_ray(tmp_path, shared_ray):
+def test_conditioning_videos_are_drawn_on_ray(tmp_path, shared_ray, capsys):
     dataset = store(tmp_path / "dataset", "clip", WALKER).parent
-    job = Export(dataset, tmp_path / "out", VIDEOS, "signer", Look("mimicmotion"))
+    job = Export(dataset, tmp_path / "out", VIDEOS, "signer", Look("wan"))
     assert list(job.run(["clip"], ExportSummary(), on_ray=True)) == []
     assert len(list(read_every_frame(job.out / "clip.mp4"))) == len(WALKER)
+    assert "1 without a face video: the result does not record" in capsys.readouterr().err
