@@ -37,6 +37,8 @@ class Entry:
     """Whether `path` is the video's result in a dataset."""
     cut_to: str = ""
     """The span of the row's clip, if the file holds just that."""
+    track: int | None = None
+    """The person that its row names, among the tracks of the whole video's result."""
 
     @property
     def span(self) -> str:
@@ -76,6 +78,9 @@ def distinct(manifest: Path, entries: Iterable[Entry], joins_texts: bool = False
         if (entry.clip, entry.fault) != (earlier.clip, earlier.fault):
             cause = f"the id '{entry.video_id}' is also that of another clip, on line {earlier.line}"
             raise error(entry, f"{cause}; with --columns clip= ids are made from the videos and times")
+        if entry.track != earlier.track:
+            cause = f"'{entry.video_id}' has another track on line {earlier.line}"
+            raise error(entry, f"{cause}; give each person's clip an id of its own")
         if entry.text and earlier.text not in ("", entry.text) and not (entry.span or joins_texts):
             cause = f"'{entry.video_id}' has another text on line {earlier.line}, and there are no times"
             raise error(entry, f"{cause}; put both on one line, or make it a table of clips")

@@ -29,7 +29,7 @@ from rayjobs.inputs.entries import Entry, distinct
 from rayjobs.inputs.lookup import Finder
 from rayjobs.inputs.matching import Found, TwoCandidates, Videos, youtube_id
 from rayjobs.inputs.tables import binary, records
-from rayjobs.inputs.tables.columns import Chooser, Chosen, parse_columns
+from rayjobs.inputs.tables.columns import Chooser, Chosen, parse_columns, track_in
 from rayjobs.inputs.tables.rows import Row, Rows, rows_of, skip_title
 from rayjobs.inputs.tables.text import text_table
 from rayjobs.inputs.walking import refuse_compressed_tar
@@ -115,10 +115,17 @@ def read_rows(
     columns: str | Chosen | None,
     keep_rows: bool = False,
     lines: range | None = None,
+    *,
+    with_tracks: bool = False,
 ) -> Rows:
-    """The whole file is checked, whichever `lines` are kept, so that an array's tasks read it alike."""
+    """The whole file is checked, whichever `lines` are kept, so that an array's tasks read it alike.
+
+    Only `with_tracks` is a column of tracks looked for, so that those who follow nobody are not asked.
+    """
     refuse_url(path)
-    chooser = Chooser(lambda name: bool(_look_up(videos, name, or_folder=False)), parse_columns(columns))
+    chooser = Chooser(
+        lambda name: bool(_look_up(videos, name, or_folder=False)), parse_columns(columns), with_tracks
+    )
     rows = _rows_of_file(path, chooser, keep_rows)
     if rows.may_be_frames:
         _refuse_frame_numbers(path, rows, videos)
@@ -233,6 +240,9 @@ def _entry(row: Row, found: Found, rows: Rows, keep_rows: bool, cut_file: Found 
             clip = rows.times.clip(video_id, row.start, row.end, row.fps)
         except ValueError as error:
             fault = str(error)
+    track = track_in(row.track) if row.track else None
+    if row.track and track is None:
+        fault = fault or "its track is not a whole number"
     if not row.name:
         video_id = "no-video"
         clip = None
@@ -247,10 +257,9 @@ def _entry(row: Row, found: Found, rows: Rows, keep_rows: bool, cut_file: Found 
     cells = row.cells if found.row is None or not keep_rows else {**found.row, **(row.cells or {})}
     text = row.text or found.text
     if cut_file:
-        return Entry(
-            video_id, found.path, row.line, None, text, fault, cells, cut_to=clip.span if clip else ""
-        )
-    return Entry(video_id, found.path, row.line, clip, text, fault, cells)
+        span = clip.span if clip else ""
+        return Entry(video_id, found.path, row.line, None, text, fault, cells, cut_to=span, track=track)
+    return Entry(video_id, found.path, row.line, clip, text, fault, cells, track=track)
 
 
 def _refuse_frame_numbers(path: Path, rows: Rows, videos: Videos) -> None:

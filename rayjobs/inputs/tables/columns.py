@@ -1,4 +1,4 @@
-"""Which of a table's columns hold the video, the clip's id, its times and its text."""
+"""Which of a table's columns hold the video, the clip's id, its times, its text and its person's track."""
 
 import re
 import shlex
@@ -29,6 +29,9 @@ USUAL_NAMES = {
         *("narration", "sentences", "captions"),
     ),
 }
+_TRACK = "track"
+_CLIP_TABLE = {"video", "start", "end"}  # With clip_id and track, these begin a table of `rayjobs clips`.
+_TRACK_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")
 _VALUES = {"unit": times.UNITS, "decimal": ("point", "comma")}
 _PAIRS = (("onset", "offset"), ("from", "to"))  # Alone, these mean other things.
 _WLASL = "video=url,clip=videoid,start=framestart,end=frameend"
@@ -60,6 +63,7 @@ class Columns(NamedTuple):
     text: int | None
     fps: int | None
     clips: int | None  # whose cells hold pairs of times
+    track: int | None
 
 
 class Roles(NamedTuple):
@@ -76,7 +80,7 @@ def parse_columns(columns: str | Chosen | None) -> Chosen:
             raise UsageError(f"--columns takes pairs such as video=NAME,start=FROM,end=TO, not '{columns}'")
         columns = {role.strip(): name.strip() for role, _, name in pairs}
     chosen = {role: str(name) for role, name in (columns or {}).items()}
-    known = [*USUAL_NAMES, *_VALUES]
+    known = [*USUAL_NAMES, _TRACK, *_VALUES]
     for role, name in chosen.items():
         if role not in known:
             raise UsageError(f"--columns: '{role}' is not one of {', '.join(known)}{suggestion(role, known)}")
@@ -85,12 +89,19 @@ def parse_columns(columns: str | Chosen | None) -> Chosen:
     return chosen
 
 
+def track_in(cell: object) -> int | None:
+    """Return the track that a cell names, or None. pandas and spreadsheets may have made 3.0 of a 3."""
+    match = _TRACK_NUMBER.fullmatch(str(cell).strip(BLANKS))
+    return int(match[1]) if match else None
+
+
 @dataclass(frozen=True)
 class Chooser:
     """Tells a table's header and its columns, by their names and by whether their cells name videos."""
 
     has_video: Callable[[str], bool]
     chosen: Chosen = field(default_factory=dict)
+    wants_tracks: bool = False
 
     @property
     def wants_whole_videos(self) -> bool:
@@ -170,7 +181,8 @@ class _Choice:
         fps = None if times.is_number(wanted.get("fps", "")) else self._role("fps", wanted.get("fps"))
         video_id = self._place(ID) if self._names[video] in _FILE_NAMES else None
         is_timed = start is not None or clips is not None
-        columns = Columns(video, video_id, clip, start, end, text, fps if is_timed else None, clips)
+        track = self._track(is_timed) if self._chooser.wants_tracks else None
+        columns = Columns(video, video_id, clip, start, end, text, fps if is_timed else None, clips, track)
         return Roles(columns, wanted.get("start") == "", form == _WLASL and self._names[video] == "url")
 
     def _form(self) -> str:
@@ -228,6 +240,24 @@ class _Choice:
                 return start, end, None
         listing = [one for one in self._usual("clips") if any(map(times.pairs_in, self._table.sampled(one)))]
         return None, None, self._only("clips", listing) if listing else None
+
+    def _track(self, is_timed: bool) -> int | None:
+        """In other tables than those of `rayjobs clips`, a track may be a song or a channel of sound."""
+        if _TRACK in self._chooser.chosen:
+            return self._role(_TRACK, self._chooser.chosen[_TRACK])
+        place = self._place(_TRACK)
+        if place is None or not is_timed:
+            return None
+        cells = self._table.sampled(place)
+        has_numbers = any(track_in(cell) is not None for cell in cells)
+        signs = ("clipid" in self._names, _CLIP_TABLE.issubset(self._names))
+        if all(signs) and (has_numbers or all(str(cell) == "nan" for cell in cells)):
+            return place
+        if any(signs) and has_numbers:  # It may be ours, with a column dropped or renamed.
+            name = self._table.header[place]
+            remedy = f"{columns_flag(track=name)} if it does, or --columns track= if not"
+            raise refusal(self._table, f"{name} may number the person to follow in each clip", remedy)
+        return None
 
     def _role(self, role: str, name: str | None) -> int | None:
         if name is not None:

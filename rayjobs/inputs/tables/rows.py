@@ -31,6 +31,7 @@ class Row(NamedTuple):
     fault: str = ""
     cells: Mapping[str, Any] | None = None  # by column, if they are kept
     may_be_title: bool = False
+    track: str = ""
 
 
 @dataclass
@@ -123,9 +124,10 @@ class _Reader:
             return []
         name = sys.intern(name)  # A video's clips then share it.
         kept = self._by_column(cells) if self._keeps_cells else None
-        row = Row(
-            line, name or video_id, video_id if name else "", clip_id, start, end, text, fps, fault, kept
-        )
+        track = "" if self._columns.track is None else sys.intern(_as_text(cells[self._columns.track]))
+        if not name:
+            name, video_id = video_id, ""
+        row = Row(line, name, video_id, clip_id, start, end, text, fps, fault, kept, False, track)
         pairs = (
             self._listed_times(line, cells)
             if self._columns.clips is not None or "[" in start or "\n" in start
