@@ -98,6 +98,14 @@ class Cleaning:
         return pose
 
 
+def has_place(pose: Floats, has_filled_points: bool) -> _Mask:
+    """Return (frames, points): whether each point was measured or filled, and so is not missing."""
+    is_placed: _Mask = pose[..., 2] > 0
+    if has_filled_points:
+        is_placed |= (pose[..., 0] != 0) | (pose[..., 1] != 0)
+    return is_placed
+
+
 def _as_complex(xy: Floats) -> _Places:
     """A view, since NumPy is several times slower along an axis of two."""
     return xy.view(np.complex64)[..., 0]

@@ -2,19 +2,24 @@
 
 import operator
 import os
+import random
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rayjobs.corpus.datasets import require_dataset
 from rayjobs.corpus.samples.cleaning import Cleaning
 from rayjobs.corpus.samples.person import Person
+from rayjobs.corpus.samples.points import Arrangement, Points, numbers_of
 from rayjobs.corpus.samples.selection import Selection
 from rayjobs.corpus.samples.sources import Preparation, Results, Sample, Source
+from rayjobs.corpus.samples.timing import Span, Timing
 from rayjobs.dataset.splits import shard_files
 from rayjobs.errors import UsageError
 
@@ -24,11 +29,33 @@ PathLike = str | os.PathLike[str]
 class Corpus:
     """A native, SignVerse or Parquet dataset, by index or by id. It pickles, and needs no PyTorch.
 
-    A sample is a dict: `id`, `pose` (frames, points, 3), `times`, `cuts`, `fps`, `text`, `video`, `start`,
-    `end`, `width` and `height`. `clips` is a table and `captions` a folder of .vtt or .srt files, by which
-    whole videos are cut.
-    `person` is "largest", "signer", a track's id, or a function from Poses to one.
-    `split` chooses among those of a Parquet export: by default "train", or the only one.
+    A sample is a dict: `id`, `pose` (frames, points, 3) of x, y and score, `times` (frames,), `cuts`, `fps`,
+    `text`, `video`, `start`, `end`, `width`, `height` and `pixel_ratio`. A missing point is (0, 0, 0).
+
+    Args:
+        path: The dataset's folder.
+        clips: A table by which whole videos are cut. One from `rayjobs clips` names each clip's person too.
+        columns: Which of its columns hold what, such as "video=name,start=from,end=to".
+        captions: A folder of .vtt or .srt files by which whole videos are cut.
+        where: A condition on the columns of `rayjobs stats`, such as "hands > 0.8".
+        person: "largest", "signer", "dominant", a track's id, or a function from Poses to one.
+        parts: Some of "body", "feet", "face", "left_hand" and "right_hand", in the order given.
+        points: Instead of `parts`, any numbers from 0 to 132 and names of points or parts, in the order
+            given. "uni-sign" names Uni-Sign's 69.
+        fill_gaps: Interpolate a point across up to so many frames.
+        smooth: Average over so many frames, an odd number.
+        normalize: "shoulders" centres on them, and divides by their distance.
+        relative_hands: Subtract from each hand its own first point, the wrist.
+        flip: The chance that a sample is mirrored, with left and right points swapped. It is drawn from
+            Python's `random` at each reading, and the sample's `flipped` tells the outcome.
+        fps: Resample to this rate, without interpolating across a cut or a gap.
+        window: Cut each sample into samples of just so many frames, and drop the frames left over.
+        split: Of a Parquet export: by default "train", or the only one.
+
+    Example:
+        >>> corpus = Corpus("dataset", points="uni-sign", relative_hands=True, flip=0.5, fps=12, window=32)
+        >>> corpus[0]["pose"].shape
+        (32, 69, 3)
     """
 
     def __init__(
@@ -41,19 +68,39 @@ class Corpus:
         where: str | None = None,
         person: Person | None = None,
         parts: str | Sequence[str] | None = None,
+        points: Points | None = None,
         fill_gaps: int = 0,
         smooth: int = 0,
         normalize: str | None = None,
+        relative_hands: bool = False,
+        flip: float = 0.0,
+        fps: float | None = None,
+        window: int | None = None,
         split: str | None = None,
     ) -> None:
+        if parts is not None and points is not None:
+            raise UsageError("give parts or points, not both; points takes the names of parts too")
+        if not (isinstance(flip, int | float | np.number) and 0 <= flip <= 1):
+            raise UsageError(f"flip must be a chance from 0 to 1, not {flip!r}")
+        self._flip = flip
+        self._timing = Timing(fps, window)
         selection = Selection(
             Path(clips) if clips else None, columns, Path(captions) if captions else None, where
         )
-        self._source = open_source(
-            Path(path), Preparation.of(person, parts, Cleaning(fill_gaps, smooth, normalize)), split
-        )
+        preparation = Preparation.of(person, parts, Cleaning(fill_gaps, smooth, normalize))
+        self._arrangement = None
+        if points is None and not (relative_hands or flip):
+            self._source = open_source(Path(path), preparation, split)
+        else:  # These may need points that the samples won't have.
+            chosen = preparation.parts if points is None else points
+            wanted = None if chosen is None else numbers_of(chosen)
+            self._source = open_source(Path(path), replace(preparation, parts=None), split)
+            self._arrangement = Arrangement(self._source.given, wanted, relative_hands, flip > 0)
         self._items, self.skipped = selection.items(self._source)
         """`skipped` has the cause for each clip that could not be cut."""
+        self._spans: list[Span] = []
+        if window:
+            self._items, self._spans = self._timing.windows(self._source, self._items, self.skipped)
         if self.skipped:
             name, cause = next(iter(self.skipped.items()))
             count = len(self.skipped)
@@ -68,12 +115,19 @@ class Corpus:
         return len(self._items)
 
     def __getitem__(self, key: SupportsIndex | str) -> Sample:
-        return self._source.sample(
-            self._items[self._places[key] if isinstance(key, str) else operator.index(key)]
-        )
+        place = self._places[key] if isinstance(key, str) else operator.index(key)
+        sample = self._source.sample(self._items[place])
+        span = self._spans[place] if self._spans else None
+        sample = self._timing.apply(sample, span, bool(self._source.given.cleaning.fill_gaps))
+        if self._flip:  # A DataLoader seeds `random` anew for each worker and epoch.
+            sample["flipped"] = bool(random.random() < self._flip)
+        if self._arrangement:
+            flips = sample.get("flipped", False)
+            sample["pose"] = self._arrangement.apply(sample["pose"], sample["width"], flips)
+        return sample
 
     def __iter__(self) -> Iterator[Sample]:
-        return map(self._source.sample, self._items)
+        return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, sample_id: object) -> bool:
         return sample_id in self._places
@@ -81,6 +135,16 @@ class Corpus:
     @property
     def ids(self) -> list[str]:
         return [item.id for item in self._items]
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        """(samples,): the frames of each sample's `pose`, with the options in force. No poses are read.
+
+        Example:
+            >>> order = corpus.lengths.argsort()  # Batches of like lengths need little padding.
+            >>> batches = [order[start : start + 32] for start in range(0, len(order), 32)]
+        """
+        return np.array(self._timing.lengths(self._source, self._items), np.int64)
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -105,5 +169,6 @@ def collate(samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     padded = np.zeros((len(poses), lengths.max(), *poses[0].shape[1:]), poses[0].dtype)
     for row, pose in zip(padded, poses, strict=True):
         row[: len(pose)] = pose
-    lists = {key: [sample[key] for sample in samples] for key in samples[0]}
+    keys = dict.fromkeys(key for sample in samples for key in sample)  # Only some may have a `track`.
+    lists = {key: [sample.get(key) for sample in samples] for key in keys}
     return lists | {"pose": padded, "mask": np.arange(lengths.max()) < lengths[:, None]}

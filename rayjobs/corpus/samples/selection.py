@@ -52,8 +52,9 @@ class Selection:
         if self.cuts:
             folder = self.clips.parent if self.clips else Path()
             names = ResultNames(set(ids), folder, partial(_origin, source), partial(_length_s, source))
-            entries, skipped = self._entries(names)
+            entries, skipped = self._entries(names, source.follows_tracks)
             items = _cut(source, entries, names, skipped)
+            source.check_tracks(items)
         else:
             items = [Item(result, result) for result in ids]
         if not (where := self.condition()):
@@ -69,12 +70,13 @@ class Selection:
                 kept.append(item)
         return kept, skipped
 
-    def _entries(self, names: ResultNames) -> tuple[list[Entry], dict[str, str]]:
+    def _entries(self, names: ResultNames, with_tracks: bool) -> tuple[list[Entry], dict[str, str]]:
         """Each has its video's result in place of a path. With them, what is already left out."""
         if self.captions:
             return read_captions(self.captions, names)
         assert self.clips
-        return entries_of(self.clips, read_rows(self.clips, names, self.columns), names, self.columns), {}
+        rows = read_rows(self.clips, names, self.columns, with_tracks=with_tracks)
+        return entries_of(self.clips, rows, names, self.columns), {}
 
 
 def _origin(source: Source, result: str) -> Origin | None:
@@ -105,7 +107,7 @@ def _cut(source: Source, entries: list[Entry], names: ResultNames, skipped: dict
             elif result := names.result_of(entry):
                 if entry.span:  # It was extracted as a clip.
                     _require_same_clip(source, entry, result, clip_of(result))
-                found[entry.video_id] = Item(entry.video_id, result, text=entry.text)
+                found[entry.video_id] = _whole(entry, result)
             else:
                 skipped[f"{entry.video_id} (manifest line {entry.line})"] = names.why_missing(str(entry.path))
         except FileError as error:
@@ -135,7 +137,12 @@ def _clips_of(source: Source, result: str, entries: list[Entry], skipped: dict[s
         elif not frames:
             skipped[entry.name] = NO_FRAME
         else:
-            yield Item(entry.video_id, result, frames, clip, entry.text)
+            yield Item(entry.video_id, result, frames, clip, entry.text, entry.track)
+
+
+def _whole(entry: Entry, result: str) -> Item:
+    is_renumbered = entry.track is not None and bool(entry.span)
+    return Item(entry.video_id, result, text=entry.text, track=entry.track, is_renumbered=is_renumbered)
 
 
 def _require_same_clip(source: Source, entry: Entry, result: str, held: Clip | None) -> None:

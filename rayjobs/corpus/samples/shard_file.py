@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import parquet
 
-from rayjobs.corpus.samples.shard_format import ABOUT, SCHEMA, SHARD_VERSION
+from rayjobs.corpus.samples.shard_format import ABOUT, SCHEMA, SHARD_VERSION, TRACKS_KEY
 from rayjobs.corpus.samples.shard_index import (
     BLOCK_FRAMES,
     FRAME_COLUMNS,
@@ -70,6 +70,10 @@ class Shard:
             return np.empty(0, np.int32)
         return np.asarray(self._cells(row, ("cuts",))["cuts"].values.to_numpy())
 
+    def length(self, row: int) -> int:
+        """Whoever wrote the shard anew may have cut its frames, and left the figure as it was."""
+        return len(self._cells(row, ("times",))["times"])
+
     def frames(self, row: int, names: tuple[str, ...], part: range | None = None) -> list[NDArray[Any]]:
         """Return a new array for each of these FRAME_COLUMNS, with that part of the row's frames or all."""
         arrays = []
@@ -116,8 +120,11 @@ class IndexedShard(Shard):
         block_counts = (self._lengths + BLOCK_FRAMES - 1) // BLOCK_FRAMES
         self._first_blocks = block_counts.cumsum() - block_counts
 
+    def length(self, row: int) -> int:
+        return int(self._lengths[row])
+
     def frames(self, row: int, names: tuple[str, ...], part: range | None = None) -> list[NDArray[Any]]:
-        length = int(self._lengths[row])
+        length = self.length(row)
         part = part or range(length)
         start = part.start - part.start % BLOCK_FRAMES
         blocks = range(start, min(math.ceil(part.stop / BLOCK_FRAMES) * BLOCK_FRAMES, length))
@@ -179,6 +186,12 @@ def options_of(file: Path) -> dict[str, Any]:
     if stored["version"] > SHARD_VERSION:
         raise Unreadable(file, "written by a newer rayjobs; upgrade to use it")
     return stored
+
+
+def tracks_of(file: Path) -> dict[str, int]:
+    """Return by id the track of each row whose person a table named, whatever the options say."""
+    with _reading(file):
+        return dict(json.loads((_footer(file).metadata or {}).get(TRACKS_KEY, "{}")))
 
 
 def _schema(file: Path) -> Any:

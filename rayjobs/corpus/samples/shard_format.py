@@ -19,6 +19,8 @@ from rayjobs.storage.writing import atomic_writer
 
 SHARD_VERSION = 2
 """Version 1 lacks `cuts`, `pixel_ratio` and the index."""
+TRACKS_KEY = b"rayjobs_tracks"
+"""In the footer, by id: the track of each row whose person a table named."""
 ABOUT = {
     "text": str,
     "video": str,
@@ -64,6 +66,7 @@ def write_shard(path: Path, rows: Iterable[Sample], preparation: Preparation) ->
     schema = _schema(preparation)
     pose = FrameIndex([], [])
     times = FrameIndex([], [])
+    tracks: dict[str, int] = {}
     others = [schema.empty_table().drop_columns(FRAME_COLUMNS)]
     with atomic_writer(path) as file, parquet.ParquetWriter(file, schema, **_OPTIONS) as writer:
         for group in _groups(rows):
@@ -75,9 +78,12 @@ def write_shard(path: Path, rows: Iterable[Sample], preparation: Preparation) ->
             times.add([row["times"] for row in group], times_end)
             pose.add([row["pose"] for row in group], pose_end)
             others.append(table.drop_columns(FRAME_COLUMNS))
+            tracks |= {row["id"]: row["track"] for row in group if "track" in row}
         whole = pa.concat_tables(others)
         index = Index(pose, times, {name: column_checksum(whole[name]) for name in whole.column_names})
         writer.add_key_value_metadata({INDEX_KEY: msgspec.json.encode(index)})
+        if tracks:
+            writer.add_key_value_metadata({TRACKS_KEY: json.dumps(tracks)})
 
 
 def _stored_bytes(table: Any, name: str) -> int:

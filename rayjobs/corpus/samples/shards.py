@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.corpus.samples.cleaning import Cleaning
-from rayjobs.corpus.samples.shard_file import Shard, open_shard
+from rayjobs.corpus.samples.shard_file import Shard, open_shard, tracks_of
 from rayjobs.corpus.samples.shard_format import described
 from rayjobs.corpus.samples.sources import Item, Preparation, Sample, points_of
 from rayjobs.corpus.stats import Stats
 from rayjobs.dataset.clips import Clip
 from rayjobs.errors import UsageError
 from rayjobs.people import BODY
+
+TABLES_TRACKS = "the tracks of a table"
 
 _UNDONE = asdict(Cleaning())
 
@@ -27,6 +29,7 @@ class Shards:
         self.follows_tracks = asked.follows_tracks
         self._shards = [open_shard(file) for file in files]
         self._places: dict[str, tuple[Shard, int]] = {}
+        self._tracks: dict[str, int] = {}
         stored = self._shards[0].options
         for shard in self._shards:
             if shard.options != stored:
@@ -34,6 +37,9 @@ class Shards:
                     f"{shard.path} and {files[0]} were exported with other options; open one export"
                 )
             self._places |= {result: (shard, row) for row, result in enumerate(shard.ids())}
+            self._tracks |= tracks_of(shard.path)
+        if self._tracks:
+            stored = stored | {"person": TABLES_TRACKS}
         held = points_of(stored["parts"])
         wanted = described(asked)
         self._cleaning = replace(
@@ -49,6 +55,9 @@ class Shards:
         points = [*map(held.index, points_of(asked.parts))] if asked.parts else None
         self._points = None if points == list(range(len(held))) else points
         self._has_filled_points = bool(stored["fill_gaps"])
+        self._person = stored["person"]
+        cleaning = Cleaning(**{key: stored[key] or wanted[key] for key in _UNDONE})
+        self.given = Preparation(None, asked.parts or tuple(stored["parts"]), cleaning)
 
     def ids(self) -> list[str]:
         return list(self._places)
@@ -70,6 +79,28 @@ class Shards:
         (times,) = shard.frames(row, ("times",))
         return times, shard.about(row)["fps"]
 
+    def length(self, result: str) -> int:
+        shard, row = self._places[result]
+        return shard.length(row)
+
+    def check_tracks(self, items: Sequence[Item]) -> None:
+        in_doubt = [item for item in items if not self._was_exported_for(item)]
+        if not in_doubt:
+            return
+        lone = {row["id"] for shard in self._shards for row in shard.stats() if row["tracks"] == 1}
+        for item in in_doubt:
+            if item.result not in lone or item.track != 0:
+                raise UsageError(
+                    f"{self.path}: shards hold one person, and for '{item.id}' that may not be the table's "
+                    f"track {item.track}. Export the dataset with --clips and this table, "
+                    "or add --columns track= to take whom they hold"
+                )
+
+    def _was_exported_for(self, item: Item) -> bool:
+        if item.track is None or self._tracks.get(item.result) == item.track:
+            return True
+        return self._person == str(item.track) and not item.is_renumbered
+
     def stats(self, items: Sequence[Item]) -> Iterator[Stats | str]:
         if any(item.frames for item in items):
             raise UsageError(
@@ -87,7 +118,7 @@ class Shards:
         pose = self._cleaning.apply_reusing(pose, about["pixel_ratio"], self._has_filled_points, cuts)
         if item.clip:
             about |= {"text": item.text, "start": item.clip.start_s, "end": item.clip.end_s}
-        return {
+        sample = {
             "id": item.id,
             "pose": pose.take(self._points, axis=1) if self._points else pose,
             "times": times,
@@ -95,3 +126,7 @@ class Shards:
             **about,
             "text": item.text or about["text"],
         }
+        track = self._tracks.get(item.result, item.track)
+        if track is not None:
+            sample["track"] = track
+        return sample

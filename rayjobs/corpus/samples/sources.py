@@ -14,7 +14,7 @@ from rayjobs.corpus.stats import Stats, stats_of
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset import layout
 from rayjobs.dataset.clips import Clip
-from rayjobs.dataset.formats.archive import BadResult, read_note
+from rayjobs.dataset.formats.archive import BadResult, open_archive, read_note
 from rayjobs.dataset.loading import data_path, read_meta, read_part, read_times
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.poses import Poses, duration_s, frame_of_row
@@ -75,6 +75,8 @@ def points_of(parts: Sequence[str] | None) -> list[int]:
 class Source(Protocol):
     path: Path
     follows_tracks: bool
+    given: Preparation
+    """Its samples' parts, and all of the cleaning that they have had."""
 
     def ids(self) -> list[str]: ...
 
@@ -90,6 +92,12 @@ class Source(Protocol):
     def times(self, result: str) -> tuple[NDArray[np.float64], float]:
         """Of each frame, and the frames' rate."""
 
+    def length(self, result: str) -> int:
+        """Its frames, without reading their poses."""
+
+    def check_tracks(self, items: Sequence[Item]) -> None:
+        """Raise UsageError if it is known already that their tracks can't be followed."""
+
     def stats(self, items: Sequence[Item]) -> Iterator[Stats | str]:
         """For each in turn, or else why it can't be read."""
 
@@ -102,6 +110,7 @@ class Results:
     def __init__(self, path: Path, preparation: Preparation, summaries: Summaries | None = None) -> None:
         self.path, self._preparation, self._summaries = path, preparation, summaries
         self.follows_tracks = preparation.follows_tracks
+        self.given = preparation
         self._points = points_of(preparation.parts) if preparation.parts else None
 
     def ids(self) -> list[str]:
@@ -126,6 +135,19 @@ class Results:
 
     def times(self, result: str) -> tuple[NDArray[np.float64], float]:
         return read_times(self.path, result)
+
+    def length(self, result: str) -> int:
+        if meta := read_meta(self.path, result):
+            return len(meta.kept_frames)
+        # The SignVerse pipeline wrote it, and not all of its modes number their frames.
+        path = data_path(self.path, result)
+        if path.name != layout.POSES:
+            return len(layout.frame_files(path.parent))
+        with open_archive(path) as archive:
+            return len(archive.array("frame_widths"))
+
+    def check_tracks(self, items: Sequence[Item]) -> None:
+        """A result holds everybody, so only its poses can tell that a track is absent."""
 
     def stats(self, items: Sequence[Item]) -> Iterator[Stats | str]:
         if not (summaries := self._summaries):
@@ -176,7 +198,7 @@ class Results:
         cuts = np.searchsorted(poses.frame_index, poses.cuts).tolist() if poses.cuts else []
         pose = self._preparation.cleaning.apply(xy, scores, meta.pixel_ratio, cuts=cuts)
         clip = item.clip or meta.clip
-        return {
+        sample = {
             "id": item.id,
             "pose": pose.take(self._points, axis=1) if self._points else pose,
             "times": poses.times,
@@ -190,6 +212,9 @@ class Results:
             "height": meta.height,
             "pixel_ratio": meta.pixel_ratio,
         }
+        if item.track is not None and self.follows_tracks:
+            sample["track"] = item.track
+        return sample
 
 
 def _by_frame(values: Floats, frames: Rows, count: int) -> Floats:
