@@ -80,8 +80,17 @@ def test_hugging_face_datasets_gives_equal_arrays(dataset, tmp_path, monkeypatch
         rewrite(dataset / video, format_version=lambda _: np.int32(1))
     rayjobs("export", dataset, "--to=parquet", env=second_release, cwd=tmp_path, check=True)
     shards, _ = export(dataset, split="validation", clips=tmp_path / "clips.csv", shard_size=0.05)
+    mixed = shutil.copytree(shards, tmp_path / "mixed")
+    assert (
+        run_in_process(["export", dataset, "--to=parquet", "-o", mixed, "--split=few", "--parts=body"]) == 0
+    )
     script = f"""import datasets, json
 splits = datasets.load_dataset({str(shards)!r}).with_format("numpy")
+assert splits["train"].features["pose"] == datasets.Array3D((None, 133, 3), "float32")
+every = datasets.load_dataset({str(mixed)!r})
+assert [len(every[name][0]["pose"][0]) for name in ("train", "few")] == [133, 17]
+(few,) = datasets.load_dataset({str(mixed)!r}, "17_points").values()
+assert few.features["pose"].shape == (None, 17, 3) and few[0]["pose"] == every["few"][0]["pose"]
 def plain(row):
     return [row["text"], row["pose"].dtype.name, row["pose"].tolist(), row["cuts"] is not None]
 print(json.dumps({{name: [*map(plain, rows)] for name, rows in splits.items()}}))"""
