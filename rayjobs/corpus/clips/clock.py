@@ -33,7 +33,7 @@ class Clock:
         end_s = self._times[0] + duration_s(meta, poses.stored_times)
         if poses.has_variable_rate:  # The last frame's length is a guess, and readers refuse a late end.
             end_s = min(end_s, self._times[-1] + MAX_OVERRUN_S / 2)
-        if meta.clip and poses.stored_times is not None:  # The video's next frame may come right then.
+        if meta.clip:  # The video's next frame may come right then.
             end_s = min(end_s, meta.clip.end_s)
         self.edges = self._rounded_down(np.append(self._times, end_s))
         self.edges[-1] = max(self.edges[-1], self.edges[-2] + self._step)
