@@ -31,6 +31,7 @@ class Row(NamedTuple):
     fault: str = ""
     cells: Mapping[str, Any] | None = None  # by column, if they are kept
     may_be_title: bool = False
+    track: str = ""
 
 
 @dataclass
@@ -123,9 +124,10 @@ class _Reader:
             return []
         name = sys.intern(name)  # A video's clips then share it.
         kept = self._by_column(cells) if self._keeps_cells else None
-        row = Row(
-            line, name or video_id, video_id if name else "", clip_id, start, end, text, fps, fault, kept
-        )
+        track = "" if self._columns.track is None else sys.intern(_as_text(cells[self._columns.track]))
+        if not name:
+            name, video_id = video_id, ""
+        row = Row(line, name, video_id, clip_id, start, end, text, fps, fault, kept, False, track)
         pairs = (
             self._listed_times(line, cells)
             if self._columns.clips is not None or "[" in start or "\n" in start
@@ -257,7 +259,8 @@ class _Reader:
         """1,200 is 1.2 among decimal commas, and 1200 among decimal points or counts."""
         if decimal := self._chooser.chosen.get("decimal"):
             return "," if _MARKS[decimal] == "." else "."
-        is_count = unit not in (None, "seconds")
+        says_ms = any(times.split_unit(row.end)[1] == "ms" for row in rows)
+        is_count = says_ms or unit not in (None, "seconds")
         if not (is_count or any("," in row.start or "," in row.end for row in rows)):
             return None
         sure, doubtful = times.decimal_marks(text for row in rows for text in (row.start, row.end))
