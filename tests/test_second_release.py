@@ -61,7 +61,9 @@ def test_its_exports_are_adopted_or_made_again(second_release, tmp_path):
     expected = list(Corpus(dataset, smooth=3))
     np.testing.assert_equal(list(Corpus(tmp_path / "dataset-parquet")), expected)
 
-    said = rayjobs("render", dataset, "--style=dwpose", "--size=48x48", "--where=id == 'kept'").stderr
+    said = rayjobs(
+        "render", dataset, "--style=dwpose", "--size=48x48", "--stretch", "--where=id == 'kept'"
+    ).stderr
     assert said == "0 videos rendered, 1 already there, 1 no longer wanted and removed\n"
     shutil.rmtree(dataset / "gone")
     said = rayjobs("export", dataset, "--to=openpose").stderr

@@ -10,6 +10,7 @@ from typer import Exit, Option
 from rayjobs.cli import command
 from rayjobs.cli.corpus import Cluster, Dataset, Local, workers
 from rayjobs.cli.options import finite
+from rayjobs.cli.training import list_skipped
 from rayjobs.console import counted, printable, say
 from rayjobs.errors import UsageError
 
@@ -81,7 +82,7 @@ def clips(
         say(printable(line))
     if unfinished:
         say(f"{counted(len(unfinished), 'video')} not read, awaiting extraction.")
-    _list_left_out(curated.left_out)
+    list_skipped(curated.left_out)
     raise Exit(1 if curated.left_out else 0)
 
 
@@ -89,12 +90,3 @@ def _with_absolute_file(person: str) -> str:
     """A cluster's actors have a working folder of their own."""
     file, _, function = person.rpartition(":")
     return f"{Path(file).absolute()}:{function}" if file.endswith(".py") else person
-
-
-def _list_left_out(causes: dict[str, str]) -> None:
-    from rayjobs.engine.state.failures import failure_lines
-
-    for cause in dict.fromkeys(causes.values()):
-        names = [(name, ()) for name, own in causes.items() if own == cause]
-        for line in failure_lines("left out", cause, names):
-            say(printable(line))

@@ -1,6 +1,5 @@
 """`rayjobs render`: a result's skeletons, or the conditioning videos of a result or a dataset."""
 
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,7 +8,7 @@ from typer import Argument, Option
 
 from rayjobs.cli import command, options
 from rayjobs.cli.corpus import Cluster, Local
-from rayjobs.cli.training import Force, Person, Where, export_each
+from rayjobs.cli.training import MAX_SIDE, Force, Person, Where, export_each, picture_size
 from rayjobs.console import printable, say
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.storage.caches import refresh_from_root
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
     from rayjobs.corpus.render import Look
     from rayjobs.dataset.formats.meta import Meta
     from rayjobs.dataset.poses import Poses
-
-_MAX_SIDE = 8192
 
 
 @command()
@@ -72,6 +69,7 @@ def render(
     from rayjobs.corpus.datasets import require_dataset
     from rayjobs.corpus.samples import person as choice
     from rayjobs.corpus.samples.cleaning import Cleaning
+    from rayjobs.corpus.source_videos import find_source, source_in
     from rayjobs.dataset.layout import RESULT_FOLDER, data_file
     from rayjobs.dataset.loading import find_result, read_result
     from rayjobs.dataset.provenance import Consent
@@ -88,7 +86,9 @@ def render(
         raise UsageError("--stretch needs a --size")
     if model and not align_to:
         raise UsageError("--model finds the person in the picture of --align-to, and needs that option")
-    look = drawing.Look(style, _size(size), lossless, stretch, Cleaning(fill_gaps, smooth))
+    look = drawing.Look(
+        style, picture_size("--size", size) if size else None, lossless, stretch, Cleaning(fill_gaps, smooth)
+    )
     who = None if person is None else choice.checked(person)
 
     refresh_from_root(result)
@@ -122,9 +122,9 @@ def render(
         _render_with_face(poses, path, folder.parent, source, out, look)
     else:
         if source and source.is_dir():
-            source = drawing.source_in(source, poses.meta)
+            source = source_in(source, poses.meta)
         elif not (source or black or style):
-            source = drawing.find_source(poses.meta, folder.parent)
+            source = find_source(poses.meta, folder.parent)
             if source is None:
                 lost = f"is no longer at {poses.meta.source}" if poses.meta.source else "was not found"
                 say(printable(f"The source video {lost}; drawing on black. Name it with --source."))
@@ -147,7 +147,7 @@ def _render_with_face(
     had_one = exists(face_out)
     remove(face_out)  # It may be of another person or result than the new drawing.
     try:
-        source = face_video.true_source(result_file, poses.meta, dataset, named)
+        source = face_video.source_of(result_file, poses.meta, dataset, named)
         frames = face_video.face_frames(poses, source, look)
     except face_video.NoFaceVideo as cause:
         removal = " The earlier one was removed." if had_one else ""
@@ -164,8 +164,8 @@ def _aligned(look: "Look", picture: Path, meta: "Meta", model: str | None) -> "L
     from rayjobs.corpus.render import fitted_size
 
     reference = find_reference(picture, meta, model)
-    if look.size is None and max(reference.size) > _MAX_SIDE:
-        raise UsageError(f"{picture}: has a side of over {_MAX_SIDE} pixels; give a smaller --size")
+    if look.size is None and max(reference.size) > MAX_SIDE:
+        raise UsageError(f"{picture}: has a side of over {MAX_SIDE} pixels; give a smaller --size")
     if look.size and not look.stretch and fitted_size(reference.size, 1.0, look.size) != look.size:
         say("The picture has another shape than --size. The drawing is padded, so pad the picture alike.")
     return look._replace(reference=reference)
@@ -181,14 +181,3 @@ def _any_meta(dataset: Path) -> "Meta":
         with suppress(BadResult):  # The render names it later.
             return result_meta(dataset, video_id)
     raise UsageError(f"{dataset}: there is no result that can be read; nothing was changed")
-
-
-def _size(text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"([1-9][0-9]{0,3})[xX]([1-9][0-9]{0,3})", text)
-    if not match or max(map(int, match.groups())) > _MAX_SIDE:
-        raise UsageError(
-            f"--size must be a width and a height of up to {_MAX_SIDE}, as in 576x1024, not '{text}'"
-        )
-    return int(match[1]), int(match[2])

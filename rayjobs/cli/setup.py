@@ -26,7 +26,8 @@ def demo(
 ) -> None:
     """Fetch the holistic model and sample clips into the cache, extract their poses, and draw one clip."""
     from rayjobs import load
-    from rayjobs.corpus.render import FILE_NAME, find_source, render
+    from rayjobs.corpus.render import FILE_NAME, render
+    from rayjobs.corpus.source_videos import find_source
 
     # Absolute, so that the printed line works from any folder, and no name is taken for an option.
     out = out.absolute()

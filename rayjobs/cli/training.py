@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rayjobs.export.shard_formats.base import ShardFormat
     from rayjobs.export.videos import Export, ExportSummary
 
+MAX_SIDE = 8192
 _DRAWING_WEIGHT = 100  # Drawing and encoding a frame takes at least so many times as long as reading it.
 
 Target = StrEnum("Target", formats.names())  # type: ignore[misc]
@@ -74,7 +75,7 @@ def stats(
     ]
     spans = {item.id: clip for item, _ in kept if (clip := item.clip or source.clip_of(item.result))}
     write_csv([row for _, row in kept], spans, sys.stdout)
-    _list_skipped(skipped)
+    list_skipped(skipped)
     raise Exit(1 if skipped else 0)
 
 
@@ -164,13 +165,13 @@ def export(
     )
     items, skipped = selection.items(results)
     if not items:
-        _list_skipped(skipped)
+        list_skipped(skipped)
         raise _nothing_to_do(dataset, where)
     due = [item.result for shard in job.plan(items).due for item in shard.items]
     summary = ExportSummary()
     with workers("export", dataset, due, local, cluster, format.work) as on_ray:
         _list_problems(job.run(items, summary, on_ray=on_ray), "exported")
-    _list_skipped(skipped)
+    list_skipped(skipped)
     summary.problems |= skipped
     _finish(f"{counted(summary.written, 'sample')} exported", summary, out)
 
@@ -201,8 +202,10 @@ def _with_pixels(
 
 def picture_size(flag: str, text: str) -> tuple[int, int]:
     match = re.fullmatch(r"([1-9][0-9]{0,3})[xX]([1-9][0-9]{0,3})", text)
-    if not match or max(map(int, match.groups())) > 8192:
-        raise UsageError(f"{flag} must be a width and a height of up to 8192, as in 576x1024, not '{text}'")
+    if not match or max(map(int, match.groups())) > MAX_SIDE:
+        raise UsageError(
+            f"{flag} must be a width and a height of up to {MAX_SIDE}, as in 576x1024, not '{text}'"
+        )
     return int(match[1]), int(match[2])
 
 
@@ -256,7 +259,7 @@ def _list_problems(problems: Iterable[tuple[str, str]], verb: str) -> None:
         say(printable(f"{video_id}: not {verb}: {problem}"))
 
 
-def _list_skipped(skipped: dict[str, str]) -> None:
+def list_skipped(skipped: dict[str, str]) -> None:
     from rayjobs.engine.state.failures import failure_lines
 
     for cause in dict.fromkeys(skipped.values()):

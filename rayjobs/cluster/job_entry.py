@@ -44,21 +44,27 @@ def run(job: Job) -> int:
         return 2
     assert process.stdout and process.stderr
     logs = {process.stdout.fileno(): job.stdout, process.stderr.fileno(): job.stderr}
+    incomplete: set[Path] = set()
     look_at = 0.0 if request.resume else math.inf  # for the cluster's request to drain
     # A child that it left behind may hold the pipes open, so the command's own end is what counts.
     while process.poll() is None:
-        _copy_output(logs, timeout_s=0.1)
+        incomplete |= _copy_output(logs, timeout_s=0.1)
         if time.monotonic() >= look_at:
             look_at = time.monotonic() + _LOOK_EVERY_S
             if _is_draining(job):
                 process.send_signal(signal.SIGUSR1)
                 look_at = math.inf
-    _copy_output(logs, timeout_s=0)
+    incomplete |= _copy_output(logs, timeout_s=0)
     # These two are the cluster's own, and it says what they mean.
     if process.returncode < 0 and -process.returncode not in (signal.SIGTERM, signal.SIGUSR1):
         how = describe_status(process.returncode)
         hint = "; it may have run out of memory" if process.returncode == -signal.SIGKILL else ""
         _keep(job.stderr, f"rayjobs: the command was {how} on {os.uname().nodename}{hint}\n".encode())
+    # A run that resumes keeps its results in a folder. Another's output may be its result, such as a table.
+    if job.stdout in incomplete and not request.resume and not process.returncode:
+        _keep(job.stderr, os.fsencode(f"rayjobs: {job.stdout}: a part of the output could not be written\n"))
+        _mark_explained(job)
+        return 1
     _mark_explained(job)
     return shell_status(process.returncode)
 
@@ -84,20 +90,27 @@ def _environment(job: Job, request: JobRequest) -> Mapping[str, str]:
     return with_submitters(dict(os.environ), request.variables) | ours
 
 
-def _copy_output(logs: dict[int, Path], timeout_s: float) -> None:
+def _copy_output(logs: dict[int, Path], timeout_s: float) -> set[Path]:
+    """Returns the logs that have lost some of it."""
+    incomplete = set()
     for pipe in select.select(list(logs), [], [], timeout_s)[0]:
-        if data := os.read(pipe, 2**20):  # as much as a pipe can hold
-            _keep(logs[pipe], data)
-        else:
+        data = os.read(pipe, 2**20)  # as much as a pipe can hold
+        if not data:
             del logs[pipe]
+        elif not _keep(logs[pipe], data):
+            incomplete.add(logs[pipe])
+    return incomplete
 
 
-def _keep(log: Path, data: bytes) -> None:
+def _keep(log: Path, data: bytes) -> bool:
     """In the job's folder, and in Ray's log for the dashboard. A full disk must not end the command."""
     with suppress(OSError):
-        append(log, data)
-    with suppress(OSError):
         os.write(sys.stdout.fileno(), data)
+    try:
+        append(log, data)
+    except OSError:
+        return False
+    return True
 
 
 if __name__ == "__main__":

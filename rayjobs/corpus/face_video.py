@@ -7,21 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from rayjobs.archives.members import size_and_time
 from rayjobs.corpus.alignment import SEVERAL_PEOPLE, shows_several_people
 from rayjobs.corpus.framing import Boxes, crop_boxes
-from rayjobs.corpus.render import Look, encoding_of, possible_sources, source_pictures, videos_in
+from rayjobs.corpus.render import Look, encoding_of, source_pictures
 from rayjobs.corpus.samples.person import only, rows_of
+from rayjobs.corpus.source_videos import GONE, origin_of, true_source
 from rayjobs.corpus.track_cleaning import cleaned, cut_positions
-from rayjobs.dataset.formats.archive import read_note
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.loading import part_of
-from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.dataset.poses import Poses
-from rayjobs.errors import RayjobsError
-from rayjobs.storage.caches import refresh_from_root
+from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.video.cropping import cut
-from rayjobs.video.reader import Image, probe
+from rayjobs.video.reader import Image
 
 STYLE = "wan"
 SIZE = (512, 512)
@@ -33,42 +30,15 @@ class NoFaceVideo(RayjobsError):
     """Why a result has none. Its drawing is good without it."""
 
 
-def true_source(result_file: Path, meta: Meta, dataset: Path, named: Path | None) -> Path:
-    """The very video that the poses were made from. `named` is a file or a folder to try first.
-
-    Raises NoFaceVideo rather than give another one, from which the crops would be of something else.
-    """
-    origin = Origin.parse(read_note(result_file).get(ORIGIN_KEY))
-    if origin is None:
-        return _vouched_source(meta, named)
-    if meta.source:
-        refresh_from_root(meta.source)
-    found = [*_named_videos(meta, named), *possible_sources(meta, dataset)]
-    for path in found:
-        if origin.is_file(str(path), *size_and_time(str(path))):
-            return path
-    if found:
-        raise NoFaceVideo("the source has changed since its poses were extracted, or is another video")
-    raise NoFaceVideo("the source is no longer where it was extracted; name it with --source")
-
-
-def _vouched_source(meta: Meta, named: Path | None) -> Path:
-    """For a result that has no digest of its source, only the user's word will do."""
-    if named is None:
+def source_of(result_file: Path, meta: Meta, dataset: Path, named: Path | None) -> Path:
+    """Raises NoFaceVideo unless it is the result's own. Without a digest, the user must name it."""
+    origin = origin_of(result_file)
+    if origin is None and named is None:
         raise NoFaceVideo("the result does not record which file it was made from; name it with --source")
-    offered = _named_videos(meta, named)
-    if not offered:
-        raise NoFaceVideo("the folder of --source does not hold the source")
-    info = probe(offered[0])
-    if (info.width, info.height) != (meta.width, meta.height):
-        raise NoFaceVideo("the source has another size than the video that the poses were extracted from")
-    return offered[0]
-
-
-def _named_videos(meta: Meta, named: Path | None) -> list[Path]:
-    if named is None:
-        return []
-    return videos_in(named, meta) if named.is_dir() else [named]
+    try:
+        return true_source(meta, origin, dataset, named)
+    except VideoError as error:
+        raise NoFaceVideo(error.cause + "; name it with --source" * (error.cause == GONE)) from None
 
 
 def face_frames(poses: Poses, source: Path, look: Look) -> Iterator[Image]:

@@ -7,26 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rayjobs.archives.members import can_open
 from rayjobs.corpus.alignment import Reference, Transform, fit
 from rayjobs.corpus.samples.cleaning import Cleaning
+from rayjobs.corpus.source_videos import source_video
 from rayjobs.corpus.track_cleaning import cleaned
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.poses import Frame, Poses
 from rayjobs.errors import UsageError, VideoError
-from rayjobs.inputs.folders import Folder
-from rayjobs.pose.options import SOURCE_RATE_KEY
 from rayjobs.storage.caches import refresh
 from rayjobs.storage.reading import status_of
-from rayjobs.video.conditioning import draw
+from rayjobs.video.conditioning import LEAST_DRAWN, draw
 from rayjobs.video.draw import draw_skeletons
-from rayjobs.video.reader import Image, Video, probe, timeline_of
+from rayjobs.video.reader import Image
 from rayjobs.video.writer import was_written_here, write_video
 
 FILE_NAME = "skeletons.mp4"
 _MAX_PIXELS = 2**26
-_LEAST_DRAWN = {"wan": 0.5}  # The other styles draw every point that counts as seen.
 
 
 class Look(NamedTuple):
@@ -39,31 +36,6 @@ class Look(NamedTuple):
 
 
 _PLAIN = Look()
-
-
-def find_source(meta: Meta, dataset: Path) -> Path | None:
-    """The video where it was extracted, or else in one of the usual places beside the dataset."""
-    return next(possible_sources(meta, dataset), None)
-
-
-def possible_sources(meta: Meta, dataset: Path) -> Iterator[Path]:
-    if meta.source and can_open(meta.source):
-        yield Path(meta.source)
-    # The SignVerse pipeline records no source, but keeps raw_video beside its dataset.
-    for folder in (dataset.parent / "raw_video", dataset.parent / "videos", dataset.parent):
-        yield from videos_in(folder, meta)
-
-
-def source_in(folder: Path, meta: Meta) -> Path:
-    if not (found := videos_in(folder, meta)):
-        raise UsageError(f"{folder}: holds no video named {meta.clip.video if meta.clip else meta.video_id}")
-    return found[0]
-
-
-def videos_in(folder: Path, meta: Meta) -> list[Path]:
-    """Those that have the name of this result's source."""
-    video_id = meta.clip.video if meta.clip else meta.video_id
-    return [folder / name for name in Folder(str(folder), listed=False).videos_with_id(video_id)]
 
 
 def render(poses: Poses, out: Path, source: Path | None, look: Look = _PLAIN) -> None:
@@ -146,13 +118,7 @@ def _conditioning_frames(poses: Poses, style: str, look: Look) -> Iterator[Image
         picture[:top] = picture[top + height :] = picture[:, :left] = picture[:, left + width :] = 0
         return picture
 
-    return map(drawing_of, cleaned(poses, look.cleaning, _LEAST_DRAWN.get(style, 0.0)))
-
-
-def source_video(meta: Meta, source: Path) -> Video:
-    """With its frames numbered as the result's are."""
-    timeline = timeline_of(source, probe(source), None if meta.settings.get(SOURCE_RATE_KEY) else meta.fps)
-    return Video(source, timeline.clipped(meta.clip.start_s, meta.clip.end_s) if meta.clip else timeline)
+    return map(drawing_of, cleaned(poses, look.cleaning, LEAST_DRAWN.get(style, 0.0)))
 
 
 def source_pictures(poses: Poses, source: Path) -> Iterator[Image]:

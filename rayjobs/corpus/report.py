@@ -15,7 +15,7 @@ import numpy as np
 
 from rayjobs.console import duration
 from rayjobs.corpus import flags, throughput
-from rayjobs.corpus.render import find_source, source_video
+from rayjobs.corpus.source_videos import find_source, source_video
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.loading import read_part

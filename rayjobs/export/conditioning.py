@@ -94,7 +94,7 @@ class FaceWriter(Writer):
     def write(self, poses: Poses, path: Path) -> None:
         result_file = data_path(self.dataset, path.name.removesuffix(self.suffix))
         try:
-            source = face_video.true_source(result_file, poses.meta, self.dataset, self.sources)
+            source = face_video.source_of(result_file, poses.meta, self.dataset, self.sources)
             frames = face_video.face_frames(poses, source, self.look)
         except face_video.NoFaceVideo as cause:
             raise Omitted(cause) from None

@@ -3,15 +3,17 @@
 import math
 from pathlib import Path
 
+from rayjobs.archives.members import can_open, size_and_time
 from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, PAST_THE_END
-from rayjobs.dataset.formats.archive import BadResult
+from rayjobs.dataset.formats.archive import BadResult, read_note
 from rayjobs.dataset.loading import read_meta, read_result, read_times
-from rayjobs.dataset.source_videos import source_fault
+from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.engine.messages import Probed
 from rayjobs.errors import VideoError
 from rayjobs.inputs.extent import Extent
 from rayjobs.inputs.video_file import VideoFile
 from rayjobs.mapping.stage import SEGMENT_RATE
+from rayjobs.storage.caches import refresh_from_root
 from rayjobs.video import reader
 from rayjobs.video.timeline import Timeline
 
@@ -71,5 +73,17 @@ def _of_poses(source: VideoFile) -> Extent:
     )
     frames = max(1, timeline.frames_before(float(times_s[-1])))
     end_s = clip.end_s if clip else float(times_s[-1]) + 1 / rate
-    fault = source_fault(path, meta.source)
+    fault = _source_fault(path, meta.source)
     return Extent(meta.source, timeline, clip, meta.text, frames, end_s, is_counted=True, fault=fault)
+
+
+def _source_fault(poses_file: Path, source: str) -> str:
+    if not source:
+        return "the dataset does not record where its video is"
+    refresh_from_root(source)
+    if not can_open(source):
+        return "the video is no longer where it was extracted"
+    origin = Origin.parse(read_note(poses_file).get(ORIGIN_KEY))
+    if origin and not origin.is_file(source, *size_and_time(source)):
+        return "the video has changed since its poses were extracted"
+    return ""

@@ -33,6 +33,8 @@ _FINGER_COLOURS = [colorsys.hsv_to_rgb(edge / len(HAND_LIMBS), 1, 1) for edge in
 _LIMB_SHADE = 0.6
 _MIMICMOTION_SIDE = 2160
 _WAN_CONFIDENT = 0.5
+LEAST_DRAWN = {"wan": _WAN_CONFIDENT}
+"""The score that a style needs, where it leaves out points that count as seen."""
 _MAX_SIDE, _FARTHEST = 8192, 2**15 - 1
 
 

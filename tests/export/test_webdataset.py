@@ -148,11 +148,11 @@ def test_a_source_that_is_gone_changed_or_damaged_fails_only_its_samples(dataset
     paths["moved"].rename(elsewhere / "moved.mp4")
     out = export(dataset, ALL_CROPS[1], f"--source={elsewhere}", status=1)
     said = capsys.readouterr().err
-    assert "gone.mp4: the video is no longer where" in said and "changed.mp4: the video has changed" in said
+    assert "gone.mp4: the source is no longer where" in said and "changed.mp4: the source has changed" in said
     assert {name.partition(".")[0] for name in members(out)} == {"good", "moved"}
 
     damage_frame(paths["good"], 18)
-    monkeypatch.setattr(sources, "source_fault", lambda *_: "")  # as for a result that recorded no digest
+    monkeypatch.setattr(sources, "origin_of", lambda _: None)  # as for a result that recorded no digest
     clips = table(dataset, ("good", "before", 0, 0.25), ("good", "across", 0.125, 1))
     found = members(export(dataset, clips, ALL_CROPS[1], out="cut", status=1))
     assert "across: not exported" in capsys.readouterr().err

@@ -7,6 +7,7 @@ import shutil
 import signal
 import stat
 import subprocess
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -135,6 +136,26 @@ def test_an_extraction_from_the_login_host_uses_every_node_and_equals_a_local_on
     assert not list(tmp_path.rglob("pwned"))
     states = [line.split()[2] for line in slurm_lab.output("rayjobs", "jobs", "list").splitlines()[1:]]
     assert states == ["stopped", "failed"]
+
+
+def test_a_video_becomes_a_training_set_on_the_cluster(slurm_lab, cluster, tmp_path, marker_model):
+    corpus = Corpus(tmp_path, marker_model)
+    corpus.list_videos(["take 1.2"])
+    (tmp_path / "who.py").write_text("def smallest(poses): return poses.tracks[-1]")
+    slurm_lab.output("rayjobs", *corpus.extract("--fps=source", "--workers=1"), cwd=tmp_path)
+    there = f"--cluster={cluster}"
+    table = slurm_lab.output(
+        "rayjobs", "clips", "dataset", "--min-seconds=0.5", "--max-seconds=1.5", there, cwd=tmp_path
+    )
+    (tmp_path / "clips.csv").write_text(table)
+    options = "--clips=clips.csv", "--crop=person=48x64", "--person=who.py:smallest", "--out=shards"
+
+    slurm_lab.output("rayjobs", "export", "dataset", "--to=webdataset", *options, there, cwd=tmp_path)
+
+    (path,) = tmp_path.glob("shards/data/*.tar")
+    with tarfile.open(path) as shard:
+        samples = [json.load(shard.extractfile(member)) for member in shard if member.name.endswith(".json")]
+    assert len(samples) == 2 and sum(sample["frames"] for sample in samples) == 48
 
 
 def test_a_map_runs_on_three_nodes_and_survives_a_crash(slurm_lab, cluster, tmp_path):

@@ -13,23 +13,19 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from rayjobs.archives.members import size_and_time
 from rayjobs.corpus.framing import crop_boxes
-from rayjobs.corpus.render import find_source, source_video
+from rayjobs.corpus.source_videos import source_video, true_source
 from rayjobs.corpus.stats import Stats
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.poses import Poses, frame_of_row
 from rayjobs.errors import VideoError
 from rayjobs.people import CONFIDENT, PARTS
-from rayjobs.storage.caches import refresh_from_root
 from rayjobs.video.cropping import SHARPNESS_SIZE, cut, sharpness
 from rayjobs.video.pictures import Converter, Image
 from rayjobs.video.reader import Video, probe
 
 COLUMNS = ("brightness", "face_sharpness", "hand_sharpness")
-GONE = "its video is not where it was extracted, nor beside the dataset"
-CHANGED = "its video has changed since the poses were extracted"
 
 _COLUMN_OF_PART = {"face": "face_sharpness", "left_hand": "hand_sharpness", "right_hand": "hand_sharpness"}
 _FRAMES_A_CLIP = 5
@@ -72,10 +68,8 @@ def looks_at(poses: Poses, track: int) -> list[Look]:
 def figures_of(dataset: Path, probes: Sequence[Probe]) -> list[Stats]:
     """COLUMNS for each of some clips, which have one source and one rate. Raises VideoError."""
     meta = probes[0].meta
-    source = _checked_source(dataset, meta, probes[0].origin)
+    source = true_source(meta, probes[0].origin, dataset)
     video = source_video(replace(meta, clip=None), source)
-    if video.geometry.upright_size != (meta.width, meta.height):
-        raise VideoError(source, CHANGED)
 
     wanted: dict[int, list[tuple[int, Look]]] = defaultdict(list)  # by the whole video's frame number
     for place, one in enumerate(probes):
@@ -94,17 +88,6 @@ def figures_of(dataset: Path, probes: Sequence[Probe]) -> list[Stats]:
     if wanted:
         raise VideoError(source, "its video ends before the poses do")
     return [{column: round(median(one[column] or [0.0]), 1) for column in COLUMNS} for one in values]
-
-
-def _checked_source(dataset: Path, meta: Meta, origin: Origin | None) -> Path:
-    if meta.source:
-        refresh_from_root(meta.source)
-    source = find_source(meta, dataset)
-    if source is None:
-        raise VideoError(meta.source, GONE)
-    if origin and origin.digest and not origin.is_file(str(source), *size_and_time(str(source))):
-        raise VideoError(source, CHANGED)
-    return source
 
 
 def _pictures(video: Video, numbers: list[int]) -> Iterator[tuple[int, Image]]:

@@ -1,7 +1,7 @@
 """Which samples a corpus has: whole results or clips of them, less those that fail a condition."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import compress
@@ -104,6 +104,8 @@ def _cut(source: Source, entries: list[Entry], names: ResultNames, skipped: dict
                 skipped[entry.name] = entry.fault
             elif entry.clip and entry.path in names.ids and not clip_of(entry.path):
                 by_result[str(entry.path)].append(entry)
+            elif holder := _clip_that_holds(entry, names, clip_of):
+                by_result[holder].append(entry)
             elif result := names.result_of(entry):
                 if entry.span:  # It was extracted as a clip.
                     _require_same_clip(source, entry, result, clip_of(result))
@@ -118,6 +120,19 @@ def _cut(source: Source, entries: list[Entry], names: ResultNames, skipped: dict
         except BadResult as error:
             skipped |= {entry.name: error.cause for entry in clips}
     return [found[entry.video_id] for entry in entries if entry.video_id in found]
+
+
+def _clip_that_holds(entry: Entry, names: ResultNames, clip_of: Callable[[str], Clip | None]) -> str | None:
+    """The result that is itself a clip, and in which `rayjobs clips` found this one. Its id begins so."""
+    clip = entry.clip
+    result = entry.video_id.removesuffix(f"_{entry.span}")
+    if not isinstance(clip, Clip) or entry.video_id in names.ids or result not in names.ids:
+        return None
+    held = clip_of(result)
+    if held is None or _bare_name(held.video) != _bare_name(clip.video):
+        return None
+    is_within = held.start_s - 0.001 <= clip.start_s and clip.end_s <= held.end_s + 0.001  # Tables round.
+    return result if is_within else None
 
 
 def _clips_of(source: Source, result: str, entries: list[Entry], skipped: dict[str, str]) -> Iterator[Item]:

@@ -10,8 +10,9 @@ import numpy as np
 import PIL.Image
 
 from rayjobs.corpus.framing import Boxes, crop_boxes, faces_camera
-from rayjobs.corpus.samples.person import rows_of
+from rayjobs.corpus.samples.person import only, rows_of
 from rayjobs.corpus.samples.sources import Item, Preparation, Results, points_of
+from rayjobs.corpus.track_cleaning import cleaned
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.poses import frame_of_row
 from rayjobs.export.pixels.contents import (
@@ -25,7 +26,7 @@ from rayjobs.export.pixels.contents import (
     Contents,
 )
 from rayjobs.people import Floats
-from rayjobs.video.conditioning import draw
+from rayjobs.video.conditioning import LEAST_DRAWN, draw
 from rayjobs.video.cropping import SHARPNESS_SIZE, cut, sharpness
 from rayjobs.video.excerpts import silence, write_flac
 from rayjobs.video.pictures import Image
@@ -76,6 +77,9 @@ class SampleWriter:
         """What the poses, the drawing and the reference picture are in."""
         self._face = crop("face", SHARPNESS_SIZE)
         self._pose = _inside(pose, self._view)
+        if contents.style:  # Filled points have the score 0, and must be drawn all the same.
+            shown = cleaned(only(poses, rows), preparation.cleaning, LEAST_DRAWN.get(contents.style, 0.0))
+            self._drawn = _inside(shown.track(), self._view)
         # 0 without the person, 1 with them, and 2 where they face the camera.
         self._fitness = person_boxes.any(axis=1).astype(int) + faces_camera(pose)
         self._is_candidate = self._fitness == self._fitness.max()
@@ -100,7 +104,7 @@ class SampleWriter:
         for name, crop in self._crops.items():
             self._encode(name, crop.of(image, frame))
         if self._contents.style:
-            self._encode(CONDITIONING, draw(self._pose[frame], self._view.size, self._contents.style))
+            self._encode(CONDITIONING, draw(self._drawn[frame], self._view.size, self._contents.style))
         if self._is_candidate[frame]:
             judged = self._face if self._face.boxes[frame].any() else self._view._replace(size=SHARPNESS_SIZE)
             sharp = sharpness(judged.of(image, frame))

@@ -10,11 +10,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from rayjobs.corpus.render import find_source, source_video
 from rayjobs.corpus.samples.sources import Item, Preparation
+from rayjobs.corpus.source_videos import origin_of, source_video, true_source
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.loading import data_path, describe, read_meta, read_result, read_times
-from rayjobs.dataset.source_videos import source_fault
 from rayjobs.errors import FileError, VideoError
 from rayjobs.export.pixels.contents import Contents
 from rayjobs.export.pixels.sample import SampleWriter
@@ -62,13 +61,8 @@ class SampleMaker:
         meta = read_meta(self.dataset, result) or read_result(poses_file).meta
         if len(read_times(self.dataset, result)[0]) != len(meta.kept_frames):
             raise BadResult(poses_file, "it has fewer frames than it should")
-        source = find_source(meta, self.dataset, self.video_folder) or meta.source
-        if fault := source_fault(poses_file, str(source)):
-            raise VideoError(source or result, fault)
-        video = source_video(meta, Path(source), read_index=True)
-        if video.geometry.upright_size != (meta.width, meta.height):
-            raise VideoError(source, f"it is not {meta.width}x{meta.height}, as the poses' video was")
-        return video, meta.kept_frames
+        source = true_source(meta, origin_of(poses_file), self.dataset, self.video_folder)
+        return source_video(meta, source, read_index=True), meta.kept_frames
 
     def _decode(
         self, video: Video, run: list[_Clip], scratch: Path, problems: dict[str, str]

@@ -133,7 +133,8 @@ class Chooser:
         known = self._typed_names().union(*USUAL_NAMES.values())
         for line, cells in ranked:
             others = (cell for cell in cells if plain_name(cell) not in known)
-            if not any(map(self.names_video, others)):
+            # A video may be called as a column is, such as `face`. But no row has three known names.
+            if self.rank(cells) >= 6 or not any(map(self.names_video, others)):
                 return line, cells
         return None
 

@@ -11,6 +11,7 @@ import pytest
 
 import rayjobs as api
 from rayjobs.corpus.clips import pixels
+from rayjobs.corpus.source_videos import CHANGED, GONE
 from rayjobs.corpus.stats import COLUMNS
 from rayjobs.dataset import layout
 from rayjobs.dataset.clips import Clip
@@ -172,9 +173,14 @@ def test_a_result_that_is_a_clip_gives_times_in_its_video(dataset, run, times):
     parts = [video.clipped(entry.clip.start_s, entry.clip.end_s) for entry in entries]
     first = video.frames_before(12.51)
     assert [(part.skipped, part.count) for part in parts] == [(first, 45), (first + 45, 45)]
+    corpus = api.Corpus(dataset, clips=done.table)
+    own = api.load(dataset / "sentence").times.tolist()
+    assert [corpus[k]["times"].tolist() for k in range(2)] == [own[:45], own[45:]]
 
 
-AWKWARD_IDS = sorted(["007", "7", "1.200", "a.b", "a, b", "=1+1", "-x", "=it's", "#1", 'say "hi"', "é"])
+AWKWARD_IDS = sorted(
+    ["007", "7", "1.200", "face", "a.b", "a, b", "=1+1", "-x", "=it's", "#1", 'say "hi"', "é"]
+)
 
 
 def test_every_reader_takes_awkward_ids_back(dataset, run):
@@ -379,8 +385,8 @@ def test_a_source_that_has_gone_or_changed_is_an_error_for_its_clips(dataset, ru
     make_video(source.with_stem("changed"), [np.full((HEIGHT, WIDTH, 3), 99, np.uint8)] * 40, 5)
     done = run("--pixels", status=1)
     assert [row["video"] for row in done.rows] == ["same"] * 4
-    assert f"4 left out: {pixels.GONE}\n  gone_0-2" in done.err
-    assert f"4 left out: {pixels.CHANGED}\n  changed_0-2" in done.err
+    assert f"4 left out: {GONE}\n  gone_0-2" in done.err
+    assert f"4 left out: {CHANGED}\n  changed_0-2" in done.err
     assert summary(done)["their video could not be read"] == -16
     assert len(run().rows) == 12
 
