@@ -64,7 +64,7 @@ def clips(
         raise UsageError(f"--min-seconds {min_seconds:g} is above --max-seconds {max_seconds:g}")
     require_dataset(dataset)
     with redirect_stdout(sys.stderr):  # What a user's function prints must stay out of the table.
-        who = checked(_with_absolute_file(person))
+        who = checked(person)
     lengths = Lengths(min_seconds, max_seconds, bridge_seconds)
     request = Request(real_path(dataset), who, lengths, where, captions, pixels)
     weight = _PIXELS_WEIGHT if request.needs_pixels else 1
@@ -84,9 +84,3 @@ def clips(
         say(f"{counted(len(unfinished), 'video')} not read, awaiting extraction.")
     list_skipped(curated.left_out)
     raise Exit(1 if curated.left_out else 0)
-
-
-def _with_absolute_file(person: str) -> str:
-    """A cluster's actors have a working folder of their own."""
-    file, _, function = person.rpartition(":")
-    return f"{Path(file).absolute()}:{function}" if file.endswith(".py") else person

@@ -167,7 +167,7 @@ def export(
     if not items:
         list_skipped(skipped)
         raise _nothing_to_do(dataset, where)
-    due = [item.result for shard in job.plan(items).due for item in shard.items]
+    due = list(dict.fromkeys(item.result for shard in job.plan(items).due for item in shard.items))
     summary = ExportSummary()
     with workers("export", dataset, due, local, cluster, format.work) as on_ray:
         _list_problems(job.run(items, summary, on_ray=on_ray), "exported")

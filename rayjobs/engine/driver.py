@@ -5,6 +5,8 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
 from threading import Event
 
 from rayjobs import signals
@@ -76,6 +78,7 @@ def outcomes_of(
     if not on_ray:
         yield from _run_here(job, with_progress(entries, job.verb, noun))
         return
+    job = replace(job, working_folder=Path.cwd())  # for `--person FILE.py:FUNCTION`
     store = MemoryStore(Summary(job.folder, len(entries), job.verb))
     backlog = Backlog((VideoFile(entry, 0, 0) for entry in entries), store)
     options = RunOptions(hang_timeout_s=math.inf)  # These stages report no activity.

@@ -67,6 +67,7 @@ class Job:
         alignment: Segments start this many frames apart, or a multiple.
         stride: The stage processes one of so many frames.
         batch_size: Halved for an actor that runs out of memory.
+        working_folder: Where its actors work, if it has paths that are relative to the command's.
         remarks: Lines for the summary, from the seconds of each step over all actors.
     """
 
@@ -83,4 +84,5 @@ class Job:
     stride: int = 1
     batch_size: int = 1
     set_up_timeout_s: float = 600.0
+    working_folder: Path | None = None
     remarks: Callable[[Mapping[str, float]], Iterable[str]] | None = None

@@ -1,8 +1,10 @@
 """The warm actor: it builds its job's stage once, then runs whatever task it is given."""
 
+import os
 import secrets
 import socket
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import ray
@@ -51,6 +53,10 @@ class VideoActor:
             from rayjobs.engine.actors.runner import StageRunner  # The driver does without its imports.
 
             refresh_from_root(self._job.folder)
+            if self._job.working_folder:
+                refresh_from_root(self._job.working_folder)
+                with suppress(FileNotFoundError):  # It may lie on the driver's own disk, and not be needed.
+                    os.chdir(self._job.working_folder)
             self._stage = self._job.build(ActorResources(self._location, threads, batch_size))
             self._stage.warm_up()
             self._runner = StageRunner(self._job, self._stage)
