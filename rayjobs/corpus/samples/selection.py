@@ -7,7 +7,7 @@ from functools import cache, partial
 from itertools import compress
 from pathlib import Path
 
-from rayjobs.corpus.samples.sources import Item, Source
+from rayjobs.corpus.samples.sources import Item, RenumberedTrack, Source
 from rayjobs.corpus.stats import COLUMNS
 from rayjobs.corpus.where import Where
 from rayjobs.dataset.clips import MAX_OVERRUN_S, NO_FRAME, NO_RATE, PAST_THE_END, Clip, FrameClip
@@ -141,8 +141,8 @@ def _clips_of(source: Source, result: str, entries: list[Entry], skipped: dict[s
 
 
 def _whole(entry: Entry, result: str) -> Item:
-    is_renumbered = entry.track is not None and bool(entry.span)
-    return Item(entry.video_id, result, text=entry.text, track=entry.track, is_renumbered=is_renumbered)
+    track = RenumberedTrack(entry.track) if entry.span and entry.track is not None else entry.track
+    return Item(entry.video_id, result, text=entry.text, track=track)
 
 
 def _require_same_clip(source: Source, entry: Entry, result: str, held: Clip | None) -> None:

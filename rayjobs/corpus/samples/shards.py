@@ -128,5 +128,5 @@ class Shards:
         }
         track = self._tracks.get(item.result, item.track)
         if track is not None:
-            sample["track"] = track
+            sample["track"] = int(track)
         return sample

@@ -26,6 +26,13 @@ from rayjobs.settings import suggestion
 Sample = dict[str, Any]
 
 
+class RenumberedTrack(int):
+    """A table's track for a result that is the clip alone, and so has other numbers for its own.
+
+    A field of Item would say the same, and make each of a large table's items 16 bytes larger.
+    """
+
+
 class Item(NamedTuple):
     """A sample that is yet to be read."""
 
@@ -35,7 +42,10 @@ class Item(NamedTuple):
     clip: Clip | None = None
     text: str = ""
     track: int | None = None  # that which its row of a table names
-    is_renumbered: bool = False  # The result is the clip alone, so its tracks are not the table's.
+
+    @property
+    def is_renumbered(self) -> bool:
+        return isinstance(self.track, RenumberedTrack)
 
 
 @dataclass(frozen=True)
@@ -213,7 +223,7 @@ class Results:
             "pixel_ratio": meta.pixel_ratio,
         }
         if item.track is not None and self.follows_tracks:
-            sample["track"] = item.track
+            sample["track"] = int(item.track)
         return sample
 
 
