@@ -2,9 +2,8 @@
 
 The edits have hard cuts, jump cuts, dissolves, fades and title cards, and flashes, fast pans and captions,
 which are no cuts. A cut is right if it lies within its transition, or one frame off. A track is mixed if it
-has people from benchmarks.support.product import options_for from footage that has nobody in common. A
-person is kept if the largest one has the same track on both sides of a jump cut or a title card. The time
-is that of thumbnails, signatures, cuts and tracks.
+has people from footage that has nobody in common. A person is kept if the largest one has the same track on
+both sides of a jump cut or a title card. The time is that of thumbnails, signatures, cuts and tracks.
 """
 
 import argparse

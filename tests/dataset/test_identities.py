@@ -47,8 +47,9 @@ def test_three_people_in_five_shots_have_three_tracks(tmp_path):
         [frame for scene in range(1, 6) for frame in alone("red", scene=scene, x=280, height=70)],
         alone("red") + alone("white", 3) + alone("red"),
         alone("red") + nobody(48) + alone("red"),
+        alone("red") + nobody(100) + alone("red", x=200),
     ],
-    ids=["title card", "framed anew", "interpreter over a programme", "flash", "hidden"],
+    ids=["title card", "framed anew", "interpreter over a programme", "flash", "hidden", "hidden for long"],
 )
 def test_one_person_keeps_one_track(tmp_path, frames):
     assert set(load(store_edit(tmp_path, frames)).track_id) == {0}
@@ -74,6 +75,55 @@ def test_two_people_who_meet_and_turn_back_keep_their_tracks(tmp_path):
     frames = [(1, [("red", 160 - x, 120, 100), ("green", 160 + x, 120, 100)][: 1 + (x > 12)]) for x in apart]
     ids = load(store_edit(tmp_path, frames)).track_id
     assert ids[:20].tolist() == ids[-20:].tolist() == [0, 1] * 10
+
+
+def test_a_walker_keeps_the_boxes_that_hold_only_a_part_of_them(tmp_path):
+    frames = [(1, [("red", 60 + 3 * step, 120, 35 if 30 <= step < 38 else 100)]) for step in range(68)]
+    assert set(load(store_edit(tmp_path, frames)).track_id) == {0}
+
+
+@pytest.mark.parametrize(("in_front", "x"), [("red", 163), ("green", 157)])
+def test_a_box_that_two_people_share_goes_to_the_one_whom_it_shows(tmp_path, in_front, x):
+    """Though it is a little nearer to the other."""
+    both = [(1, [("red", 150, 120, 100), ("green", 170, 120, 100)])] * 30
+    frames = both + alone(in_front, 4, x=x, height=100) + both
+    assert tracks_by_wears(store_edit(tmp_path, frames), frames) == {"red": {0}, "green": {1}}
+
+
+def test_nobody_gets_two_boxes_of_a_frame_in_a_throng(tmp_path):
+    random = np.random.default_rng(0)
+    pair = [(1, [("red", 130, 120, 100), ("green", 190, 120, 100)])] * 16
+    throng = [
+        (1, [(random.choice(list(WEARS)), random.uniform(110, 210), 120, 100) for _ in range(3)])
+        for _ in range(12)
+    ]
+    poses = load(store_edit(tmp_path, (pair + throng) * 3 + pair))
+    assert len({*zip(frame_of_row(poses), poses.track_id, strict=True)}) == len(poses.track_id)
+
+
+def test_a_glimpse_of_another_person_off_the_course_does_not_fill_a_gap(tmp_path):
+    red = alone("red", x=100, height=100)
+    frames = red + alone("green", 4, x=240, height=100) + red
+    assert tracks_by_wears(store_edit(tmp_path, frames), frames) == {"red": {0}, "green": {1}}
+
+
+def test_somebody_who_stands_in_for_half_a_second_is_another(tmp_path):
+    frames = alone("red") + nobody(6) + alone("green", 13) + nobody(6) + alone("red")
+    assert tracks_by_wears(store_edit(tmp_path, frames), frames) == {"red": {0}, "green": {1}}
+
+
+def test_a_course_does_not_reach_back_into_the_person_before(tmp_path):
+    """Black is glimpsed just before green appears in that place, as in a dissolve."""
+    frames = alone("red") + alone("green", 20)
+    frames[26:30] = [(1, [("red", 160, 120, 200), ("black", 170, 120, 200)])] * 4
+    ids = tracks_by_wears(store_edit(tmp_path, frames), frames)
+    assert ids["green"].isdisjoint(ids["black"] | ids["red"])
+
+
+@pytest.mark.parametrize(("left_at", "back_at"), [(30, 30), (100, 220)], ids=["at the side", "elsewhere"])
+def test_somebody_alike_who_comes_much_later_may_be_another(tmp_path, left_at, back_at):
+    frames = alone("red", 12, x=left_at, height=100) + nobody(70) + alone("red", 12, x=back_at, height=100)
+    assert load(store_edit(tmp_path, frames)).track_id.tolist() == [0] * 12 + [1] * 12
 
 
 @settings(max_examples=15)

@@ -1,4 +1,4 @@
-"""Joining pieces of tracks into people: within each shot by looks and motion, and then across cuts.
+"""Joining pieces of tracks into people: by looks and motion, and then across cuts and long absences.
 
 Distances are in sizes of the person (the root of the box's area), and times in seconds.
 """
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.dataset.formats.meta import Meta
+from rayjobs.dataset.linking.courses import settle
 from rayjobs.dataset.linking.pieces import WINDOW_S, End, Piece, Sightings, Splitter
 from rayjobs.dataset.linking.signatures import ALIKE, distance, is_same_scene
 from rayjobs.people import Floats, Rows
@@ -38,7 +39,7 @@ _UNMOVED, _UNGROWN = 0.15, 1.15
 _VERY_ALIKE = 15.0
 _SHORTEST_S = 0.25
 _REMEMBERED = 64
-"""Of the people in earlier shots."""
+"""Of the people who were seen earlier."""
 
 
 def identify(seen: Sightings, cuts: NDArray[np.int32], meta: Meta) -> NDArray[np.int32]:
@@ -51,13 +52,27 @@ def identify(seen: Sightings, cuts: NDArray[np.int32], meta: Meta) -> NDArray[np
     people = _People(pieces)
     people.join_alike(_links_within_shots(pieces))
     people.join_brief(_neighbours(pieces))
-    if len(cuts):
-        pieces = list(map(splitter.piece, people.rows()))
-        people = _People(pieces)
-        people.join_alike(_links_across_cuts(pieces))
+    joined = people.rows()
+    settled = settle(joined, _sure_rows(pieces, joined, splitter), splitter)
+
+    pieces = list(map(splitter.piece, settled))
+    people = _People(pieces)
+    people.join_alike(_links_of_returns(pieces))
     for number, rows in enumerate(people.rows()):
         ids[rows] = number
     return ids
+
+
+def _sure_rows(pieces: list[Piece], people: list[Rows], splitter: Splitter) -> NDArray[np.bool_]:
+    """Those of pieces that are long enough to have looks and a speed of their own."""
+    is_sure = np.zeros(len(splitter.seen.frames), bool)
+    for piece in pieces:
+        is_sure[piece.rows] = len(piece.rows) > splitter.window
+    # Somebody who makes a short appearance may have no such piece, and is still nobody else.
+    for rows in people:
+        if splitter.seconds(rows) >= _BRIEF_S and not is_sure[rows].any():
+            is_sure[rows] = ~splitter.is_near_another[rows]
+    return is_sure
 
 
 class _Link(NamedTuple):
@@ -79,14 +94,12 @@ def _links_within_shots(pieces: list[Piece]) -> Iterator[_Link]:
             yield _Link(unlike / _UNLIKE + (gap + briefness) / 4 - trust, earlier, later, _UNLIKE)
 
 
-def _links_across_cuts(pieces: list[Piece]) -> Iterator[_Link]:
+def _links_of_returns(pieces: list[Piece]) -> Iterator[_Link]:
+    """Across a cut, or after a long absence."""
     for earlier, later, unlike in _pairs(pieces, at_least=_REMEMBERED):
         first, second = pieces[earlier], pieces[later]
-        if (
-            first.shot != second.shot
-            and unlike < ALIKE
-            and unlike < (limit := _limit_across_a_cut(first, second))
-        ):
+        limit = _limit_of_a_return(first, second) if unlike < ALIKE else 0
+        if unlike < limit:
             yield _Link(unlike / limit + min(_moved(first.last, second.first), 1), earlier, later, limit)
 
 
@@ -125,13 +138,17 @@ def _cost_of_gap(last: End, first: End) -> float | None:
     return miss + gap_s / _MAX_GAP_S if max(miss, growth) <= 1 else None
 
 
-def _limit_across_a_cut(earlier: Piece, later: Piece) -> float:
+def _limit_of_a_return(earlier: Piece, later: Piece) -> float:
     """The distance of looks below which they are one person."""
     if min(earlier.length_s, later.length_s) < _SHORTEST_S:
         return 0
     last, first = earlier.last, later.first
     moved = _moved(last, first)
     growth = max(first.size / last.size, last.size / first.size)
+    if earlier.shot == later.shot:
+        # Whoever vanishes in the middle of the picture is still there, hidden or missed by the detector.
+        is_hidden = not (last.is_at_edge or first.is_at_edge) and moved < _REACH and growth < _SAME_SIZE
+        return ALIKE if is_hidden and is_same_scene(earlier.layout, later.layout) else 0
     if is_same_scene(earlier.layout, later.layout):
         return ALIKE if moved < _SAME_PLACE and growth < _SAME_SIZE else _VERY_ALIKE
     # As an interpreter does, while the programme behind them cuts.

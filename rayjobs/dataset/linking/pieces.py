@@ -60,46 +60,57 @@ class Piece:
 
 
 class Splitter:
-    """Cuts a video's tracks into pieces."""
+    """Cuts a video's tracks into pieces. Its arrays have a value for each row."""
 
     def __init__(self, seen: Sightings, cuts: NDArray[np.int32], meta: Meta) -> None:
-        self._seen = seen
+        self.seen = seen
         self._meta = meta
-        self._window = max(round(WINDOW_S * meta.fps / meta.frame_stride), 2)
-        self._shots = np.searchsorted(cuts, seen.frames, side="right")
+        self.window = max(round(WINDOW_S * meta.fps / meta.frame_stride), 2)
+        self.times_s = seen.frames / meta.fps
+        self.shots = np.searchsorted(cuts, seen.frames, side="right")
         corners = np.ascontiguousarray(seen.boxes).view(np.complex64)
-        self._places = corners.mean(axis=1)
-        self._sizes = sizes_of(seen.boxes)
-        self._is_near_another = self._near_others()
+        self.places = corners.mean(axis=1)
+        self.sizes = sizes_of(seen.boxes)
+        self.heights = np.maximum(seen.boxes[:, 3] - seen.boxes[:, 1], 1)
+        self.is_near_another = self._near_others()
 
     def split(self) -> Iterator[Rows]:
-        order = np.argsort(self._seen.tracks, kind="stable")
-        is_new = (np.diff(self._seen.tracks[order]) != 0) | (np.diff(self._shots[order]) != 0)
+        order = np.argsort(self.seen.tracks, kind="stable")
+        is_new = (np.diff(self.seen.tracks[order]) != 0) | (np.diff(self.shots[order]) != 0)
         for rows in np.split(order, np.flatnonzero(is_new) + 1):
             yield from np.split(rows, self._changes_of_looks(rows))
 
     def piece(self, rows: Rows) -> Piece:
-        apart = rows[~self._is_near_another[rows]]  # where no neighbour's colours get in
-        sample = apart if len(apart) >= self._window / 2 else rows
-        sample = sample[:: len(sample) // _BLOCK_ROWS + 1]
         return Piece(
             rows,
-            int(self._shots[rows[0]]),
-            self._end(rows[: self._window], 0),
-            self._end(rows[-self._window :], -1),
-            typical(colours_of(self._seen.signatures[sample])),
-            np.median(self._seen.layouts[sample], axis=0).astype(np.float32),
-            len(rows) * self._meta.frame_stride / self._meta.fps,
+            int(self.shots[rows[0]]),
+            self._end(rows[: self.window], 0),
+            self._end(rows[-self.window :], -1),
+            self.looks(rows),
+            np.median(self.seen.layouts[self._sample(rows)], axis=0).astype(np.float32),
+            self.seconds(rows),
         )
+
+    def seconds(self, rows: Rows) -> float:
+        return len(rows) * self._meta.frame_stride / self._meta.fps
+
+    def looks(self, rows: Rows) -> Floats:
+        return typical(colours_of(self.seen.signatures[self._sample(rows)]))
+
+    def _sample(self, rows: Rows) -> Rows:
+        apart = rows[~self.is_near_another[rows]]  # where no neighbour's colours get in
+        sample = apart if len(apart) >= self.window / 2 else rows
+        return sample[:: len(sample) // _BLOCK_ROWS + 1]
 
     def _end(self, rows: Rows, side: int) -> End:
         """From a straight line through those rows. A few of them say little of the speed."""
-        times, places = self._seen.frames[rows] / self._meta.fps, self._places[rows]
+        times = self.times_s[rows]
+        places = self.places[rows]
         offsets = times - times.mean()
         speed = complex(offsets @ places / (offsets @ offsets + 0.01))
         place = complex(places.mean() + speed * offsets[side])
-        size = float(self._sizes[rows].mean())
-        box = self._seen.boxes[rows[side]]
+        size = float(self.sizes[rows].mean())
+        box = self.seen.boxes[rows[side]]
         to_edge = min(box[0], self._meta.width - box[2])
         return End(
             float(times[side]),
@@ -107,11 +118,11 @@ class Splitter:
             speed,
             size,
             bool(to_edge < _EDGE * size),
-            int(self._seen.tracks[rows[side]]),
+            int(self.seen.tracks[rows[side]]),
         )
 
     def _near_others(self) -> NDArray[np.bool_]:
-        frames, places, sizes = self._seen.frames, self._places, self._sizes
+        frames, places, sizes = self.seen.frames, self.places, self.sizes
         is_near = np.zeros(len(frames), bool)
         for lag in range(1, len(frames)):
             rows = np.flatnonzero(frames[lag:] == frames[:-lag])
@@ -125,14 +136,14 @@ class Splitter:
 
     def _changes_of_looks(self, rows: Rows) -> list[int]:
         """The places among a track's rows at which another person may begin."""
-        window = self._window
+        window = self.window
         margin = max(window // 4, 2)
         if len(rows) < 2 * margin:
             return []
         changes = np.concatenate([self._changes(rows, start) for start in range(0, len(rows), _BLOCK_ROWS)])
         changes[:margin] = changes[len(rows) - margin + 1 :] = 0
-        in_doubt = self._is_near_another[rows]
-        in_doubt[1:] |= np.diff(self._seen.frames[rows]) > self._meta.frame_stride
+        in_doubt = self.is_near_another[rows]
+        in_doubt[1:] |= np.diff(self.seen.frames[rows]) > self._meta.frame_stride
         in_doubt = np.convolve(in_doubt, np.ones(2 * margin + 1))[margin:-margin] > 0
         found = np.flatnonzero(changes > np.where(in_doubt, _CHANGE_IN_DOUBT, _CHANGE_ALONE))
         places = set()
@@ -145,8 +156,8 @@ class Splitter:
 
     def _changes(self, rows: Rows, start: int) -> Floats:
         """For a block of rows, how the looks before each differ from the looks from it on."""
-        window, low = self._window, max(start - self._window, 0)
-        colours = colours_of(self._seen.signatures[rows[low : start + _BLOCK_ROWS + window]])
+        window, low = self.window, max(start - self.window, 0)
+        colours = colours_of(self.seen.signatures[rows[low : start + _BLOCK_ROWS + window]])
         is_seen = ~np.isnan(colours)
         padding = ((1, 0), (0, 0), (0, 0))
         totals = np.pad(np.where(is_seen, colours, 0).cumsum(axis=0), padding)
