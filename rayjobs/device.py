@@ -22,9 +22,6 @@ Array: TypeAlias = Any
 Launch: TypeAlias = Callable[..., None]
 """launch(kernel_name, thread_count, *arguments), with device arrays, and NumPy scalars and structs."""
 
-Download: TypeAlias = Callable[[], list[NDArray[Any]]]
-"""Waits for the copies that were started, and gives them."""
-
 THREADS_PER_BLOCK = 256
 # Fused multiply-adds round differently from the same text on a CPU, where the kernels are also tested.
 NVRTC_OPTIONS = ("--fmad=false",)
@@ -63,10 +60,10 @@ class Device(Protocol):
     def write(self, array: Array, values: NDArray[Any]) -> None: ...
 
     def download(self, *arrays: Array) -> list[NDArray[Any]]:
-        """Copies on the host, once all the work before them is done. The host waits once."""
+        """Copies on the host, once all the work before them is done. The host waits once.
 
-    def start_download(self, *arrays: Array) -> Download:
-        """The same, without waiting. Work that any thread adds afterwards does not delay these copies."""
+        They may lie in pinned memory, so copy what is to be kept for long.
+        """
 
 
 class Cpu:
@@ -95,10 +92,6 @@ class Cpu:
 
     def download(self, *arrays: Array) -> list[NDArray[Any]]:
         return [np.array(array) for array in arrays]
-
-    def start_download(self, *arrays: Array) -> Download:
-        copies = self.download(*arrays)
-        return lambda: copies
 
 
 class _SharedLock:
@@ -257,20 +250,12 @@ class Gpu:
         self.stream.synchronize()  # The copy is asynchronous, and `values` must outlive it.
 
     def download(self, *arrays: Array) -> list[NDArray[Any]]:
-        return self.start_download(*arrays)()
-
-    def start_download(self, *arrays: Array) -> Download:
         # Into any other memory, each copy would wait by itself.
         pinned = [self._empty_pinned(array.shape, array.dtype) for array in arrays]
         for array, target in zip(arrays, pinned, strict=True):
             array.get(stream=self.stream, out=target, blocking=False)
-        copied = self.stream.record(self._event())
-
-        def finish() -> list[NDArray[Any]]:
-            copied.synchronize()
-            return [np.array(values) for values in pinned]
-
-        return finish
+        self.stream.record(self._event()).synchronize()
+        return pinned
 
     def _event(self) -> Any:
         # A thread that waits for it sleeps, and leaves its core to the decoders.

@@ -19,7 +19,8 @@ from tests.support.videos import make_video
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"^ *```(?:python|py)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 ALL_PAGES = {ROOT / "README.md", *ROOT.glob("docs/*.md")}
-WALKTHROUGHS = {ROOT / "docs" / "training.md"}  # tests/corpus runs these on real extractions.
+# tests/corpus and tests/export run these on the datasets that they need.
+WALKTHROUGHS = {ROOT / "docs" / "training.md", ROOT / "docs" / "webdataset.md"}
 PAGES = sorted(page for page in ALL_PAGES - WALKTHROUGHS if EXAMPLE.search(page.read_text()))
 
 

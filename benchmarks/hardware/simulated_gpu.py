@@ -3,7 +3,8 @@
 The device computes nothing. Its streams, copies and networks take the times in tests/support/gpu_clock.py,
 without using a core, and it gives the same answer for every frame: one person who stays in place.
 The host's time is real: the CPU time of the threads that drive the networks, with the simulation's own.
-Decoding is left out, but each frame is still uploaded. The frames are small, so that two cores can copy them.
+Frames are on the device already. With --uploads, the decoding threads also upload and convert each one,
+which takes the interpreter from the other threads. Those frames are small, so that two cores can copy them.
 """
 
 import json
@@ -54,11 +55,12 @@ def main() -> None:
     parser.add_argument(
         "--segments-at-once", type=int, default=8, help="an actor has one more than its cores"
     )
+    parser.add_argument("--uploads", action="store_true", help="add all but the decoding itself")
     options = parser.parse_args()
 
     clip = signing_clip(128, 72, 1, options.clip)
     pair = free_pair(options.standin, signing_clip(1280, 720, 1, options.clip))
-    shared = {"model": pair.folder, "video": clip}
+    shared = {"model": pair.folder, "video": clip, "uploads": options.uploads}
     shared |= {"segment_frames": options.segment_frames, "segments_at_once": options.segments_at_once}
     idle = "idle for the host", "idle for frames"
     rows = [

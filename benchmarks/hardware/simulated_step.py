@@ -3,6 +3,7 @@
 The last line printed is its answer, as JSON.
 """
 
+import copy
 import json
 import sys
 import threading
@@ -18,7 +19,7 @@ import pytest
 
 from rayjobs.extract.segment import SegmentRunner
 from rayjobs.models.catalogue import resolve
-from rayjobs.pose.loading import load_model
+from rayjobs.pose.loading import LoadedModel, load_model
 from rayjobs.pose.options import PRESETS, Sampling
 from rayjobs.video.reader import Video
 from tests.support.gpu_clock import H100
@@ -30,16 +31,24 @@ DECODE_S = 0.0005
 """Short enough to be no limit. As in FFmpeg, the thread lets go of the interpreter meanwhile."""
 
 
-def skip_decoding(video: str, patch: pytest.MonkeyPatch) -> None:
-    """Every frame is the first one again. It is still uploaded and converted."""
-    frame, _ = next(Video(Path(video)).select(1, 2))
+def skip_decoding(job: SimpleNamespace, model: LoadedModel, patch: pytest.MonkeyPatch) -> None:
+    """Every frame is the first one again. Unless `job.uploads`, it is on the device already."""
+    video = Video(Path(job.video))
+    frame, _ = next(video.select(1, 2))
+    ((_, prepared),) = model.reader.read(video, range(1, 2))
 
     def select(_: Video, start: int, stop: int, *__: object) -> Iterator[tuple[object, range]]:
         for number in range(start, stop):
             time.sleep(DECODE_S)
             yield frame, range(number, number + 1)
 
-    patch.setattr(Video, "select", select)
+    def read(_: Video, numbers: range) -> Iterator[tuple[int, object]]:
+        return ((number, copy.copy(prepared)) for number in numbers)
+
+    if job.uploads:
+        patch.setattr(Video, "select", select)
+    else:
+        patch.setattr(model.reader, "read", read)
 
 
 def network_threads_cpu_s() -> float:
@@ -56,7 +65,7 @@ def measure(job: SimpleNamespace) -> dict[str, float]:
         runner.estimate(job.video, range(1, WARM_UP_FRAMES + 1))  # The answers that it repeats from here on.
         assert not model.runtime.warnings, model.runtime.warnings
         gpu.clock = H100
-        skip_decoding(job.video, patch)
+        skip_decoding(job, model, patch)
         segments = [range(1, job.segment_frames + 1)] * (job.frames // job.segment_frames)
         cpu_s = network_threads_cpu_s()
         gpu.waits = 0

@@ -74,7 +74,8 @@ def stats(
         if not isinstance(row, str) and (not condition or condition.holds(row))
     ]
     spans = {item.id: clip for item, _ in kept if (clip := item.clip or source.clip_of(item.result))}
-    write_csv([row for _, row in kept], spans, sys.stdout)
+    tracks = {item.id: item.track for item, _ in kept if item.track is not None and not person}
+    write_csv([row for _, row in kept], spans, tracks, sys.stdout)
     list_skipped(skipped)
     raise Exit(1 if skipped else 0)
 

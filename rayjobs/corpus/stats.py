@@ -47,8 +47,10 @@ def stats_of(sample_id: str, everybody: Quality, chosen: Quality | None = None) 
     }
 
 
-def write_csv(rows: Sequence[Stats], clips: Mapping[str, Clip], file: TextIO) -> None:
-    """With any `clips`, by id, each row also says where it lies, so that the table can be a manifest."""
+def write_csv(
+    rows: Sequence[Stats], clips: Mapping[str, Clip], tracks: Mapping[str, int], file: TextIO
+) -> None:
+    """With any `clips` or `tracks`, by id, each row has its own, so that the table can be read back."""
 
     def cells_of(row: Stats) -> Stats:
         cells = row | {"id": id_cell(row["id"])}
@@ -56,9 +58,11 @@ def write_csv(rows: Sequence[Stats], clips: Mapping[str, Clip], file: TextIO) ->
             cells |= {"video": id_cell(clip.video), "start": clip.start_s, "end": clip.end_s}
         elif clips:
             cells |= {"video": cells["id"], "start": 0, "end": TO_THE_END}
-        return cells
+        return cells | {"clip_id": cells["id"], "track": tracks.get(row["id"])}
 
-    write_table([*COLUMNS, *(("video", "start", "end") if clips else ())], map(cells_of, rows), file)
+    places = ("video", "start", "end") if clips else ()
+    people = ("clip_id", "track") if tracks else ()
+    write_table([*COLUMNS, *places, *people], map(cells_of, rows), file)
 
 
 def write_table(columns: Sequence[str], rows: Iterable[Stats], file: TextIO) -> None:

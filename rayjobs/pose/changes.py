@@ -74,6 +74,9 @@ def changes_outside(shown: Floats, boxes: Floats, size: Size) -> bool:
         left, top = np.floor(box.mean(axis=0) - reach).clip(0).astype(int)
         right, bottom = np.ceil(box.mean(axis=0) + reach).clip(0).astype(int)
         is_free[top:bottom, left:right] = False
+    ever_changed = _changed(shown.max(axis=0), shown[0]) | _changed(shown.min(axis=0), shown[0])
+    if (ever_changed & is_free).sum() < _NEWCOMER_CELLS:  # the usual case, and far quicker to tell
+        return False
     return bool((_changed(shown[1:], shown[0]) & is_free).sum(axis=(1, 2)).max() >= _NEWCOMER_CELLS)
 
 

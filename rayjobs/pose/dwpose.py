@@ -45,14 +45,23 @@ class DWPose:
         self._detector = NmsDetector(runtime, model, options) if is_nms else Yolox(runtime, model, options)
         self._levels = _LEVELS._replace(is_bgr=model.traits.pose_channels == "bgr")
         self._peak_scale = model.traits.peak_scale or 1
-        self._load_pose(model, half=options.precision == "fp16-all")
+        self._load_pose(model, options)
 
-    def _load_pose(self, model: Model, half: bool) -> None:
+    def _load_pose(self, model: Model, options: PoseOptions) -> None:
+        half = options.precision == "fp16-all"
+        # Where every frame is detected, the detector's runs fill the gaps between this network's.
+        copies = 1 if options.detect_every == 1 else 2
         path = model.files["pose"]
         is_known = model.name in CATALOGUE or model.traits.peak_scale == 1
         sample = None if is_known else self._drawn_crop
         self._pose = Network(
-            self._runtime, path, model.traits.pose_size, self._findings, half=half, sample=sample
+            self._runtime,
+            path,
+            model.traits.pose_size,
+            self._findings,
+            half=half,
+            copies=copies,
+            sample=sample,
         )
         names = list(self._pose.outputs)
         axes = ["simcc_x", "simcc_y"] if {"simcc_x", "simcc_y"} <= set(names) else names
@@ -111,13 +120,14 @@ class DWPose:
         everyone = People.concatenate(people)
         owners = _owners(people)
         sizes = np.array([size_of(image) for image in images], np.float32)[owners]
-        areas = crop_areas(everyone.boxes, self._pose.size)
+        areas = crop_areas(everyone.boxes, self._pose.size).astype(np.float32)
         is_at_edge = np.zeros(everyone.scores.shape, bool)
         is_seen = everyone.scores > CONFIDENT
         for axis in range(2):
-            places = everyone.keypoints[..., axis]
-            shares = (places - areas[:, axis, None]) / areas[:, axis + 2, None]
-            is_at_edge |= np.abs(shares - 0.5) > 0.5 - _EDGE_SHARE
+            places = everyone.keypoints[..., axis].copy()
+            starts, lengths = areas[:, axis, None], areas[:, axis + 2, None]
+            is_at_edge |= places < starts + _EDGE_SHARE * lengths
+            is_at_edge |= places > starts + (1 - _EDGE_SHARE) * lengths
             # No new box can show more of a limb that has left the picture.
             is_seen &= (places >= 0) & (places < sizes[:, axis, None])
         found = np.zeros(len(images), bool)

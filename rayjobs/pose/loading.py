@@ -16,6 +16,8 @@ from rayjobs.pose.pipeline import Pipeline
 from rayjobs.pose.runtime.acceleration import CHECKED_BATCHES
 from rayjobs.pose.runtime.runtime import Runtime, starting
 
+_WARM_UP_PICTURES = 2 * CHECKED_BATCHES  # for each of a network's two copies
+
 
 @dataclass(frozen=True)
 class LoadedModel:
@@ -54,7 +56,7 @@ def load_model(
         # Each network is checked on its first batches, before there is real work.
         if runtime.provider != "cpu":
             every_frame = Pipeline(family, runtime.device, batch_size, 1, appearance)
-            for image in map(drawn_people, range(CHECKED_BATCHES if runtime.on_gpu else 1)):
+            for image in map(drawn_people, range(_WARM_UP_PICTURES if runtime.on_gpu else 1)):
                 list(every_frame.stream([(1, reader.prepare(image, size_of(image)))]))
     pipeline = Pipeline(
         family, runtime.device, batch_size, options.detect_every, appearance, options.adaptive_detection

@@ -172,4 +172,4 @@ def test_a_gpu_is_at_fault_only_when_all_that_died_on_it_succeeds_elsewhere():
 def test_the_summary_says_what_to_change_if_the_gpu_waited(waited_s, advises):
     request = Request(Path("out"), Model("any", "dwpose", {}, {}), hardware=Hardware("cuda"))
     remarks = PosePlacement(request).remarks(defaultdict(float, busy=100, wait=waited_s))
-    assert ("--decoder nvdec" in "".join(remarks)) == advises
+    assert ("--decoder auto" in "".join(remarks)) == advises

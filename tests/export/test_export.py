@@ -18,6 +18,7 @@ from rayjobs.people import People
 from rayjobs.storage.records import write_record
 from rayjobs.storage.writing import temporary_name
 from tests.support.commands import rayjobs
+from tests.support.markers import walking_frames
 from tests.support.poses import (
     HEIGHT,
     OPENPOSE_ORDER,
@@ -30,6 +31,7 @@ from tests.support.poses import (
     store_old,
     three_people,
 )
+from tests.support.videos import make_video
 
 
 @pytest.fixture
@@ -162,8 +164,10 @@ def test_on_ray_a_fault_of_the_output_keeps_its_cause(dataset, tmp_path, shared_
 
 @pytest.mark.parametrize("target", formats.names())
 def test_a_second_dataset_is_refused_the_same_folder(tmp_path, target):
+    source = make_video(tmp_path / "clip.mp4", walking_frames(6))
     first, second = (
-        store(tmp_path / name, "clip", three_people(n)).parent for name, n in (("a", 6), ("b", 2))
+        store(tmp_path / name, "clip", three_people(n), source=source).parent
+        for name, n in (("a", 6), ("b", 2))
     )
     export(first, target, "--out", tmp_path / "out")
     before = contents(tmp_path / "out")

@@ -3,10 +3,12 @@
 import io
 import json
 import os
+import re
 import signal
 import tarfile
 from fractions import Fraction
 from importlib.util import find_spec
+from pathlib import Path
 
 import av
 import numpy as np
@@ -22,6 +24,7 @@ from tests.support.marked_videos import MARKED_POINTS, frame_of, marker_near, st
 from tests.support.poses import contents
 from tests.support.videos import damage_frame, make_numbered_video
 
+DOCS = Path(__file__).parents[2] / "docs" / "webdataset.md"
 SIZES = {"person": (96, 128), "face": (48, 48), "left_hand": (48, 32), "right_hand": (32, 32)}
 ALL_CROPS = [f"--crop={name}={width}x{height}" for name, (width, height) in SIZES.items()]
 UNEVEN_TIMES = np.cumsum(np.random.default_rng(0).choice([0.02, 0.04, 0.07], 48)).round(3)
@@ -247,7 +250,7 @@ def test_an_export_that_is_killed_and_resumed_equals_a_calm_one(dataset):
 
 
 @pytest.mark.slow
-def test_webdataset_and_datasets_feed_a_dataloader(dataset, tmp_path):
+def test_webdataset_and_datasets_feed_a_dataloader(dataset, tmp_path, monkeypatch):
     require(
         all(map(find_spec, ("torch", "webdataset", "datasets"))), "the training libraries are not installed"
     )
@@ -257,7 +260,12 @@ def test_webdataset_and_datasets_feed_a_dataloader(dataset, tmp_path):
 
     for name in ("a.1", "b", "c"):
         store_marked(dataset, name, 6)
-    out = export(dataset, *ALL_CROPS[:2], "--shard-size=0.001")
+    out = export(dataset, *ALL_CROPS[:2], "--shard-size=0.001", out="shards")
+    monkeypatch.chdir(tmp_path)
+    example = {}
+    exec(re.search(r"```python\n(.*?)```", DOCS.read_text(), re.DOTALL)[1], example)
+    np.testing.assert_allclose(example["in_source"][5], walker(5).keypoints[0], atol=0.01)
+
     shards = webdataset.WebDataset([*map(str, out.glob("data/train-*.tar"))], shardshuffle=False).decode(
         "rgb8"
     )

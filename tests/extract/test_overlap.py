@@ -138,14 +138,14 @@ def no_wait_for_uploads(patch):
 
 
 def no_wait_for_downloads(patch):
-    start = device.Gpu.start_download
+    download = device.Gpu.download
 
-    def start_without_waiting(gpu, *arrays):
+    def download_without_waiting(gpu, *arrays):
         with pytest.MonkeyPatch.context() as inner:
             inner.setattr(gpu.stream, "record", lambda event: event)
-            return start(gpu, *arrays)
+            return download(gpu, *arrays)
 
-    patch.setattr(device.Gpu, "start_download", start_without_waiting)
+    patch.setattr(device.Gpu, "download", download_without_waiting)
 
 
 def staging_reused_at_once(patch):

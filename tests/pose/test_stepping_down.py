@@ -114,6 +114,18 @@ def test_the_check_goes_on_until_it_has_seen_a_hand(gpu, marker_model, monkeypat
     assert estimator.warnings == [gave_other("pose.onnx", "positions")]
 
 
+def test_what_one_copy_of_a_network_gives_up_the_other_does_too(gpu, marker_model):
+    estimator = Estimator(marker_model, provider="cuda", batch_size=2, detect_every=2)
+    _, first, second = gpu.bound_sessions
+    ran = []
+    gpu.after_run = lambda session, outputs: session is first and move_one_fingertip(outputs)
+    estimator(walking_frames(4))
+    gpu.before_run = lambda session: not ran.append(session)
+    assert_finds_markers(estimator, frame_count=8)
+    assert first.threads != second.threads and estimator.warnings == [gave_other("pose.onnx", "positions")]
+    assert len(set(ran)) == 3 and {first, second}.isdisjoint(ran)
+
+
 def test_a_layout_that_fails_is_given_up_before_the_precision(gpu, tmp_path):
     gpu.after_run = lambda session, outputs: session.options["prefer_nhwc"] == "1" and lower_scores(outputs)
     estimator = Estimator(write_marker_model(tmp_path, gain=1), provider="cuda", precision="fp16")

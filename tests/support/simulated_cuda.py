@@ -127,8 +127,6 @@ class DeviceArray:
         assert not blocking and (out.shape, out.dtype) == (self.shape, self.dtype)
         cuda, kind = stream.cuda, self.shape[1:]
         cuda.downloads.append(self.shape)
-        if cuda.clock:
-            out[...] = cuda.last_rows[kind]
 
         def copy(memory=self.memory):
             out[...], cuda.last_rows[kind] = memory, memory[0].copy()
@@ -146,6 +144,7 @@ class SimulatedCuda:
 
     def __init__(self):
         self.uploads, self.downloads, self.waits = deque(maxlen=10_000), deque(maxlen=10_000), 0
+        self._pinned = {}
         self.launches = deque(maxlen=10_000)
         self.edit_source = lambda source: source
         self.properties = {"name": b"Simulated GPU", "major": 9, "minor": 0}
@@ -159,7 +158,14 @@ class SimulatedCuda:
         self.default_stream = Stream(self)
 
     def empty_pinned(self, shape, dtype):
-        return np.empty(shape, dtype) if self.clock else np.full(shape, _GARBAGE, dtype)
+        if not self.clock:
+            return np.full(shape, _GARBAGE, dtype)
+        # As from CuPy's pool, and already filled, since the copy would cost the host nothing.
+        if (shape, dtype) not in self._pinned:
+            self._pinned[shape, dtype] = np.full(
+                shape, self.last_rows[shape[1:]] if np.ndim(shape) else 0, dtype
+            )
+        return self._pinned[shape, dtype]
 
     def copy_s(self, size_bytes):
         return self.clock.copy_s(size_bytes) if self.clock else 0

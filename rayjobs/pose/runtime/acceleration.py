@@ -24,7 +24,10 @@ _RUNS_UNTIL_CAPTURED = 3
 
 
 class CheckedBinding:
-    """A network in its fastest mode. A plain fp32 session repeats each batch until enough have agreed."""
+    """A network in its fastest mode. A plain fp32 session repeats each batch until enough have agreed.
+
+    The network's copies share the modes that any of them has `given_up`.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,9 @@ class CheckedBinding:
         buffers: Buffers,
         half: bool,
         decode: Decode,
+        given_up: set[Mode],
     ) -> None:
+        self._given_up = given_up
         self.buffers = buffers
         self._runtime, self._gpu, self._path, self._decode = runtime, gpu, path, decode
         self._plain: Session | None = plain
@@ -51,6 +56,9 @@ class CheckedBinding:
         runtime.when_loaded.append(self._close_plain)  # Some shapes are never used.
 
     def run(self) -> None:
+        if self._mode in self._given_up:
+            del self._binding
+            self._bind_next_mode()
         self._binding.run()
         while self._checks_left and (difference := self._check()):
             self.step_down(difference)
@@ -64,6 +72,7 @@ class CheckedBinding:
         if self._mode == Mode():
             raise self._error(f"{self._mode} {problem}")
         self._problems.append(f"{self._mode} {problem}")
+        self._given_up.add(self._mode)
         del self._binding  # Its memory is free for the next.
         self._bind_next_mode()
 
@@ -87,7 +96,8 @@ class CheckedBinding:
         self._checks_left = CHECKED_BATCHES
         for mode in self._modes:
             # Later, other threads would break a capture, and building an engine would look like a hang.
-            if (mode.graph or mode.tensorrt) and not self._runtime.is_loading:
+            is_too_late = (mode.graph or mode.tensorrt) and not self._runtime.is_loading
+            if is_too_late or mode in self._given_up:
                 continue
             try:
                 self._binding, self._mode = self._bind(mode), mode
@@ -96,8 +106,9 @@ class CheckedBinding:
                 if classify(error) is not Fault.OTHER:
                     raise
                 self._gpu.abandon_capture()
+                self._given_up.add(mode)
                 self._problems.append(f"{mode} failed ({' '.join(str(error).split())})")
-        raise self._error(self._problems[-1])
+        raise self._error(self._problems[-1] if self._problems else "no way to run it is left")
 
     def _error(self, problem: str) -> DeviceError:
         conclusion = "so the fault is in the GPU or the network's file, not in the precision"

@@ -1,9 +1,10 @@
 """One ONNX network at one input shape: loaded, checked and warmed once, then run in batches."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from rayjobs.device import Array, DeviceError, Download, Gpu
+from rayjobs.device import Array, DeviceError, Gpu
 from rayjobs.errors import Fault, RayjobsError, UsageError, classify
 from rayjobs.people import Floats
 from rayjobs.pose.ops.operations import Size
@@ -20,7 +21,16 @@ from rayjobs.pose.runtime.acceleration import CheckedBinding
 from rayjobs.pose.runtime.findings import NOT_FINITE, Decode
 from rayjobs.pose.runtime.openvino_sessions import OpenVinoBinding, OpenVinoSession
 from rayjobs.pose.runtime.runtime import Runtime
-from rayjobs.pose.runtime.sessions import CPU, Binding, Buffers, Session, Shape, cuda_provider, open_session
+from rayjobs.pose.runtime.sessions import (
+    CPU,
+    Binding,
+    Buffers,
+    Mode,
+    Session,
+    Shape,
+    cuda_provider,
+    open_session,
+)
 
 Result = TypeVar("Result")
 
@@ -41,6 +51,9 @@ class Network:
     `half` asks for fp16, and `plain` for ONNX Runtime's fp32 on a CPU. `decode` serves to hold the faster
     ways to the plain one. `sample` makes a (3, height, width) input for the first run, whose outputs are
     then kept in `sample_outputs`.
+
+    ONNX Runtime 1.26 waits for each CUDA graph that it replays, so a GPU idles until the host has queued the
+    next. With two `copies`, each on its own thread, one is queued while the other runs.
     """
 
     def __init__(
@@ -53,6 +66,7 @@ class Network:
         half: bool = False,
         plain: bool = False,
         rows: int | None = None,
+        copies: int = 1,
         sample: Callable[[Size], Floats] | None = None,
     ) -> None:
         self._sample = sample
@@ -60,13 +74,23 @@ class Network:
         self.path = path
         self._runtime = runtime
         self._provider = "cpu" if plain else runtime.provider
-        self._bindings: SimpleQueue[Binding | CheckedBinding | OpenVinoBinding] = SimpleQueue()
-        self._checked: CheckedBinding | None = None
+        self._bindings: SimpleQueue[Binding | OpenVinoBinding] = SimpleQueue()
+        self._copies: list[tuple[ThreadPoolExecutor, CheckedBinding]] = []
+        self._turns = itertools.count()
+        self._stepping_down = threading.Lock()
         self._stepped_down_at = 0.0
-        # While one network's thread waits for a GPU, another's can queue the next work.
-        self._pool = ThreadPoolExecutor(1, "network") if runtime.on_gpu else runtime.pool
+        # A CUDA graph belongs to the thread that captured it.
+        threads = (
+            [ThreadPoolExecutor(1, "network") for _ in range(copies)] if runtime.on_gpu else [runtime.pool]
+        )
         with self._explaining_errors():
-            self._pool.submit(self._load, (rows or runtime.rows, 3, size[1], size[0]), half, decode).result()
+            session, shape = (
+                threads[0].submit(self._load, (rows or runtime.rows, 3, size[1], size[0])).result()
+            )
+            if isinstance(runtime.device, Gpu):
+                self._bind_on_gpu(runtime.device, threads, session, shape, half, decode)
+            else:
+                self._bind_on_cpu(session, shape, half, decode)
 
     def run(
         self, items: range, fill: Callable[[range, Array], None], read: Callable[[range, list[Array]], Result]
@@ -77,7 +101,15 @@ class Network:
         their outputs, which are on the device and soon overwritten.
         """
 
-        return list(self._pool.map(partial(self._run_batch, fill, read), self._batches(items)))
+        batches = [items[start : start + self.rows] for start in range(0, len(items), self.rows)]
+        if not self._copies:
+            return list(self._runtime.pool.map(partial(self._run_on_cpu, fill, read), batches))
+        calls = []
+        for batch in batches:
+            thread, binding = self._copies[next(self._turns) % len(self._copies)]
+            calls.append(thread.submit(_run_batch, binding, fill, read, batch))
+        wait(calls)  # also after an error, since the others still use the caller's images
+        return [call.result() for call in calls]
 
     def gather(
         self,
@@ -95,27 +127,15 @@ class Network:
         def read(batch: range, outputs: list[Array]) -> None:
             reduce(outputs, rows[batch.start : batch.stop])
 
-        def run_all() -> Download:
-            for batch in self._batches(range(count)):
-                self._run_batch(fill, read, batch)
-            return device.start_download(rows)  # Here, or it would wait for another window's run.
-
-        if self._runtime.on_gpu:
-            return self._pool.submit(run_all).result()()[0]
         self.run(range(count), fill, read)
         return device.download(rows)[0]
 
-    def _batches(self, items: range) -> Iterator[range]:
-        return (items[start : start + self.rows] for start in range(0, len(items), self.rows))
-
-    def _run_batch(
+    def _run_on_cpu(
         self, fill: Callable[[range, Array], None], read: Callable[[range, list[Array]], Result], batch: range
     ) -> Result:
         binding = self._bindings.get()
         try:
-            fill(batch, binding.buffers.input[: len(batch)])
-            binding.run()
-            return read(batch, [output[: len(batch)] for output in binding.buffers.outputs])
+            return _run_batch(binding, fill, read, batch)
         finally:
             self._bindings.put(binding)
 
@@ -128,23 +148,21 @@ class Network:
         """After NotFinite in work that was begun at that monotonic time. Raises if no plainer way is left."""
         if self._provider == "openvino":
             raise self._openvino_error(NOT_FINITE)
-        if self._checked is None:
+        if not self._copies:
             raise RayjobsError(f"{self.path}: it {NOT_FINITE} in fp32 on the CPU, so the network is at fault")
-        self._pool.submit(self._step_down_once, self._checked, started).result()
-
-    def _step_down_once(self, binding: CheckedBinding, started: float) -> None:
-        """Several windows may have met the same fault."""
-        if self._stepped_down_at < started:
-            binding.step_down(NOT_FINITE)
-            self._stepped_down_at = time.monotonic()
+        with self._stepping_down:
+            if self._stepped_down_at < started:  # Otherwise another window has met the same fault.
+                thread, binding = self._copies[0]
+                thread.submit(binding.step_down, NOT_FINITE).result()
+                self._stepped_down_at = time.monotonic()
 
     def unfit(self, expected: str) -> UsageError:
         """The error for a file that holds some other network."""
         found = ", ".join(f"{name} {_spell(shape)}" for name, shape in self.outputs.items())
         return UsageError(f"{self.path}: expected {expected}, but this network gives {found}")
 
-    def _load(self, wanted: Shape, half: bool, decode: Decode) -> None:
-        runtime, device = self._runtime, self._runtime.device
+    def _load(self, wanted: Shape) -> tuple[Session, Shape]:
+        """Returns the plain session, and its input's shape."""
         session = self._open_plain()
         shape = self._input_shape(session, wanted)
         # A first run warms the session and shows its shapes.
@@ -160,16 +178,34 @@ class Network:
         """The shape of each output for one item, in the file's order."""
         if any(values.dtype != np.float32 or values.shape[:1] != shape[:1] for values in answers):
             raise self.unfit("float32 outputs with a row for each input")
-        if half and not runtime.on_gpu:
-            runtime.warn("fp16 is for GPUs; using fp32 on the CPU")
-        for _ in range(runtime.workers):
-            buffers = Buffers.on(device, shape, [values.shape for values in answers])
-            if isinstance(device, Gpu):
-                self._checked = CheckedBinding(runtime, device, self.path, session, buffers, half, decode)
+        return session, shape
+
+    def _buffers(self, shape: Shape) -> Buffers:
+        return Buffers.on(self._runtime.device, shape, [(self.rows, *own) for own in self.outputs.values()])
+
+    def _bind_on_gpu(
+        self,
+        gpu: Gpu,
+        threads: list[ThreadPoolExecutor],
+        plain: Session,
+        shape: Shape,
+        half: bool,
+        decode: Decode,
+    ) -> None:
+        given_up: set[Mode] = set()
+        for thread in threads:
+            how = self.path, plain, self._buffers(shape), half, decode, given_up
+            self._copies.append((thread, thread.submit(CheckedBinding, self._runtime, gpu, *how).result()))
+
+    def _bind_on_cpu(self, session: Session, shape: Shape, half: bool, decode: Decode) -> None:
+        if half:
+            self._runtime.warn("fp16 is for GPUs; using fp32 on the CPU")
+        for _ in range(self._runtime.workers):
+            buffers = self._buffers(shape)
             if isinstance(session, OpenVinoSession):
                 self._bindings.put(OpenVinoBinding(session, buffers, partial(self._check_openvino, decode)))
             else:
-                self._bindings.put(self._checked or Binding(device, session, buffers))
+                self._bindings.put(Binding(self._runtime.device, session, buffers))
 
     def _check_openvino(self, decode: Decode, buffers: Buffers) -> None:
         """At warm-up, against ONNX Runtime. Nothing steps down, or a dataset would mix precisions."""
@@ -225,6 +261,17 @@ class Network:
             if is_fault:
                 raise RayjobsError(f"{self.path}: {cause}") from error
             raise UsageError(f"{self.path}: not a usable ONNX model: {cause}") from error
+
+
+def _run_batch(
+    binding: Binding | CheckedBinding | OpenVinoBinding,
+    fill: Callable[[range, Array], None],
+    read: Callable[[range, list[Array]], Result],
+    batch: range,
+) -> Result:
+    fill(batch, binding.buffers.input[: len(batch)])
+    binding.run()
+    return read(batch, [output[: len(batch)] for output in binding.buffers.outputs])
 
 
 def _blames_gpu(cause: str) -> bool:

@@ -57,6 +57,11 @@ def test_the_track_outlasts_saving_anew(dataset, table, text):
     assert followed(dataset, clips=table(text)) == {"a": "small", "b": "large"}
 
 
+def test_the_track_outlasts_stats(dataset, table, capsys):
+    assert run_in_process(["stats", dataset, "--clips", table()]) == 0
+    assert followed(dataset, clips=table(capsys.readouterr().out)) == {"a": "small", "b": "large"}
+
+
 @pytest.mark.parametrize("tracks", [[3, None], [3.0, np.nan]])
 def test_a_parquet_table_with_a_blank_track(dataset, tmp_path, tracks):
     columns = {"video": ["talk"] * 2, "clip_id": ["a", "b"], "start": [0, 1], "end": [1, 2], "track": tracks}
