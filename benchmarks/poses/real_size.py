@@ -4,6 +4,7 @@ On a CPU, a contender that detects on every frame needs a second or so for each,
 the start of the clip. Every frame costs it the same.
 """
 
+import os
 from functools import partial
 
 from benchmarks.support import contenders as names
@@ -11,6 +12,7 @@ from benchmarks.support.clips import FPS, signing_clip
 from benchmarks.support.contenders import Trial
 from benchmarks.support.harness import in_turns, new_parser, report
 from benchmarks.support.networks import add_input_options, real_size_pair
+from benchmarks.support.product import ISA_LIMIT
 
 
 def main() -> None:
@@ -21,7 +23,10 @@ def main() -> None:
     parser.add_argument("--tracker-frames", type=int, default=96, help="for rtmlib's tracker; 0 is all")
     parser.add_argument("--fast-frames", type=int, default=0, help="for our presets; 0 is all")
     parser.add_argument("--targets", action="store_true", help="only our fastest, and its two baselines")
+    parser.add_argument("--without-bf16", action="store_true", help="as on a CPU that lacks it, for all")
     options = parser.parse_args()
+    if options.without_bf16:
+        os.environ[ISA_LIMIT] = "AVX512_CORE"
 
     pair = real_size_pair(options.standin)
     clip = signing_clip(540, 720, options.seconds, options.clip)

@@ -4,6 +4,7 @@ The last line printed is its frames a second, with the networks loaded and warm.
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -22,11 +23,13 @@ from rayjobs.pose.loading import load_model
 from rayjobs.pose.options import PRESETS, PoseOptions, Sampling, usual_batch_size
 
 VIDEO_ID = "clip"
+ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"  # by which OpenVINO can be kept from a CPU's bf16
 
 
 def options_for(preset: str, provider: str) -> PoseOptions:
     """As `extract` would choose them on this machine."""
-    lowest = {"cpu": "fp32", "openvino": "bf16" if has_bf16() else "fp32"}.get(provider, "fp16-all")
+    uses_bf16 = has_bf16() and ISA_LIMIT not in os.environ
+    lowest = {"cpu": "fp32", "openvino": "bf16" if uses_bf16 else "fp32"}.get(provider, "fp16-all")
     return replace(PRESETS[preset], precision=lowest if preset == "--fastest" else "fp32")
 
 

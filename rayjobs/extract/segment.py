@@ -22,7 +22,7 @@ from rayjobs.storage.retries import StorageError
 from rayjobs.video.reader import Keyframe, Video
 from rayjobs.video.timeline import Timeline
 
-GPU_WINDOWS_IN_FLIGHT = 3
+GPU_WINDOWS_IN_FLIGHT = 4
 QUEUE_WINDOWS = 2
 QUEUE_BYTES = 256 * 2**20
 # Each piece opens the file again, and repeats a detection and a few frames of the one before.
@@ -88,7 +88,7 @@ class SegmentRunner:
         self._is_closed = self._is_starved = False
         lock = threading.Lock()
         self._has_room, self._has_work, self._has_ended = (threading.Condition(lock) for _ in range(3))
-        self._finding_boxes = threading.Lock()
+        self._in_order = threading.Lock()
         self._windows = [
             threading.Thread(target=self._run_windows, name="window", daemon=True) for _ in range(in_flight)
         ]
@@ -232,9 +232,9 @@ class SegmentRunner:
     def _run_window(self) -> bool:
         """False once there will be no more."""
         pipeline = self._model.pipeline
-        with self._finding_boxes:
+        with self._in_order:
             window = self._take()
-            if not window or not self._run_step(pipeline.find_boxes, window):
+            if not window or not self._run_step(pipeline.detect_ends, window):
                 return False
         if not (self._run_step(pipeline.estimate, window) and self._run_step(pipeline.describe, window)):
             return False

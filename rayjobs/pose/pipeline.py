@@ -28,9 +28,9 @@ Gap = list[Picture]
 
 
 class Pipeline:
-    """Takes a window through `find_boxes`, `estimate` and `describe`.
+    """Takes a window through `detect_ends`, `estimate` and `describe`.
 
-    Windows go through `find_boxes` one after another, in their order, since a gap begins in the window
+    Windows go through `detect_ends` one after another, in their order, since a gap begins in the window
     before. Meanwhile other threads may be at the later steps of earlier windows.
     """
 
@@ -57,18 +57,18 @@ class Pipeline:
         source = intervals(frames, self._detect_every)
         size = WindowSize(self._batch_size, self._detect_every, self._batch_size)
         while window := size.take(source)[0]:
-            self.find_boxes(window)
+            self.detect_ends(window)
             self.estimate(window)
             for interval in window:
                 for number, picture in interval.frames:
                     yield number, picture.people.scaled(np.array(picture.scale, np.float32))
 
-    def find_boxes(self, window: Sequence[Interval]) -> None:
-        """Give every picture its boxes, detected or interpolated."""
-        self._run(self._find_boxes, window)
+    def detect_ends(self, window: Sequence[Interval]) -> None:
+        """Give the last picture of each interval its boxes."""
+        self._run(self._detect_ends, window)
 
     def estimate(self, window: Sequence[Interval]) -> None:
-        """Give every picture its people."""
+        """Give the other pictures their boxes, detected or interpolated, and all of them their people."""
         self._run(self._estimate, window)
 
     def describe(self, window: Sequence[Interval]) -> None:
@@ -86,15 +86,16 @@ class Pipeline:
                 except NotFinite as error:
                     error.network.step_down(started)
 
-    def _find_boxes(self, window: list[Interval]) -> None:
+    def _detect_ends(self, window: list[Interval]) -> None:
         self._device.join_uploads()
         self._detect([interval.new[-1] for interval in window])
         if self._detect_every > 1:
             self._take_thumbnails(_pictures(window))
-            gaps = [[one.previous, *one.new] for one in window if one.previous]
-            self._fill_gaps(self._split_at_cuts(gaps))
 
     def _estimate(self, window: list[Interval]) -> None:
+        if self._detect_every > 1:
+            gaps = [[one.previous, *one.new] for one in window if one.previous]
+            self._fill_gaps(self._split_at_cuts(gaps))
         pictures = _pictures(window)
         self._update_poses(pictures)
         outgrown = self._outgrown([picture for picture in pictures if picture.is_interpolated])
@@ -103,7 +104,7 @@ class Pipeline:
 
     def _describe(self, window: list[Interval]) -> None:
         pictures = _pictures(window)
-        if self._detect_every == 1:  # Otherwise `find_boxes` has needed them.
+        if self._detect_every == 1:  # Otherwise `detect_ends` has needed them.
             self._take_thumbnails(pictures)
         with self._timing("describe"):
             images = [picture.image for picture in pictures]
@@ -196,17 +197,36 @@ class Pipeline:
 
     def _update_poses(self, pictures: Sequence[Picture]) -> None:
         """Of those whose boxes are new."""
-        due = [one for one in dict.fromkeys(pictures) if one.estimated_with is not one.detections]
-        if not due:
+        finished = threading.Event()
+        with self._lock:
+            stale = [one for one in dict.fromkeys(pictures) if one.estimated_with is not one.detections]
+            # Two windows may want the picture between them at once, and only one estimates it.
+            elsewhere = [one.being_estimated for one in stale if one.being_estimated]
+            due = [one for one in stale if not one.being_estimated]
+            for picture in due:
+                picture.being_estimated = finished
+        try:
+            self._estimate_poses(due)
+        finally:
+            with self._lock:
+                for picture in due:
+                    picture.being_estimated = None
+            finished.set()
+        if elsewhere:
+            for other in elsewhere:
+                other.wait()
+            self._update_poses(stale)  # in case the other window failed
+
+    def _estimate_poses(self, pictures: Sequence[Picture]) -> None:
+        if not pictures:
             return
         with self._timing("pose"):
-            found = self._family.estimate([one.image for one in due], [one.detections for one in due])
-        # Two windows may want the picture between them at once. The first answer stands.
-        with self._lock:
-            for picture, people in zip(due, found, strict=True):
-                if picture.estimated_with is not picture.detections:
-                    picture.people = people
-                    picture.estimated_with = picture.detections
+            found = self._family.estimate(
+                [one.image for one in pictures], [one.detections for one in pictures]
+            )
+        for picture, people in zip(pictures, found, strict=True):
+            picture.people = people
+            picture.estimated_with = picture.detections
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:

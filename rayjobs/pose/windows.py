@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from threading import Event
 from typing import NamedTuple
 
 from rayjobs.device import Array
@@ -41,6 +42,7 @@ class Picture:
     signatures: Signatures = field(init=False)
     is_interpolated: bool = False
     estimated_with: Detections | None = None
+    being_estimated: Event | None = None  # which is set when that ends
 
     def __post_init__(self) -> None:
         self.image = self.prepared.image

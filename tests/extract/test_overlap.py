@@ -186,8 +186,8 @@ def test_nvdec_helps_out_while_the_hosts_thread_is_busy_and_changes_no_bit(gpu, 
 
 def test_nvdec_rests_while_the_networks_have_enough(gpu, marker_model, video):
     model = load(marker_model, decoder="auto")
-    may_go_on, find_boxes = threading.Event(), model.pipeline.find_boxes
-    model.pipeline.find_boxes = lambda window: may_go_on.wait() and find_boxes(window)
+    may_go_on, detect_ends = threading.Event(), model.pipeline.detect_ends
+    model.pipeline.detect_ends = lambda window: may_go_on.wait() and detect_ends(window)
     with running(model) as runner, ThreadPoolExecutor(2) as callers:
         calls = [callers.submit(runner.estimate, video, WHOLE)]
         wait_until(lambda: runner._in_flight and runner._is_full(), "the queue to fill")

@@ -112,8 +112,8 @@ def test_every_thread_gets_a_piece_and_none_waits_for_an_earlier_one(tmp_path, s
 def test_a_video_is_not_cut_while_the_networks_have_enough(tmp_path, start):
     (runner, model), pieces = start(4), set()
     short, long = clip(tmp_path / "short.mp4", 20), clip(tmp_path / "long.mp4")
-    is_released, find_boxes = threading.Event(), model.pipeline.find_boxes
-    model.pipeline.find_boxes = lambda window: is_released.wait() and find_boxes(window)
+    is_released, detect_ends = threading.Event(), model.pipeline.detect_ends
+    model.pipeline.detect_ends = lambda window: is_released.wait() and detect_ends(window)
     with ThreadPoolExecutor(2) as callers:
         first = callers.submit(runner.estimate, short, range(1, 21))
         wait_until(lambda: len(runner._queue) == 13, "the first video to be decoded")
@@ -131,16 +131,16 @@ def test_the_queue_holds_two_windows_unless_they_are_too_large(
 ):
     monkeypatch.setattr(segment, "QUEUE_BYTES", limit_bytes)
     runner, model = start(1, replace(QUICKER, detect_every=4), batch_size=4)
-    decoded, ahead, find_boxes = [], [], model.pipeline.find_boxes
+    decoded, ahead, detect_ends = [], [], model.pipeline.detect_ends
 
     def slow_networks(window):
         taken = window[-1].frames[-1][0] if window[-1].frames else 96
         # The decoder also holds the interval that it is waiting to add.
         wait_until(lambda: len(decoded) >= min(96, taken + queued + 4), "the queue to fill")
-        find_boxes(window)
+        detect_ends(window)
         ahead.append(len(decoded) - taken)
 
-    model.pipeline.find_boxes = slow_networks
+    model.pipeline.detect_ends = slow_networks
     watch_reader(model, lambda _, number: decoded.append(number))
     runner.estimate(clip(tmp_path / "a.mp4"), WHOLE)
     assert max(ahead) == queued + 4
@@ -163,7 +163,7 @@ def test_a_fault_of_the_device_names_its_segment_and_ends_the_rest(tmp_path, sta
 
     path, (runner, model) = clip(tmp_path / "a.mp4"), start(2)
     if stage == "networks":
-        model.pipeline.find_boxes = fail
+        model.pipeline.detect_ends = fail
     else:
         watch_reader(model, fail)
     for tag in ("at fault", "later"):

@@ -76,7 +76,7 @@ class FaultyLoader:
         if gpu in self.small_gpus and not self._take_only_place(gpu):
             raise RuntimeError(self.refusal)
         model = load_for(request, "cpu", batch_size, threads)
-        find_boxes = model.pipeline.find_boxes
+        detect_ends = model.pipeline.detect_ends
 
         def checked(window):
             for picture in (picture for interval in window for picture in interval.new):
@@ -86,9 +86,9 @@ class FaultyLoader:
                 if self.fault and is_exposed and len(self.lines("fault")) < self.times:
                     self._note("fault", gpu)
                     self.fault()
-            find_boxes(window)
+            detect_ends(window)
 
-        model.pipeline.find_boxes = checked
+        model.pipeline.detect_ends = checked
         return model
 
     def _take_only_place(self, gpu):

@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -104,8 +104,12 @@ class Network:
         batches = [items[start : start + self.rows] for start in range(0, len(items), self.rows)]
         if not self._copies:
             return list(self._runtime.pool.map(partial(self._run_on_cpu, fill, read), batches))
-        calls = []
+        calls: list[Future[Result]] = []
+        ahead = len(self._copies) + 1
         for batch in batches:
+            # Only a few are queued at a time, so that another window's short run gets its turn soon.
+            if len(calls) >= ahead:
+                calls[-ahead].exception()
             thread, binding = self._copies[next(self._turns) % len(self._copies)]
             calls.append(thread.submit(_run_batch, binding, fill, read, batch))
         wait(calls)  # also after an error, since the others still use the caller's images
