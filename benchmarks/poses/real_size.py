@@ -4,7 +4,6 @@ On a CPU, a contender that detects on every frame needs a second or so for each,
 the start of the clip. Every frame costs it the same.
 """
 
-import os
 from functools import partial
 
 from benchmarks.support import contenders as names
@@ -12,7 +11,6 @@ from benchmarks.support.clips import FPS, signing_clip
 from benchmarks.support.contenders import Trial
 from benchmarks.support.harness import in_turns, new_parser, report
 from benchmarks.support.networks import add_input_options, real_size_pair
-from benchmarks.support.product import ISA_LIMIT
 
 
 def main() -> None:
@@ -23,14 +21,12 @@ def main() -> None:
     parser.add_argument("--tracker-frames", type=int, default=96, help="for rtmlib's tracker; 0 is all")
     parser.add_argument("--fast-frames", type=int, default=0, help="for our presets; 0 is all")
     parser.add_argument("--targets", action="store_true", help="only our fastest, and its two baselines")
-    parser.add_argument("--without-bf16", action="store_true", help="as on a CPU that lacks it, for all")
+    parser.add_argument("--without-bf16", action="store_true", help="keep OpenVINO in fp32, for the peer too")
     options = parser.parse_args()
-    if options.without_bf16:
-        os.environ[ISA_LIMIT] = "AVX512_CORE"
 
     pair = real_size_pair(options.standin)
     clip = signing_clip(540, 720, options.seconds, options.clip)
-    whole = Trial(pair, clip, options.seconds * FPS, options.provider)
+    whole = Trial(pair, clip, options.seconds * FPS, options.provider, may_use_bf16=not options.without_bf16)
     slow = options.slow_frames
     frames = {
         names.EASY_DWPOSE: slow,
@@ -51,7 +47,7 @@ def main() -> None:
     samples = in_turns({name: partial(trial.rate, name) for name, trial in trials.items()}, options.rounds)
     title = f"A signer at 540x720, {pair.label}, {options.provider}"
     report(
-        "real_size",
+        "real_size_fp32" if options.without_bf16 else "real_size",
         title,
         "frames/s",
         samples,

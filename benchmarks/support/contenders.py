@@ -31,6 +31,7 @@ class Trial:
     provider: str
     threads: int = cores()
     warm_up_frames: int = 1
+    may_use_bf16: bool = True
 
     def first(self, frames: int) -> "Trial":
         return replace(self, frames=min(frames or self.frames, self.frames))
@@ -47,6 +48,7 @@ class Trial:
                 "detector": self.pair.detector,
                 "pose": self.pair.pose,
                 "provider": provider,
+                "may_use_bf16": self.may_use_bf16,
                 "threads": self.threads,
                 "video": self.video,
                 "size": (info.width, info.height),

@@ -90,11 +90,16 @@ def rtmlib_on_onnxruntime(
     return rtmlib(detect, locate, every)
 
 
-def rtmlib_on_openvino(detector: str, pose: str, every: int) -> Peer:
+def rtmlib_on_openvino(detector: str, pose: str, every: int, may_use_bf16: bool) -> Peer:
     """With its own settings, under which OpenVINO takes bf16 where the CPU has it."""
     sys.modules["openvino_telemetry"] = None
+    import openvino
     from rtmlib import YOLOX, RTMPose
 
+    if not may_use_bf16:  # rtmlib has no option for it.
+        core = openvino.Core()
+        core.set_property("CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        openvino.Core = lambda: core
     size = open_session(pose, "cpu", 1).get_inputs()[0].shape[:1:-1]
     detect = YOLOX(detector, det_mode="multiclass", score_thr=0.3, backend="openvino")
     return rtmlib(detect, RTMPose(pose, model_input_size=size, backend="openvino"), every)
@@ -147,7 +152,7 @@ def main() -> None:
         print(1 / (bare_seconds(job.detector, job) + bare_seconds(job.pose, job)))
         return
     if job.provider == "openvino":
-        peer = rtmlib_on_openvino(job.detector, job.pose, job.detect_every)
+        peer = rtmlib_on_openvino(job.detector, job.pose, job.detect_every, job.may_use_bf16)
     else:
         sessions = [open_session(path, job.provider, job.threads) for path in (job.detector, job.pose)]
         is_easy = job.contender == "easy-dwpose"

@@ -4,7 +4,6 @@ The last line printed is its frames a second, with the networks loaded and warm.
 """
 
 import json
-import os
 import sys
 import tempfile
 import time
@@ -23,20 +22,20 @@ from rayjobs.pose.loading import load_model
 from rayjobs.pose.options import PRESETS, PoseOptions, Sampling, usual_batch_size
 
 VIDEO_ID = "clip"
-ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"  # by which OpenVINO can be kept from a CPU's bf16
 
 
-def options_for(preset: str, provider: str) -> PoseOptions:
+def options_for(preset: str, provider: str, may_use_bf16: bool = True) -> PoseOptions:
     """As `extract` would choose them on this machine."""
-    uses_bf16 = has_bf16() and ISA_LIMIT not in os.environ
-    lowest = {"cpu": "fp32", "openvino": "bf16" if uses_bf16 else "fp32"}.get(provider, "fp16-all")
+    lowest = {"cpu": "fp32", "openvino": "bf16" if has_bf16() and may_use_bf16 else "fp32"}.get(
+        provider, "fp16-all"
+    )
     return replace(PRESETS[preset], precision=lowest if preset == "--fastest" else "fp32")
 
 
 def main() -> None:
     job = SimpleNamespace(**json.loads(sys.argv[1]))
     preset = job.contender.partition(" ")[2]
-    options = options_for(preset, job.provider)
+    options = options_for(preset, job.provider, job.may_use_bf16)
     sampling = Sampling(job.fps, options=replace(options, detector_channels="rgb"))  # as the peers get them
     settings, size, model = asdict(sampling.options), tuple(job.size), resolve(job.model)
     loaded = load_model(model, sampling.options, job.provider, usual_batch_size(PRESETS[preset]), job.threads)

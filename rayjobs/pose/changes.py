@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.people import Floats
-from rayjobs.pose.cuts import DISSOLVE_DETOUR, distances, sudden_steps
+from rayjobs.pose.cuts import BLACK_LEVELS, DISSOLVE_DETOUR, distances, sudden_steps
 from rayjobs.pose.ops.operations import CROP_PER_BOX, THUMBNAIL_CELLS, Size
 
 _CHANGED_LEVELS = 16
@@ -19,8 +19,8 @@ _STRETCH = 8
 """In frames. A dissolve is looked for in each such stretch of a gap."""
 _DISSOLVE_LEVELS_A_FRAME = 0.25
 """The slowest dissolve that a result's cuts have takes 2 s for 15 levels, which is 0.31 at 24 frames/s."""
-_DISSOLVE_SHARE = 0.5
-_UNEXPLAINED_SHARE = 0.6
+_DISSOLVE_SHARE = 0.6
+_UNEXPLAINED_SHARE = 0.45
 
 
 def possible_cuts(small: Floats, shown: Sequence[Floats] | None) -> list[int]:
@@ -56,7 +56,8 @@ def _is_mix(first: Floats, middle: Floats, last: Floats) -> bool:
     if distances(first, middle) + distances(middle, last) >= DISSOLVE_DETOUR * straight:
         return False
     change = last - first
-    if (np.abs(change).max(axis=0) > straight / 2).mean() <= _DISSOLVE_SHARE:
+    is_lit = np.maximum(first, last).max(axis=0) > BLACK_LEVELS  # Bars stay black through a dissolve.
+    if ((np.abs(change).max(axis=0) > straight / 2) & is_lit).sum() <= _DISSOLVE_SHARE * is_lit.sum():
         return False
     down, across = np.gradient(middle, axis=(1, 2))
     side = np.linspace(-1, 1, middle.shape[-1], dtype=np.float32)

@@ -28,7 +28,7 @@ _SUDDEN, _SUDDEN_IF_ALIKE = 1.5, 3.5
 """How many times its neighbours' a step must be, between unlike pictures and between like ones."""
 _ALIKE = 0.75
 """The correlation above which two pictures may show one scene."""
-_BLACK_LEVELS = 4
+BLACK_LEVELS = 4
 _FLASH_S = 0.25
 _JERKS, _JERKS_S = 4, 1.5
 """So many like steps, within so long to either side, are the source's own rate."""
@@ -233,7 +233,7 @@ def distances(first: Floats, second: Floats) -> Floats:
 
 def likeness(first: Floats, second: Floats) -> float:
     """Their correlation, without black bars."""
-    is_lit = np.maximum(first, second).max(axis=0) > _BLACK_LEVELS
+    is_lit = np.maximum(first, second).max(axis=0) > BLACK_LEVELS
     if is_lit.any():
         rows, columns = is_lit.any(axis=1), is_lit.any(axis=0)
         first, second = first[:, rows][:, :, columns], second[:, rows][:, :, columns]
