@@ -38,11 +38,6 @@ PEAK = (
 )
 
 
-def make_dataset(videos: Path, folder: Path, pair: Pair) -> Path:
-    extract(videos, folder, pair, "cpu", "--fastest", f"--fps={FPS}")
-    return folder
-
-
 def export_flags(dataset: Path, length_s: int, crops: dict[str, tuple[int, int]], out: Path) -> list[object]:
     """For the first `length_s` of each video, in clips."""
     table = out.with_suffix(".csv")
@@ -125,7 +120,7 @@ def compare_memory(pair: Pair, clip: Path | None, folder: Path) -> None:
     for length_s, cut_s in ((20, 20), (200, 20), (200, 200)):
         dataset = folder / f"memory-{length_s}"
         with copies(signing_clip(640, 360, length_s, clip), 1) as videos:
-            make_dataset(videos, dataset, pair)
+            extract(videos, dataset, pair, "cpu", "--fastest", f"--fps={FPS}")
             flags = export_flags(dataset, cut_s, {"person": (144, 256), "face": (128, 128)}, folder / "out")
             in_process = "import rayjobs.corpus.datasets as d; d.LARGE_BYTES = 2**62\n"
             peak_kb = run(RAYJOBS[0], "-c", in_process + PEAK, *flags, f"--source={videos}").split()[-1]
@@ -141,10 +136,20 @@ def main() -> None:
     options = parser.parse_args()
 
     clip = signing_clip(1920, 1080, options.seconds, options.clip, options.megabits)
-    pair = free_pair(options.standin, clip)
     with copies(clip, cores()) as videos, tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        dataset = make_dataset(videos, folder / "dataset", pair)
+        dataset = folder / "dataset"  # of a model that has real hands and a real face
+        run(
+            *RAYJOBS,
+            "extract",
+            videos,
+            "--out",
+            dataset,
+            "--model=holistic",
+            "--fastest",
+            f"--fps={FPS}",
+            "--local",
+        )
         out = folder / "out"
         for crops in (TWO_CROPS, FOUR_CROPS):
             contenders = {
@@ -157,7 +162,7 @@ def main() -> None:
             samples = in_turns(contenders, options.rounds)
             report(f"webdataset_{len(crops)}", title, "s", samples, baselines=[LOOP], lower_is_better=True)
         compare_quality(videos, out, folder)
-        compare_memory(pair, options.clip, folder)
+        compare_memory(free_pair(options.standin, clip), options.clip, folder)
 
 
 if __name__ == "__main__":

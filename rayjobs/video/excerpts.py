@@ -10,6 +10,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from rayjobs.errors import VideoError
 from rayjobs.video.reader import Video, probe, timeline_of
 from rayjobs.video.source import open_source
 from rayjobs.video.timeline import Timeline
@@ -41,7 +42,7 @@ def read_sound(source: Path, start_s: float, end_s: float) -> NDArray[np.float32
         channels = min(opened.container.streams.audio[0].channels, 2)
         samples = silence(end_s - start_s, channels)
         resampler = av.AudioResampler("fltp", _LAYOUTS[channels], SOUND_RATE)
-        for time_s, block in _sound_blocks(opened.container, start_s, resampler):
+        for time_s, block in _sound_blocks(source, opened.container, start_s, resampler):
             if time_s >= end_s:
                 break
             first = round((time_s - start_s) * SOUND_RATE)
@@ -82,17 +83,29 @@ def _add_sound(path: Path, source: Path, start_s: float, end_s: float) -> None:
     silent.unlink()
 
 
-def _sound_blocks(container: Any, start_s: float, resampler: Any) -> Iterator[tuple[float, NDArray[Any]]]:
+def _sound_blocks(
+    source: Path, container: Any, start_s: float, resampler: Any
+) -> Iterator[tuple[float, NDArray[Any]]]:
     """From just before `start_s`: each block's time from the file's start, and its (channels, samples)."""
     origin = container.start_time or 0
     if start_s > _SEEK_MARGIN_S:
         container.seek(origin + round((start_s - _SEEK_MARGIN_S) * av.time_base))
     time_s = None
-    for decoded in container.decode(audio=0):
-        for frame in resampler.resample(decoded):
+    has_lost_some = False
+    for packet in container.demux(audio=0):
+        try:
+            decoded = packet.decode()
+        except av.FFmpegError:  # Each codec has errors of its own.
+            # A track that was cut, or sought in, often begins or ends with a part of a packet.
+            has_lost_some = time_s is not None
+            continue
+        for frame in (frame for one in decoded for frame in resampler.resample(one)):
             stated_s = None if frame.time is None else frame.time - origin / av.time_base
             # Some containers round times to milliseconds, and following those would click.
             if time_s is None or (stated_s is not None and abs(stated_s - time_s) > 0.02):
                 time_s = stated_s or 0.0
+            if has_lost_some and time_s > start_s:
+                raise VideoError(source, f"its sound is damaged just before {time_s:.1f} s")
+            has_lost_some = False
             yield time_s, frame.to_ndarray()
             time_s += frame.samples / frame.sample_rate

@@ -22,7 +22,7 @@ from rayjobs.video import reader
 from tests.support.commands import require, run_in_process, start_rayjobs, wait_until
 from tests.support.marked_videos import MARKED_POINTS, frame_of, marker_near, store_marked, walker
 from tests.support.poses import contents
-from tests.support.videos import damage_frame, make_numbered_video
+from tests.support.videos import damage_frame, make_numbered_video, overwrite_bytes
 
 DOCS = Path(__file__).parents[2] / "docs" / "webdataset.md"
 SIZES = {"person": (96, 128), "face": (48, 48), "left_hand": (48, 32), "right_hand": (32, 32)}
@@ -164,7 +164,7 @@ def test_a_source_that_is_gone_changed_or_damaged_fails_only_its_samples(dataset
 
 def test_the_sound_is_the_clips_and_a_silent_video_gets_silence(dataset):
     store_marked(dataset, "silent", 24)
-    store_marked(dataset, "loud", 24, tone_s=(0.5, 0.75))
+    store_marked(dataset, "loud", 24, tone=(0.5, 0.75))
     found = members(
         export(dataset, table(dataset, ("loud", "a", 0.25, 1), ("silent", "b", 0.25, 1)), "--audio")
     )
@@ -179,6 +179,19 @@ def test_the_sound_is_the_clips_and_a_silent_video_gets_silence(dataset):
         0,
         [True, False],
     )
+
+
+def test_damaged_sound_fails_its_clip_but_a_cut_first_packet_does_not(dataset, capsys, monkeypatch):
+    path = store_marked(dataset, "a", tone=(0, 2, "ac3"))
+    with av.open(path) as container:
+        packets = [packet for packet in container.demux(audio=0) if packet.size]
+    for packet in packets[0], packets[len(packets) // 2]:
+        overwrite_bytes(path, packet.pos, packet.size)
+    monkeypatch.setattr(sources, "origin_of", lambda _: None)
+    clips = table(dataset, ("a", "before", 0, 0.5), ("a", "across", 0.75, 1.25), ("a", "after", 1.5, 2))
+    found = members(export(dataset, clips, "--audio", status=1))
+    assert "its sound is damaged just before 1.0 s" in capsys.readouterr().err
+    assert {name.partition(".")[0] for name in found} == {"before", "after"}
 
 
 def test_a_folder_has_the_same_files_and_a_rerun_keeps_the_users(dataset, capsys):

@@ -60,7 +60,7 @@ def marker_near(image, place, reach):
 
 
 def store_marked(
-    dataset, video_id, count=48, fps=None, stride=1, sharp=(), rotation=0, tone_s=None, **video_options
+    dataset, video_id, count=48, fps=None, stride=1, sharp=(), rotation=0, tone=None, **video_options
 ):
     """A video at 24 frames/s beside the dataset, and its result. Gives the video's path."""
     images = [picture(frame, walker(frame)) for frame in range(count)]
@@ -70,8 +70,8 @@ def store_marked(
     path = make_video(
         dataset.with_name("sources") / f"{video_id}.mp4", stored, rotation=rotation, **video_options
     )
-    if tone_s:
-        path = _with_tone(path, *tone_s)
+    if tone:
+        path = _with_tone(path, *tone)
     info = probe(path)
     timeline = timeline_of(path, info, fps)
     shown = list(range(0, count, 1 if fps is None else round(24 / fps)))
@@ -87,13 +87,13 @@ def store_marked(
     return path
 
 
-def _with_tone(path, start_s, end_s):
+def _with_tone(path, start_s, end_s, codec="pcm_s16le"):
     """Two seconds of sound, silent but for that span."""
     times = np.arange(96_000) / 48_000
     samples = 20_000 * np.cos(6000 * times) * ((start_s <= times) & (times < end_s))
     with av.open(path) as pictures, av.open(path.with_suffix(".mov"), "w") as both:
         video = both.add_stream_from_template(pictures.streams.video[0])
-        audio = both.add_stream("pcm_s16le", 48_000, layout="mono")
+        audio = both.add_stream(codec, 48_000, layout="mono")
         frame = av.AudioFrame.from_ndarray(samples.astype(np.int16)[None], "s16", "mono")
         frame.sample_rate, frame.pts = 48_000, 0
         both.mux([*audio.encode(frame), *audio.encode()])

@@ -85,11 +85,8 @@ class SampleMaker:
                             assert image is not None
                             writer.add(image)
                             if writer.is_whole:
-                                has_sound = self.contents.audio and video.codec != IMAGES
-                                writer.finish(read_sound(video.path, *writer.span_s) if has_sound else None)
                                 writers.remove(writer)
-                                yield writer.item, writer.folder
-                                remove(writer.folder)
+                                yield from self._finish(writer, video, problems)
         except VideoError as error:
             cause = _cause(error)
         finally:
@@ -97,6 +94,19 @@ class SampleMaker:
                 writer.close()
         unfinished = [writer.item for writer in writers] + [clip.item for clip in waiting]
         problems |= dict.fromkeys((item.id for item in unfinished), cause)
+
+    def _finish(
+        self, writer: SampleWriter, video: Video, problems: dict[str, str]
+    ) -> Iterator[tuple[Item, Path]]:
+        has_sound = self.contents.audio and video.codec != IMAGES
+        with closing(writer):
+            try:
+                writer.finish(read_sound(video.path, *writer.span_s) if has_sound else None)
+            except VideoError as error:
+                problems[writer.item.id] = _cause(error)
+        if writer.item.id not in problems:
+            yield writer.item, writer.folder
+        remove(writer.folder)
 
     def _begin(self, item: Item, scratch: Path, problems: dict[str, str]) -> list[SampleWriter]:
         """Its writer, or none if its poses can't be used."""
