@@ -19,7 +19,7 @@ COMMANDS = {
     "stats": ("training", "Print a row of figures for each result."),
     "clips": ("clips", "Find clips of one person in one shot, and print their table."),
     "export": ("training", "Convert a dataset for training or for other tools."),
-    "render": ("render", "Draw a video's skeletons, or a dataset's conditioning videos."),
+    "render": ("render", "Draw skeletons over videos, or draw conditioning videos."),
     "models": ("setup", "List models, or fetch one into the cache."),
     "cluster": ("cluster", "Start, list and end Ray clusters on Slurm."),
     "dashboard": ("cluster", "Show how to open a cluster's dashboard."),
@@ -30,7 +30,11 @@ COMMANDS = {
     "queue": ("queue", "Run a folder of configs."),
 }
 """Each one's module and summary."""
-ALL_COMMANDS = COMMANDS | {"array-task": ("extract", ""), "map-call": ("mapping", "")}
+ALL_COMMANDS = COMMANDS | {
+    "array-task": ("extract", ""),
+    "map-call": ("mapping", ""),
+    "extract-call": ("mapping", ""),
+}
 
 _apps: dict[str, typer.Typer] = {}
 

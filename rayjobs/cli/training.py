@@ -226,7 +226,10 @@ def _results(
     return Results(dataset, preparation, summaries)
 
 
-def export_each(job: "Export", where: str | None, local: bool, cluster: str | None) -> NoReturn:
+def export_each(
+    job: "Export", where: str | None, local: bool, cluster: str | None, sample: int | None = None
+) -> NoReturn:
+    from rayjobs.corpus.datasets import random_sample
     from rayjobs.corpus.samples.selection import Selection
     from rayjobs.corpus.samples.sources import Preparation
     from rayjobs.corpus.verify import list_results
@@ -243,6 +246,8 @@ def export_each(job: "Export", where: str | None, local: bool, cluster: str | No
         finished, _ = list_results(job.dataset)
     if not finished:
         raise _nothing_to_do(job.dataset, where)
+    if sample:
+        finished = sorted(random_sample(finished, sample))
     name, weight = ("render", _DRAWING_WEIGHT) if job.look else ("export", 1)
     summary = ExportSummary()
     with workers(name, job.dataset, job.due(finished), local, cluster, weight) as on_ray:

@@ -1,7 +1,9 @@
-"""A dataset that a command was given: whether it is one, and whether it is large enough for Ray to pay."""
+"""A dataset that a command was given: whether it is one, a sample of it, and whether Ray would pay."""
 
+import hashlib
+import heapq
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,6 +42,11 @@ def marker_stamp(dataset: Path, video_id: str) -> int | None:
         return modified_ns(layout.result_folder(dataset, video_id) / layout.MARKER)
     except OSError:
         return 0
+
+
+def random_sample(video_ids: Iterable[str], count: int) -> list[str]:
+    """The same ids on every run and machine. A larger sample holds the smaller ones."""
+    return heapq.nsmallest(count, video_ids, key=lambda name: hashlib.sha256(os.fsencode(name)).digest())
 
 
 def is_large(dataset: Path, video_ids: Sequence[str], weight: int = 1) -> bool:

@@ -27,7 +27,7 @@ class ExportStage(ActorStage):
 
     def process(self, video: "Video", out: Path) -> Work:
         try:
-            poses = read_checked(self._dataset, video.id)
+            poses = self._writer.part_of(read_checked(self._dataset, video.id))
             if self._person is not None:
                 poses = only(poses, rows_of(poses, self._person))
         except BadResult as error:

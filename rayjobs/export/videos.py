@@ -44,7 +44,7 @@ class Export:
     person: Person | None = None
     look: "Look | None" = None
     consent: Consent = field(default_factory=Consent)
-    sources: Path | None = None  # a folder in which to look for them first, for face videos
+    sources: Path | None = None  # a folder in which to look for them first, for overlays and face videos
 
     def check(self) -> None:
         """Refuse an export that cannot work, or that could overwrite results."""
@@ -67,7 +67,7 @@ class Export:
         with log.writing():
             plan = [(writer, self._due(log, writer, video_ids)) for writer in self._writers]
             wanted = {self._name(writer, video_id) for writer in self._writers for video_id in video_ids}
-            unwanted = self._ours(log.group) - wanted
+            unwanted = {name for name in self._ours(log.group) - wanted if not self._stays(log, name)}
             outdated = [self._name(writer, video_id) for writer, due in plan for video_id in due]
             # First, so that a file which an interrupted run has replaced is not taken for the old one.
             files = log.group.files | dict.fromkeys([*outdated, *unwanted], Written(None))
@@ -106,7 +106,10 @@ class Export:
         if self.look is None:
             return [writer_of(self.target)]
         from rayjobs.export.conditioning import writers_for  # Only they need PyAV and OpenCV.
+        from rayjobs.export.overlays import OverlayWriter
 
+        if self.look.style is None:
+            return [OverlayWriter(self.dataset, self.look, self.sources)]
         return writers_for(self.dataset, self.look, self.sources)
 
     @property
@@ -160,6 +163,13 @@ class Export:
             return False
         changed = {difference.name for difference in differences(recorded, asked)}
         return (not changed or writer.is_unaffected(changed, video_id)) and self._exists(name)
+
+    def _stays(self, log: ExportLog, name: str) -> bool:
+        """Whether a file that this run did not select is kept. Never if its result has changed or gone."""
+        recorded = log.group.files.get(name, Written(None)).made_from
+        if recorded is None or not self._writer.outlasts_selection(recorded):
+            return False
+        return recorded.source == str(marker_stamp(self.dataset, name))
 
     def _ours(self, group: Group) -> set[str]:
         """The ids whose files an export may remove."""

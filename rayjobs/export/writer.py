@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from rayjobs.dataset.poses import Poses
+from rayjobs.dataset.provenance import MadeFrom
 from rayjobs.storage.reading import exists_now
 from rayjobs.storage.writing import publish, remove
 
@@ -31,6 +32,14 @@ class Writer(ABC):
     def is_unaffected(self, names: set[str], video_id: str) -> bool:
         """Whether this video's file is the same, although the settings with these names have changed."""
         return False
+
+    def outlasts_selection(self, made_from: MadeFrom) -> bool:
+        """Whether a file that was made so stays when a later run does not select its result."""
+        return False
+
+    def part_of(self, poses: Poses) -> Poses:
+        """The frames that it writes, among which the person is chosen. Raises VideoError if there is none."""
+        return poses
 
     def check(self) -> None:  # noqa: B027 (optional)
         """Before anything is changed: raise UsageError if the format can't be written here."""

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -81,11 +81,13 @@ class Folder:
     def has_archives(self) -> bool:
         return any(map(is_archive_name, self._all_names))
 
-    def contents(self) -> Contents:
+    def contents(self, without: Container[str] = ()) -> Contents:
         """Hidden files, such as the `._` twins that macOS leaves, don't count."""
         by_id: dict[str, list[str]] = {}
         folders, others = [], []
-        for entry in (entry for entry in entries_in(self.prefix) if not entry.name.startswith(".")):
+        for entry in entries_in(self.prefix):
+            if entry.name.startswith(".") or entry.name in without:
+                continue
             if retry(entry.is_dir):
                 folders.append(entry.name)
             elif is_video_name(entry.name):

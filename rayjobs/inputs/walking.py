@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from rayjobs.archives.index import Indexer, cached_listing
 from rayjobs.archives.listing import COMPRESSED_TAR, Listing, Sidecar
 from rayjobs.console import counted, printable, say
-from rayjobs.dataset.layout import EXPORT_LOG, RESULT_FOLDER, STATE_FOLDER
+from rayjobs.dataset.layout import RESULT_FOLDER, STATE_FOLDER
 from rayjobs.errors import UsageError
 from rayjobs.files import is_archive_name, is_compressed_tar_name, is_image_name, is_video_name, split_suffix
 from rayjobs.inputs.folders import Folder, absolute, preferred
 from rayjobs.inputs.matching import Found, as_id
+from rayjobs.inputs.rendered import rendered_among
 from rayjobs.inputs.tables.columns import USUAL_NAMES
 from rayjobs.storage.reading import exists, is_folder, real_path, status_of
-from rayjobs.storage.records import read_lines
 
 
 class Placed(NamedTuple):
@@ -73,11 +73,21 @@ class Walk:
         videos, subfolders, others = folder.contents()
         if place and (RESULT_FOLDER in subfolders or exists(folder.prefix + STATE_FOLDER)):
             return  # Results, and what was rendered of them.
+        if videos or (self.image_folders and others):
+            # Conditioning videos may be meant where their own folder is named. Overlays never are.
+            rendered = rendered_among(Path(folder.prefix), {*videos, *others}, only_overlays=not place)
+            if rendered:  # Listed again, since clip.mp4 hides a clip.avi.
+                videos, subfolders, others = folder.contents(without=rendered)
+            if rendered and not place:
+                say(
+                    printable(
+                        f"{folder.prefix}: left out {counted(len(rendered), 'file')} that `render` wrote"
+                    )
+                )
         before = len(self.videos)
         is_searched = self.recursive or not place
         if is_searched:
-            rendered = _rendered_in(folder) if place and videos else set()
-            for name in (one for one in videos if one not in rendered):
+            for name in videos:
                 self._add(place + split_suffix(name)[0], folder.prefix + name)
             for name in sorted(filter(is_archive_name, others)):
                 self._archives.append((Path(folder.prefix, name), f"{place}{split_suffix(name)[0]}/"))
@@ -150,16 +160,3 @@ def _video_names(listing: Listing) -> Iterator[str]:
     for name in filter(is_video_name, listing.members):
         by_stem[split_suffix(name)[0]].append(name)
     return (name for names in by_stem.values() for name in preferred(names))
-
-
-def _rendered_in(folder: Folder) -> set[str]:
-    """The files that `render` wrote there, as its log tells. Sources may lie beside them."""
-    names = set()
-    for line in read_lines(
-        Path(folder.prefix, EXPORT_LOG), lambda one: one if isinstance(one, dict) else {}, newest=2**31
-    ):
-        if line.get("group") == "mp4" and line.get("source"):
-            names.add(f"{line.get('name')}.mp4")
-        elif "stamp" in line:  # in version 1
-            names.add(f"{line.get('video')}.mp4")
-    return names

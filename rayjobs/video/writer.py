@@ -1,4 +1,4 @@
-"""Writing H.264 that a browser plays."""
+"""Writing H.264 that a browser plays, and single pictures as PNG."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,13 +11,16 @@ from typing import Any
 import av
 import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+from PIL import PngImagePlugin
+from PIL.Image import fromarray
 
 from rayjobs.errors import RayjobsError, VideoError
 from rayjobs.storage.retries import naming
-from rayjobs.storage.writing import discard, publish, sync, temporary_name
+from rayjobs.storage.writing import atomic_writer, discard, publish, sync, temporary_name
 from rayjobs.video.pictures import Image
 from rayjobs.video.source import open_source
 
+PNG = ".png"
 _TAG = "written by rayjobs"
 _BT709_MATRIX = 1
 _FINE_CLOCK = Fraction(1, 90_000)
@@ -54,8 +57,22 @@ def encode_video(path: Path, frames: Iterator[Image], fps: float | Fraction, **o
     sync(path)
 
 
+def write_picture(path: Path, image: Image) -> None:
+    """A PNG, which takes the place of `path` only once it is whole."""
+    texts = PngImagePlugin.PngInfo()
+    texts.add_text("Comment", _TAG)
+    with atomic_writer(path) as file:
+        fromarray(image).save(file, "PNG", pnginfo=texts)
+
+
 def was_written_here(path: Path) -> bool:
-    """Whether `write_video` made this file, rather than a camera or another program."""
+    """Whether this module made the file, rather than a camera or another program."""
+    if path.suffix.lower() == PNG:
+        try:
+            with PngImagePlugin.PngImageFile(path) as picture:
+                return picture.info.get("Comment") == _TAG
+        except (OSError, SyntaxError, ValueError):  # Pillow raises the last two for a damaged file.
+            return False
     try:
         with open_source(path) as source:
             return source.container.metadata.get("comment") == _TAG

@@ -17,43 +17,20 @@ from rayjobs.corpus.render import Look, drawn_frames
 from rayjobs.corpus.samples.cleaning import Cleaning
 from rayjobs.corpus.track_cleaning import cleaned
 from rayjobs.dataset import layout, results
-from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.layout import Format
 from rayjobs.dataset.origin import Origin
-from rayjobs.dataset.poses import poses_of
 from rayjobs.errors import UsageError
-from rayjobs.inputs.folders import Folder
-from rayjobs.inputs.walking import _rendered_in
+from rayjobs.inputs.rendered import rendered_among
 from rayjobs.models.catalogue import resolve
 from rayjobs.people import LEFT_HAND, LEFT_WRIST, RIGHT_WRIST, People
 from rayjobs.video.reader import probe, read_every_frame
-from tests.support.commands import run_in_process
 from tests.support.markers import Figure, draw_people
 from tests.support.poses import HEIGHT, WIDTH, meta_for, people_at, segments, store, store_result
+from tests.support.renders import poses_from
 from tests.support.videos import make_video
 
 WALKER = [people_at((100 + 20 * k, 120, 200)) for k in range(5)]
 HIPS_DOWN = slice(11, 23)
-
-
-@pytest.fixture
-def render(capsys):
-    """Gives what the command said."""
-
-    def run(*words, status=0):
-        ended = run_in_process(["render", *words])
-        said = capsys.readouterr().err
-        assert ended == status, said
-        return said
-
-    return run
-
-
-def poses_from(frames, cuts=(), **meta):
-    """Each person's track is their place in the frame."""
-    tracks = np.concatenate([np.arange(len(people), dtype=np.int32) for people in frames])
-    numbered = PoseFrames.from_frames(list(enumerate(frames, 1)))
-    return poses_of(replace(meta_for("clip", len(frames)), **meta), numbered, tracks, None, np.int32(cuts))
 
 
 def reference_to(people, size=(300, 500)):
@@ -308,7 +285,12 @@ def test_a_datasets_face_videos_are_done_by_the_same_rule(tmp_path, extracted, r
     said = render(dataset, "--style=wan")
     assert "1 without a face video: the source is no longer" in said and "--person\n  pair" in said
     assert "3 videos rendered" in said and faces() == ["a"]
-    assert _rendered_in(Folder(str(out), listed=False)) == {"a.mp4", "a.face.mp4", "b.mp4", "pair.mp4"}
+    assert rendered_among(out, {path.name for path in out.iterdir()}) == {
+        "a.mp4",
+        "a.face.mp4",
+        "b.mp4",
+        "pair.mp4",
+    }
 
     drawn_at = (out / "b.mp4").stat().st_mtime_ns
     (tmp_path / "b.keep").rename(tmp_path / "far/b.mp4")

@@ -61,7 +61,7 @@ def test_an_old_corpus_finds_its_raw_video(tmp_path):
     assert backgrounds(folder / "skeletons.mp4") == [0] * 6
 
 
-def test_mistakes_are_explained_and_lose_nothing(tmp_path):
+def test_mistakes_are_explained_and_lose_nothing(tmp_path, render):
     source = greys(tmp_path / "short.mp4", 2)
     folder, before = store(tmp_path / "dataset", "clip", WALKER, source=source), source.read_bytes()
     for arguments, status, cause in [
@@ -70,10 +70,9 @@ def test_mistakes_are_explained_and_lose_nothing(tmp_path):
         ([folder, "--out", source, "--black"], 2, "that is the source"),
         ([folder, "--source", tmp_path / "nowhere.mp4"], 2, "no such file"),
         ([folder, "--out", folder / "npz" / "poses.npz"], 2, "must end in .mp4"),
-        ([folder.parent], 2, "name one video"),
+        ([folder.parent, "--out", source], 2, "name one video"),
     ]:
-        done = rayjobs("render", *arguments)
-        assert (done.returncode, cause in done.stderr) == (status, True), done.stderr
+        assert cause in render(*arguments, status=status)
     assert source.read_bytes() == before
     assert [path.name for path in folder.iterdir()] == ["npz"]
 
