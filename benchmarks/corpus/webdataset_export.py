@@ -1,8 +1,9 @@
 """`export --to webdataset` beside a loop of one ffmpeg call for each clip and crop, and its memory.
 
-Both cut the same clips of a 1080p signer, and encode with libx264 at `-crf 18 -preset veryfast`. The loop is
-given each clip's boxes, keeps a call running on each core, and seeks before it decodes. Its crops don't
-follow, and it writes no poses, reference picture or tar. rayjobs is the whole command, with Ray's start.
+Both cut the same clips of a 1080p signer. The loop encodes with libx264 at `-crf 18 -preset veryfast`, and
+once more with the settings that rayjobs uses. It is given each clip's boxes, keeps a call running on each
+core, and seeks before it decodes. Its crops don't follow, and it writes no poses, reference picture or tar.
+rayjobs is the whole command, with Ray's start.
 Quality is the PSNR of the first clip's person against a lossless cut by the same tool.
 """
 
@@ -26,12 +27,15 @@ from benchmarks.support.harness import RAYJOBS, cores, in_turns, new_parser, pri
 from benchmarks.support.networks import Pair, add_input_options, free_pair
 from rayjobs.video.cropping import cut
 from rayjobs.video.reader import read_frames
+from rayjobs.video.writer import QUICK_X264
 
 CLIP_S = 5
 FPS = 30
 TWO_CROPS = {"person": (576, 1024), "face": (512, 512)}
 FOUR_CROPS = TWO_CROPS | {"left_hand": (224, 224), "right_hand": (224, 224)}
 LOOP = "a call a clip and crop"
+TUNED_LOOP = "the same, with our encoder settings"
+USUAL_X264 = {"preset": "veryfast", "crf": "18"}
 PEAK = (
     "import atexit, resource; from rayjobs.cli.main import main\n"
     "atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)); main()"
@@ -57,21 +61,24 @@ def members(out: Path, suffix: str) -> list[bytes]:
     return found
 
 
-def ffmpeg_crop(videos: Path, sample: dict[str, Any], name: str, out: Path, crf: int = 18) -> None:
+def ffmpeg_crop(videos: Path, sample: dict[str, Any], name: str, out: Path, x264: dict[str, str]) -> None:
     crop = sample["crops"][name]
-    left, top, width, height = (max(round(value), 0) for value in crop["boxes"][0])
+    # A hand that is never seen has an empty box, and both sides write a blank video for it.
+    left, top, width, height = (max(round(value), 2) for value in crop["boxes"][0])
     filters = (
         f"crop=min({width}\\,iw):min({height}\\,ih):{left}:{top},scale={crop['size'][0]}:{crop['size'][1]}"
     )
     span = "-ss", sample["start"], "-t", CLIP_S, "-i", videos / f"{sample['video']}.mp4"
-    encoder = "-c:v", "libx264", "-crf", crf, "-preset", "veryfast", "-threads", 1
+    encoder = ["-c:v", "libx264", "-threads", 1]
+    for option, value in x264.items():
+        encoder += [f"-{option}", value]
     run("ffmpeg", "-nostdin", "-y", "-threads", 1, *span, "-an", "-vf", filters, *encoder, out)
 
 
-def loop_seconds(videos: Path, samples: list[dict[str, Any]], folder: Path) -> float:
+def loop_seconds(videos: Path, out: Path, x264: dict[str, str]) -> float:
     calls = [
-        partial(ffmpeg_crop, videos, sample, name, folder / f"{sample['id']}.{name}.mp4")
-        for sample in samples
+        partial(ffmpeg_crop, videos, sample, name, out.with_name(f"{sample['id']}.{name}.mp4"), x264)
+        for sample in map(json.loads, members(out, ".json"))
         for name in sample["crops"]
     ]
     with ThreadPoolExecutor(cores()) as pool:
@@ -96,8 +103,8 @@ def compare_quality(videos: Path, out: Path, folder: Path) -> None:
         for box, (_, image) in zip(boxes, frames, strict=False)
     ]
     theirs, lossless = folder / "theirs.mp4", folder / "lossless.mp4"
-    ffmpeg_crop(videos, sample, "person", theirs)
-    ffmpeg_crop(videos, sample, "person", lossless, crf=0)
+    ffmpeg_crop(videos, sample, "person", theirs, USUAL_X264)
+    ffmpeg_crop(videos, sample, "person", lossless, USUAL_X264 | {"crf": "0"})
     rows = [
         ["", "PSNR, dB", "kB"],
         [
@@ -156,7 +163,8 @@ def main() -> None:
                 "rayjobs": lambda crops=crops: seconds(
                     partial(run, *RAYJOBS, *export_flags(dataset, options.seconds, crops, out))
                 ),
-                LOOP: lambda: loop_seconds(videos, [*map(json.loads, members(out, ".json"))], folder),
+                LOOP: partial(loop_seconds, videos, out, USUAL_X264),
+                TUNED_LOOP: partial(loop_seconds, videos, out, QUICK_X264),
             }
             title = f"{cores() * options.seconds // CLIP_S} clips of {CLIP_S} s, {len(crops)} crops"
             samples = in_turns(contenders, options.rounds)

@@ -1,7 +1,7 @@
 """Writing H.264 that a browser plays, and single pictures as PNG."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from fractions import Fraction
 from itertools import chain
@@ -24,6 +24,15 @@ PNG = ".png"
 _TAG = "written by rayjobs"
 _BT709_MATRIX = 1
 _FINE_CLOCK = Fraction(1, 90_000)
+
+# Without cpu-independent, x264's AVX-512 code gives the same frames other bytes from run to run.
+_USUAL_X264 = {"preset": "veryfast", "x264-params": "cpu-independent=1"}
+QUICK_X264 = {
+    "preset": "superfast",
+    "x264-params": "cpu-independent=1:mbtree=1:rc-lookahead=10:b-adapt=0",
+    "crf": "17.5",
+}
+"""The usual quality in half of the time, for files that are about a quarter larger."""
 
 
 def write_video(
@@ -101,6 +110,7 @@ class Encoder:
         pixel_ratio: float = 1.0,
         times_s: Sequence[float] | None = None,
         threads: int = 0,
+        x264: Mapping[str, str] = _USUAL_X264,
     ) -> None:
         width, height = size
         is_odd = width % 2 or height % 2
@@ -119,12 +129,7 @@ class Encoder:
                 os.fspath(path), "w", format="mp4", container_options={"movflags": "faststart"}
             )
         self._container.metadata["comment"] = _TAG
-        # Without cpu-independent, x264's AVX-512 code gives the same frames other bytes from run to run.
-        options = {
-            "crf": str(0 if lossless else crf),
-            "preset": "veryfast",
-            "x264-params": "cpu-independent=1",
-        }
+        options = {"crf": str(0 if lossless else crf), **x264}
         self._stream: Any = self._container.add_stream("libx264rgb" if lossless else "libx264", rate, options)
         codec = self._stream.codec_context
         codec.width = width + self._padding[1]

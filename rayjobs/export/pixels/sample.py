@@ -30,7 +30,7 @@ from rayjobs.video.conditioning import LEAST_DRAWN, draw
 from rayjobs.video.cropping import SHARPNESS_SIZE, cut, sharpness
 from rayjobs.video.excerpts import silence, write_flac
 from rayjobs.video.pictures import Image
-from rayjobs.video.writer import Encoder
+from rayjobs.video.writer import QUICK_X264, Encoder
 
 _JPEG_QUALITY = 95
 
@@ -150,6 +150,7 @@ class SampleWriter:
                 keep_size=True,
                 times_s=self._times_s,
                 threads=1,
+                x264=QUICK_X264,
             )
             self._encoders[name] = self._open.enter_context(closing(encoder))
         self._encoders[name].add(image)
