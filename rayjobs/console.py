@@ -15,6 +15,12 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def in_notebook() -> bool:
+    """Whether this is a Jupyter kernel, or another that is built on it, such as Colab's."""
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
 def with_progress(items: Sequence[Item], verb: str, noun: str) -> Iterator[Item]:
     """Yield the items, and say every few seconds how many are done."""
     told_at = time.monotonic()

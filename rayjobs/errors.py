@@ -5,7 +5,17 @@ from enum import Enum
 
 
 class RayjobsError(Exception):
-    """Work that could not be done. The message names what, and why."""
+    """Work that could not be done. The message names what, and why.
+
+    Every error that rayjobs raises for its input, its options or its run is one of these.
+
+    Example:
+        >>> try:
+        ...     rayjobs.load("dataset/missing")
+        ... except rayjobs.RayjobsError as error:
+        ...     print(error)
+        dataset/missing: no such file or folder
+    """
 
     exit_status = 1
 
@@ -29,7 +39,19 @@ class FileError(RayjobsError):
 
 
 class VideoError(FileError):
-    """A video that cannot be read."""
+    """A video or a picture that cannot be read. It is a `RayjobsError`.
+
+    Attributes:
+        path: The file, as text.
+        cause: What is wrong with it. This leaves the path out, so that failures can be grouped.
+
+    Example:
+        >>> try:
+        ...     model.video("missing.mp4")
+        ... except rayjobs.VideoError as error:
+        ...     print(error.cause)
+        the file is missing
+    """
 
 
 class Fault(Enum):

@@ -57,17 +57,87 @@ Signatures = NDArray[np.uint8]
 """(P, 7, 3): the median red, green and blue of each of SIGNATURE_PARTS, or zeros where it is not seen."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class People:
-    """P people, in pixels of the upright source frame."""
+    """The people in one picture, as an `Estimator` gives them. `len` gives their number.
 
-    keypoints: Floats  # (P, 133, 2)
-    scores: Floats  # (P, 133); 0 for a point that the model did not give
-    boxes: Floats  # (P, 4): x0, y0, x1, y1
-    box_scores: Floats  # (P,)
+    Positions are pixels of the upright picture. Left and right are the person's own. A point counts as seen
+    if its score is above 0.3. In a notebook, an Estimator's people show themselves as a picture.
+
+    Attributes:
+        keypoints: (people, 133, 2) float32: x and y of COCO-WholeBody's points.
+        scores: (people, 133) float32: the model's confidence, or 0 for a point that it did not give.
+        boxes: (people, 4) float32: left, top, right and bottom.
+        box_scores: (people,) float32: the detector's confidence.
+
+    Example:
+        >>> people = model("photo.jpg")
+        >>> people
+        <People: 1 in a picture of 270x480>
+        >>> people.keypoints.shape, people.boxes.shape
+        ((1, 133, 2), (1, 4))
+    """
+
+    keypoints: Floats
+    scores: Floats
+    boxes: Floats
+    box_scores: Floats
+
+    def __repr__(self) -> str:
+        return f"<People: {len(self)}>"
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    @property
+    def body(self) -> Floats:
+        """Points 0 to 16, which are COCO's, from the nose to the ankles, as (people, 17, 3): x, y and score.
+
+        Example:
+            >>> people.body.shape
+            (1, 17, 3)
+        """
+        return with_scores(self, BODY)
+
+    @property
+    def feet(self) -> Floats:
+        """Points 17 to 22, the big toe, small toe and heel of each foot, as (people, 6, 3): x, y and score.
+
+        Example:
+            >>> people.feet.shape
+            (1, 6, 3)
+        """
+        return with_scores(self, FEET)
+
+    @property
+    def face(self) -> Floats:
+        """Points 23 to 90, as (people, 68, 3): x, y and score.
+
+        Example:
+            >>> people.face.shape
+            (1, 68, 3)
+        """
+        return with_scores(self, FACE)
+
+    @property
+    def left_hand(self) -> Floats:
+        """Points 91 to 111, from the wrist through each finger, as (people, 21, 3): x, y and score.
+
+        Example:
+            >>> people.left_hand.shape
+            (1, 21, 3)
+        """
+        return with_scores(self, LEFT_HAND)
+
+    @property
+    def right_hand(self) -> Floats:
+        """Points 112 to 132, in the left hand's order, as (people, 21, 3): x, y and score.
+
+        Example:
+            >>> people.right_hand.shape
+            (1, 21, 3)
+        """
+        return with_scores(self, RIGHT_HAND)
 
     def scaled(self, scales: Floats) -> "People":
         """A copy, with x and y multiplied by (2,) `scales`, or by (P, 2) for each person's own."""
@@ -76,11 +146,13 @@ class People:
 
     @staticmethod
     def nobody() -> "People":
+        """The people of an empty picture."""
         shapes = (0, POINT_COUNT, 2), (0, POINT_COUNT), (0, 4), (0,)
         return People(*(np.zeros(shape, np.float32) for shape in shapes))
 
     @staticmethod
     def concatenate(groups: Sequence["People"]) -> "People":
+        """All of the groups' people, in order."""
         groups = groups or [People.nobody()]
         return People(
             np.concatenate([group.keypoints for group in groups]),
@@ -88,6 +160,11 @@ class People:
             np.concatenate([group.boxes for group in groups]),
             np.concatenate([group.box_scores for group in groups]),
         )
+
+
+def with_scores(people: People, points: slice) -> Floats:
+    """Those points as (P, points, 3): x, y and score."""
+    return np.concatenate([people.keypoints[:, points], people.scores[:, points, None]], axis=-1)
 
 
 def sizes_of(boxes: Floats) -> Floats:

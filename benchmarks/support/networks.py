@@ -14,8 +14,8 @@ from onnx import helper
 from benchmarks.support.clips import fingerprint, made_once, reference_path
 from benchmarks.support.harness import work_folder
 from benchmarks.support.layers import Layers, rtmpose_l, yolox_l
+from rayjobs.extract.estimator import Estimator
 from rayjobs.models import catalogue
-from rayjobs.pose.estimator import Estimator
 from rayjobs.pose.runtime.sessions import CPU, open_session
 from rayjobs.video.reader import read_frames
 

@@ -7,6 +7,7 @@ from typing import Any
 import typer
 
 from rayjobs.cli.defaults import apply_defaults
+from rayjobs.cli.examples import add_examples
 
 COMMANDS = {
     "demo": ("setup", "Fetch sample clips, extract their poses and draw them."),
@@ -50,10 +51,16 @@ def command(name: str = "", **settings: Any) -> Callable[[Callable[..., None]], 
     return lambda function: group(name or function.__name__).command(**settings)(function)
 
 
+def parser_of(name: str) -> Any:
+    """Import a command's module, and return the command as Typer parses it."""
+    import_module(f"rayjobs.cli.{ALL_COMMANDS[name][0]}")
+    return typer.main.get_command(_apps[name])
+
+
 def run_command(name: str, words: list[str], caller: object = None) -> None:
     """The command finds `caller` as its context's object."""
-    import_module(f"rayjobs.cli.{ALL_COMMANDS[name][0]}")
-    parser = typer.main.get_command(_apps[name])
+    parser = parser_of(name)
+    add_examples(f"rayjobs {name}", parser)
     defaults = apply_defaults(name, parser, COMMANDS)
     parser.main(
         words, f"rayjobs {name}", default_map=defaults, obj=caller, help_option_names=["-h", "--help"]

@@ -2,25 +2,20 @@
 
 import os
 import sys
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import BadParameter, Context, Exit, Option
 
 from rayjobs.cli import command, options, run_command
 from rayjobs.cli.options import count
-from rayjobs.dataset.layout import Format, check_output_folder
+from rayjobs.dataset.layout import Format
 from rayjobs.engine.job import RunOptions
 from rayjobs.errors import UsageError
-from rayjobs.extract.request import Hardware, Request
+from rayjobs.extract.options import DEFAULT_MODEL, ExtractOptions, rate_of
+from rayjobs.extract.request import Hardware
 from rayjobs.pose.options import (
-    CPU_PROVIDERS,
-    FAST,
-    FASTEST,
-    SOURCE_RATE,
     Channels,
     CpuProvider,
     Decoder,
@@ -29,25 +24,18 @@ from rayjobs.pose.options import (
     Precision,
     Provider,
     Sampling,
-    usual_batch_size,
 )
-
-_MAX_FPS = 1000
 
 
 def _checked_rate(text: str) -> str:
-    with suppress(ValueError):
-        if text == SOURCE_RATE or 0.001 <= float(text) <= _MAX_FPS:
-            return text
-    raise BadParameter(f"--fps must be between 0.001 and {_MAX_FPS}, or {SOURCE_RATE}, not {text}")
-
-
-def rate_of(fps: str) -> float | None:
-    return None if fps == SOURCE_RATE else float(fps)
+    try:
+        rate_of(text, "--fps")
+    except UsageError as error:
+        raise BadParameter(str(error)) from None
+    return text
 
 
 # `tune` has these too
-DEFAULT_MODEL = "dwpose"
 ModelName = Annotated[
     str, Option(metavar="NAME|DIR", help="dwpose, holistic, or a folder with two networks.")
 ]
@@ -137,35 +125,10 @@ def extract(
     from rayjobs.engine.indexing import Inputs, indexer_in
     from rayjobs.extract import job
     from rayjobs.inputs.manifest import read_manifest
-    from rayjobs.models.catalogue import resolve
 
-    if decoder == "nvdec" and provider in CPU_PROVIDERS:
-        raise UsageError(f"--decoder nvdec decodes on a GPU, so it can't go with --provider {provider}")
-    check_output_folder(out)
+    request = ExtractOptions.among(locals()).request
     if context.obj:
         _refuse_in_an_array(context, plan, limit, detach)
-    given: dict[str, Any] = {
-        "detect_resolution": detect_resolution,
-        "precision": precision,
-        "detect_every": detect_every,
-        "tight_detector": tight_detector,
-        "decoder_scaling": decoder_scaling,
-        "adaptive_detection": adaptive_detection,
-        "detector_channels": detector_channels,
-    }
-    preset = FASTEST if fastest else FAST if fast else PoseOptions()
-    chosen = replace(preset, **{k: v for k, v in given.items() if v is not None})
-    sampling = Sampling(rate_of(fps), frame_stride, chosen)
-    batch_size = batch_size or usual_batch_size(preset)
-    hardware = Hardware(provider, batch_size, workers_per_gpu, decoder, cpu_provider, layout)
-    hardware.for_precision(chosen.precision)  # refused here, before a job is submitted
-    limits = max_video_tries, max_gpu_tries, hang_timeout
-    run = RunOptions(workers, segment_frames, *limits, force, retry_failed, delete_source)
-
-    def request() -> Request:
-        return Request(
-            out.absolute(), resolve(model), format, sampling, hardware, run, fastest and not precision
-        )
 
     session = partial(ray_session, local=local)
     read = partial(read_manifest, recursive=recursive, columns=columns, image_folders=image_folders)

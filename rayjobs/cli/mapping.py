@@ -69,12 +69,15 @@ def map_videos(
     raise Exit(status)
 
 
-@command("map-call")
-def map_call() -> None:
-    """Be the job that `map_videos` submits from a login node."""
+def python_call() -> None:
+    """Be the job that `map_videos` or `extract_poses` submits from a login node."""
     from rayjobs.cluster.session import ray_session
     from rayjobs.engine.driver import slurm_signals
-    from rayjobs.mapping.submitted import serve
+    from rayjobs.python_calls import serve
 
     with slurm_signals() as drain:
         raise Exit(serve(ray_session, drain))
+
+
+command("map-call")(python_call)
+command("extract-call")(python_call)

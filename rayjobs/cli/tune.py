@@ -10,6 +10,7 @@ from rayjobs.cli import command, options
 from rayjobs.cli import extract as shared
 from rayjobs.console import counted, printable_lines, three_figures
 from rayjobs.errors import RayjobsError
+from rayjobs.extract.options import DEFAULT_MODEL, rate_of
 from rayjobs.extract.request import Request
 from rayjobs.pose.options import PROVIDERS, PoseOptions, Sampling, require_one_of
 
@@ -26,7 +27,7 @@ def tune(
     recursive: options.Recursive = False,
     columns: options.Columns = None,
     image_folders: options.ImageFolders = False,
-    model: shared.ModelName = shared.DEFAULT_MODEL,
+    model: shared.ModelName = DEFAULT_MODEL,
     fps: shared.Fps = str(Sampling.fps),
     frame_stride: shared.FrameStride = Sampling.frame_stride,
     detect_resolution: shared.DetectResolution = PoseOptions.detect_resolution,
@@ -53,7 +54,7 @@ def tune(
 
     for name in provider or ():
         require_one_of("--provider", name, PROVIDERS)
-    sampling = Sampling(shared.rate_of(fps), frame_stride, PoseOptions(detect_resolution))
+    sampling = Sampling(rate_of(fps), frame_stride, PoseOptions(detect_resolution))
     entries = read_manifest(
         manifest, video_dir or (), recursive=recursive, columns=columns, image_folders=image_folders
     )

@@ -11,7 +11,7 @@ from rayjobs.dataset.formats.meta import Meta
 from rayjobs.errors import RayjobsError, UsageError, VideoError
 from rayjobs.models.catalogue import Model, resolve
 from rayjobs.people import BODY, CONFIDENT, People, sizes_of
-from rayjobs.pose.estimator import Estimator
+from rayjobs.pose.estimator import FrameEstimator
 from rayjobs.video.pictures import Image
 from rayjobs.video.stills import read_image
 
@@ -24,10 +24,10 @@ def find_reference(path: Path, meta: Meta, model: str | None = None) -> Referenc
     picture = _read_picture(path)
     if model is None:
         channels = meta.settings.get("detector_channels")
-        estimator = Estimator(_own_model(meta), provider="cpu", batch_size=1, detector_channels=channels)
+        estimator = FrameEstimator(_own_model(meta), provider="cpu", batch_size=1, detector_channels=channels)
     else:
-        estimator = Estimator(model, provider="cpu", batch_size=1)
-    return reference_in(path, picture, estimator(picture), estimator.model.hashes)
+        estimator = FrameEstimator(model, provider="cpu", batch_size=1)
+    return reference_in(path, picture, estimator.people_in([picture])[0], estimator.model.hashes)
 
 
 def reference_in(path: Path, picture: Image, people: People, model_hashes: dict[str, str]) -> Reference:

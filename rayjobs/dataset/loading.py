@@ -23,9 +23,22 @@ from rayjobs.storage.retries import StorageError, briefly, retried
 
 
 def load(path: str | os.PathLike[str]) -> Poses:
-    """Read a video's folder, its npz folder, or its poses.npz. Raises RayjobsError if that cannot be done.
+    """Read one video's poses, in any format.
 
     SignVerse files come back like native ones, with each hand on its owner, and no code in them is run.
+
+    Args:
+        path: The video's folder in a dataset, its `npz` folder, or its `poses.npz`.
+
+    Returns:
+        `Poses`.
+
+    Raises:
+        RayjobsError: The result is missing or can't be used. The message has its path and the cause.
+
+    Example:
+        >>> rayjobs.load("dataset/walk").track().shape
+        (12, 133, 3)
     """
     return read_result(find_result(Path(path)))
 

@@ -1,4 +1,4 @@
-"""A run's progress: a bar on a terminal, plain lines now and then in a log, and Ray's metrics."""
+"""A run's progress: a bar on a terminal, one line in a notebook, lines in a log, and Ray's metrics."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from rayjobs.console import counted, duration, printable_lines, say
+from rayjobs.console import counted, duration, in_notebook, printable_lines, say
 from rayjobs.engine.messages import Report
 from rayjobs.engine.state.failures import Location, Status
 
@@ -27,8 +27,9 @@ class Counts(NamedTuple):
 class Progress:
     """Writes lines: often at first, and once a minute in the long run."""
 
-    def __init__(self, noun: str) -> None:
+    def __init__(self, noun: str, title: str = "") -> None:
         self._noun = noun
+        self._title = title
         self._started = self._due = time.monotonic()
         self._history: deque[tuple[float, int]] = deque()
         self._notes: set[str] = set()
@@ -69,7 +70,7 @@ class Progress:
         return max(0.0, (frames - frames_then) / (now - then)) if now > then else 0.0
 
     def _describe(self, counts: Counts, rate: float) -> str:
-        parts = [f"{counts.finished:,}/{counts.videos:,} {self._noun}"]
+        parts = [self._title or f"{counts.finished:,}/{counts.videos:,} {self._noun}"]
         if counts.failed:
             parts.append(f"{counts.failed:,} failed")
         if not counts.actors:
@@ -83,12 +84,12 @@ class Progress:
 
 
 class _Bar(Progress):
-    def __init__(self, noun: str) -> None:
+    def __init__(self, noun: str, title: str) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, TaskProgressColumn, TextColumn
         from rich.progress import Progress as Display
 
-        super().__init__(noun)
+        super().__init__(noun, title)
         columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
         self.display = Display(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
         self._task = self.display.add_task("starting", total=None)
@@ -106,14 +107,45 @@ class _Bar(Progress):
         self.display.update(self._task, description=text, completed=counts.frames, total=total)
 
 
+class _Line(Progress):
+    """A notebook lets a line be written over. Rich's bar would need ipywidgets there."""
+
+    _shown = 0  # characters
+
+    def say(self, message: str) -> None:
+        self.erase()
+        super().say(message)
+
+    def erase(self) -> None:
+        if self._shown:
+            print("\r" + " " * self._shown + "\r", end="", file=sys.stderr, flush=True)
+            self._shown = 0
+
+    def _pause_s(self, elapsed_s: float) -> float:
+        return 0.5
+
+    def _show(self, counts: Counts, text: str) -> None:
+        total = counts.frames + counts.frames_left
+        line = f"{counts.frames / total:4.0%}  {text}" if counts.actors and total else text
+        print("\r" + line.ljust(self._shown), end="", file=sys.stderr, flush=True)
+        self._shown = max(self._shown, len(line))
+
+
 @contextmanager
-def open_progress(noun: str = "videos") -> Iterator[Progress]:
-    if not sys.stderr.isatty():
-        yield Progress(noun)
-        return
-    bar = _Bar(noun)
-    with bar.display:
-        yield bar
+def open_progress(noun: str = "videos", title: str = "") -> Iterator[Progress]:
+    """A `title` takes the place of the count, for the work on one video."""
+    if in_notebook():
+        line = _Line(noun, title)
+        try:
+            yield line
+        finally:
+            line.erase()
+    elif sys.stderr.isatty():
+        bar = _Bar(noun, title)
+        with bar.display:
+            yield bar
+    else:
+        yield Progress(noun, title)
 
 
 class Metrics:

@@ -21,14 +21,19 @@ class Stage(ABC):
     over the actors and resume in the middle. `parts` are then the folders that `process` filled, in order,
     and `out` is an empty folder that becomes the video's result.
 
-    Example:
-        class Brightness(rayjobs.Stage):
-            def process(self, video, out):
-                lines = (f"{number},{rgb.mean()}\\n" for number, rgb in video.frames(fps=2))
-                (out / "light.csv").write_text("".join(lines))
+    Run it with `map_videos`, or with `rayjobs map`.
 
-            def merge(self, parts, out):
-                (out / "light.csv").write_text("".join((part / "light.csv").read_text() for part in parts))
+    Example:
+        >>> class Brightness(rayjobs.Stage):
+        ...     def process(self, video, out):
+        ...         lines = (f"{number},{rgb.mean()}\\n" for number, rgb in video.frames(fps=4))
+        ...         (out / "light.csv").write_text("".join(lines))
+        ...
+        ...     def merge(self, parts, out):
+        ...         texts = ((part / "light.csv").read_text() for part in parts)
+        ...         (out / "light.csv").write_text("".join(texts))
+        >>> rayjobs.map_videos(Brightness, "videos", "brightness")
+        <RunResult: 2 videos complete, 0 failed>
     """
 
     @abstractmethod
@@ -36,8 +41,16 @@ class Stage(ABC):
         """Write what you make of a video, a clip, or a segment of one.
 
         Args:
-            video: Its frames, its text, and where it lies.
+            video: A `Video`, with its frames, its text, and where it lies.
             out: An empty folder. It is renamed afterwards, so don't store its path.
+
+        Returns:
+            Nothing that is used. The result is what you write into `out`, and an exception fails the video.
+
+        Example:
+            >>> Brightness().process(video, out)  # Normally an actor makes this call.
+            >>> len((out / "light.csv").read_text().splitlines())
+            2
         """
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rayjobs.console import counted, duration, printable_lines
 from rayjobs.engine.state.failures import Attempt, Location, Status, failure_lines
+from rayjobs.inputs.entries import Entry
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Summary:
     new_texts: int = 0  # among those
     by_others: int = 0
     failures: dict[tuple[Status, str], list[tuple[str, Sequence[Attempt]]]] = field(default_factory=dict)
+    causes: dict[str, str] = field(default_factory=dict)  # of those failures, by id
     clashes: dict[str, str] = field(default_factory=dict)  # by id, naming both files
     unreachable: dict[str, str] = field(default_factory=dict)  # by id, the storage's error
     has_old_failures: bool = False
@@ -50,10 +52,16 @@ class Summary:
         """EX_TEMPFAIL, 75, asks to be run again."""
         return os.EX_TEMPFAIL if self.is_drained else int(bool(self.unsuccessful or self.unreachable))
 
+    @property
+    def unfinished(self) -> dict[str, str]:
+        """Why each video that this run could not complete is not, by id."""
+        return self.causes | self.clashes | self.unreachable
+
     def add_failure(
-        self, status: Status, cause: str, name: str, attempts: Sequence[Attempt] = (), is_old: bool = False
+        self, status: Status, cause: str, entry: Entry, attempts: Sequence[Attempt] = (), is_old: bool = False
     ) -> None:
-        self.failures.setdefault((status, cause), []).append((name, attempts))
+        self.failures.setdefault((status, cause), []).append((entry.name, attempts))
+        self.causes[entry.video_id] = cause
         self.has_old_failures |= is_old
 
     def add_segment(self, location: Location, frames: int, seconds: dict[str, float]) -> None:

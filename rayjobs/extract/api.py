@@ -11,7 +11,6 @@ from typing import Literal
 from rayjobs.console import counted
 from rayjobs.engine.driver import Session
 from rayjobs.engine.job import RunOptions
-from rayjobs.engine.python_calls import Caller, RunResult
 from rayjobs.engine.summary import Summary
 from rayjobs.errors import UsageError
 from rayjobs.extract import job
@@ -20,6 +19,7 @@ from rayjobs.extract.request import Hardware
 from rayjobs.inputs.entries import Entry, distinct
 from rayjobs.inputs.manifest import read_manifest
 from rayjobs.pose.options import Channels, CpuProvider, Decoder, Layout, PoseOptions, Precision, Provider
+from rayjobs.python_calls import Caller, RunResult
 
 PathLike = str | os.PathLike[str]
 

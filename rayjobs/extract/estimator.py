@@ -103,14 +103,16 @@ class Estimator(FrameEstimator):
 
     def __repr__(self) -> str:
         usual = asdict(PoseOptions())
-        changed = (f"{name}={value!r}" for name, value in asdict(self.options).items() if value != usual[name])
+        changed = (
+            f"{name}={value!r}" for name, value in asdict(self.options).items() if value != usual[name]
+        )
         return f"<Estimator {', '.join([f'{self.model.name!r} on {self.provider}', *changed])}>"
 
     @overload
     def __call__(self, frames: AnyImage) -> People: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, frames: Iterable[AnyImage]) -> list[People]: ...
-    def __call__(self, frames: AnyImage | Iterable[AnyImage]) -> People | list[People]:
+    def __call__(self, frames: "AnyImage | Iterable[AnyImage]") -> People | list[People]:
         """Find the people in a picture, or in each of several.
 
         Files and PIL images are read as the command reads them: turned upright by their EXIF, with grey and

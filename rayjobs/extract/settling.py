@@ -8,7 +8,8 @@ from rayjobs.dataset import settings
 from rayjobs.dataset.layout import Format
 from rayjobs.engine.driver import Session
 from rayjobs.extract.request import Hardware, Request
-from rayjobs.pose.options import Precision, best_cpu_provider
+from rayjobs.hardware import has_bf16, visible_gpus
+from rayjobs.pose.options import CPU_PROVIDERS, Precision, Provider, best_cpu_provider
 
 
 @contextmanager
@@ -44,11 +45,22 @@ def lowest_precision(hardware: Hardware) -> Precision:
     from rayjobs.cluster.workers import GpuWorkers
     from rayjobs.engine.actors.pool import living_machines, most_gpus_on_a_node
 
-    if hardware.cpu_provider or hardware.provider == "cpu":
+    has_gpus = hardware.provider not in CPU_PROVIDERS and (
+        most_gpus_on_a_node() > 0 or GpuWorkers().are_expected(running_too=True)
+    )
+    return _lowest_precision(hardware, has_gpus, {one.has_bf16 for one in living_machines()} == {True})
+
+
+def lowest_precision_here(provider: Provider) -> Precision:
+    """That which a new dataset would get if this machine were the whole cluster."""
+    hardware = Hardware(provider, auto_on_cpus=best_cpu_provider("fp32"))
+    return _lowest_precision(hardware, provider not in CPU_PROVIDERS and bool(visible_gpus()), has_bf16())
+
+
+def _lowest_precision(hardware: Hardware, uses_gpus: bool, cpus_have_bf16: bool) -> Precision:
+    if hardware.cpu_provider:
         return "fp32"
-    if hardware.provider != "openvino":
-        if most_gpus_on_a_node() or GpuWorkers().are_expected(running_too=True):
-            return "fp16-all"
-        if hardware.provider != "auto" or hardware.auto_on_cpus != "openvino":
-            return "fp32"
-    return "bf16" if {machine.has_bf16 for machine in living_machines()} == {True} else "fp32"
+    if uses_gpus:
+        return "fp16-all"
+    provider = hardware.auto_on_cpus if hardware.provider == "auto" else hardware.provider
+    return "bf16" if provider == "openvino" and cpus_have_bf16 else "fp32"

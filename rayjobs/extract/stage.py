@@ -78,6 +78,10 @@ class PoseStage(ActorStage):
         notes = [f"note: {note}" for note in runtime.notes]
         return Report(self._runner.frames + self._prober.activity, self._runner.frames, warnings + notes)
 
+    def close(self) -> None:
+        """End its threads. The model stays usable."""
+        self._runner.close()
+
     def _write_result(
         self, video: Video, segments: Iterable[PoseFrames], backwards: Iterable[PoseFrames], out: Path
     ) -> None:

@@ -27,11 +27,13 @@ _MAX_STEM = 60  # characters of up to four bytes
 
 @dataclass(repr=False)
 class Video:
-    """A video, a clip, or a segment of one. Use its properties and methods; the fields are rayjobs's own.
+    """A video, a clip, or a segment of one, as `Stage.process` is given it.
+
+    You don't make one yourself. Use its properties and methods; its fields are rayjobs's own.
 
     Example:
-        for number, rgb in video.frames(fps=2):
-            print(video.id, number, rgb.shape)
+        >>> video
+        <Video 'walk'>
     """
 
     source: VideoFile
@@ -45,43 +47,80 @@ class Video:
 
     @property
     def id(self) -> str:
-        """The name of its result's folder."""
+        """The name of its result's folder.
+
+        Example:
+            >>> video.id
+            'walk'
+        """
         return self.source.video_id
 
     @property
     def path(self) -> Path:
-        """The whole source file. That of an archive's member opens only through `frames` and `as_file`."""
+        """The whole source file. That of an archive's member opens only through `frames` and `as_file`.
+
+        Example:
+            >>> video.path.name
+            'walk.mp4'
+        """
         return Path(self.extent.path)
 
     @property
     def text(self) -> str:
-        """From the manifest, or else empty."""
+        """Its text from the manifest, or else an empty string.
+
+        Example:
+            >>> video.text
+            ''
+        """
         return self.extent.text
 
     @property
     def row(self) -> Mapping[str, Any]:
-        """Its row of the table, by column. Empty for a list or a folder."""
+        """Its row of the table, by column. Empty for a list or a folder.
+
+        Example:
+            >>> video.row.get("signer", "unknown")
+            'unknown'
+        """
         return self.source.entry.row or {}
 
     @property
     def start(self) -> float:
-        """Where it begins in its file, in seconds."""
+        """Where it begins in its file, in seconds.
+
+        Example:
+            >>> video.start
+            0.0
+        """
         clip = self.extent.clip
         return self._cuts_s[0] or (clip.start_s if clip else 0.0)
 
     @property
     def end(self) -> float | None:
-        """Where it ends. None if that is the end of a file that states no length."""
+        """Where it ends, in seconds. None if that is the end of a file that states no length.
+
+        Example:
+            >>> video.end - video.start
+            0.5
+        """
         return self._cuts_s[1] or self.extent.end_s
 
     def frames(self, fps: float | Literal["source"] | None = None) -> Iterator[tuple[int, "Image"]]:
-        """Yield (number, RGB array of (height, width, 3) bytes) for this span. They are decoded ahead.
+        """Read the frames of this span. They are decoded ahead, on another thread.
 
         Numbers count from 1 at the clip's or the video's start, so a later segment does not begin at 1.
 
         Args:
             fps: The rate at which frames are taken, or "source" for each of the file's own. It is 24 by
                 default, and for a dataset the rate of the poses, whose numbers the frames then have.
+
+        Yields:
+            Each number with its upright picture, as (height, width, 3) uint8 RGB.
+
+        Example:
+            >>> [(number, rgb.shape) for number, rgb in video.frames(fps=4)]
+            [(1, (480, 270, 3)), (2, (480, 270, 3))]
         """
         from rayjobs.video import reader
         from rayjobs.video.read_ahead import read_ahead
@@ -104,7 +143,14 @@ class Video:
 
     @cached_property
     def poses(self) -> Poses:
-        """Those of this span, if `map` was given a dataset. `frame_index` has the numbers of `frames()`."""
+        """The `Poses` of this span, if the map was given a dataset in place of a manifest.
+
+        Their frames have the numbers that `frames()` gives.
+
+        Example:
+            >>> video.poses.track().shape
+            (12, 133, 3)
+        """
         if not self.source.entry.is_poses:
             raise UsageError("video.poses needs a dataset in place of the manifest")
         whole = _read_poses(Path(self.source.path), self.source.modified_ns)
@@ -116,6 +162,14 @@ class Video:
 
         A whole video is its own file, or a copy out of its archive. Anything else is encoded anew. Those lie
         on this node's temporary disk.
+
+        Returns:
+            A context manager that gives the file's `Path`.
+
+        Example:
+            >>> with video.as_file() as path:
+            ...     print(path.suffix)
+            .mp4
         """
         from rayjobs.video.excerpts import write_excerpt
 

@@ -1,40 +1,21 @@
 """`rayjobs map`, from Python."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rayjobs.archives.index import index_here
-from rayjobs.cluster.client import goes_to_cluster
-from rayjobs.cluster.session import ray_session
-from rayjobs.console import say
 from rayjobs.dataset.provenance import Consent
-from rayjobs.engine.driver import Session
-from rayjobs.engine.indexing import indexer_in
 from rayjobs.engine.job import RunOptions
-from rayjobs.engine.state.failures import Status
-from rayjobs.engine.state.status import read_state
 from rayjobs.errors import UsageError
 from rayjobs.mapping.inputs import read_inputs
 from rayjobs.mapping.job import map_job
 from rayjobs.mapping.stage import IN_CLASS_VARIABLE
-from rayjobs.mapping.submitted import MapCall, submit, unfinished
+from rayjobs.mapping.submitted import MapCall
 from rayjobs.mapping.user_class import UserClass
+from rayjobs.python_calls import Caller, RunResult
 
 PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class MapResult:
-    folders: dict[str, Path]
-    """Of the videos that are complete, by id, whichever run made them."""
-    failures: dict[str, str]
-    """The cause for each of the others."""
 
 
 def map_videos(
@@ -59,11 +40,38 @@ def map_videos(
     hang_timeout: float = RunOptions.hang_timeout_s,
     video_timeout: float | None = None,
     local: bool = False,
-) -> MapResult:
-    """Build `target(**settings)` once in each actor, and run it on each video or clip. See `Stage`.
+    cluster: str | None = None,
+) -> RunResult:
+    """Run a class of your own on each video or clip, as `rayjobs map` does.
 
-    The arguments are the options of `rayjobs map`. A video that fails is in the result; whatever stops the
-    whole run raises RayjobsError. On a Slurm login node it runs on your cluster, as the command does.
+    The class is built once in each actor. Call it again to resume. It finds a cluster as `extract_poses`
+    does.
+
+    Args:
+        target: A `Stage`, also one from a script or a notebook; or its name, as "FILE.py:CLASS" or
+            "MODULE:CLASS".
+        manifest: A folder, a video, an archive, a file with a list or a table, or a dataset of poses.
+        out: The folder that gets a folder for each video.
+        settings: Keyword arguments for the class. They may be any values that pickle.
+        gpus_per_actor: Whole GPUs, or a share such as 0.5.
+        keep_results: Keep the results so far, although the class or its settings have changed.
+        video_timeout: A call that takes more seconds than this counts as hung.
+        video_dirs, recursive, columns, image_folders, workers, segment_frames, limit, force, retry_failed,
+            max_video_tries, max_gpu_tries, hang_timeout, local, cluster: As for `extract_poses`.
+
+    Returns:
+        A `RunResult`, with the folder of each complete video and the cause for each of the others.
+
+    Raises:
+        RayjobsError: An option, the input or the class is wrong, or the run could not go on.
+
+    Example:
+        >>> class Count(rayjobs.Stage):
+        ...     def process(self, video, out):
+        ...         (out / "frames.txt").write_text(str(sum(1 for _ in video.frames())))
+        >>> result = rayjobs.map_videos(Count, "videos", "counts")
+        >>> (result.folders["walk"] / "frames.txt").read_text()
+        '12'
     """
     if os.environ.get(IN_CLASS_VARIABLE):
         raise UsageError('map_videos was called inside a map; put it under `if __name__ == "__main__":`')
@@ -78,31 +86,12 @@ def map_videos(
     }.items():
         if value is not None and not value > 0:
             raise UsageError(f"{name} must be above 0, not {value}")
-    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     options = RunOptions(
         workers, segment_frames, max_video_tries, max_gpu_tries, hang_timeout, force, retry_failed
     )
     user_class = UserClass(target, dict(settings or {}))
     job = map_job(user_class, Path(out), Consent(force, keep_results), gpus_per_actor, video_timeout)
-    is_submitted = not (local or is_connected) and goes_to_cluster()
-    session: Session = nullcontext if is_connected else partial(ray_session, local=local)
-    indexer = index_here if is_submitted else indexer_in(session)
+    caller = Caller(local, cluster)
     folders = [*map(Path, video_dirs)]
-    entries = read_inputs(Path(manifest), folders, recursive, columns, image_folders, indexer)[:limit]
-    call = MapCall(job, options, entries)
-    if is_submitted:
-        not_done = submit(call, name=f"map-{user_class.name}")
-    else:
-        summary = call.run(session)
-        say(str(summary))
-        not_done = unfinished(summary)
-
-    ids = [entry.video_id for entry in entries]
-    state = read_state(job.folder)
-    failures = state.failures
-    causes = {video_id: failures[video_id].cause for video_id in ids if video_id in failures}
-    complete = (one for one in ids if state.statuses.get(one) is Status.OK and one not in not_done)
-    return MapResult(
-        {video_id: job.folder / video_id for video_id in complete},
-        causes | not_done,
-    )
+    entries = read_inputs(Path(manifest), folders, recursive, columns, image_folders, caller.indexer)[:limit]
+    return caller.run(MapCall(job, options, entries), "map-call", f"map-{user_class.name}")

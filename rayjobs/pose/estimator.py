@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import cv2
-import numpy as np
 
-from rayjobs.errors import UsageError
 from rayjobs.hardware import allowed_cpus, visible_gpus
 from rayjobs.models.catalogue import Model, resolve
 from rayjobs.people import People
@@ -24,15 +22,13 @@ from rayjobs.pose.options import (
 )
 from rayjobs.pose.windows import Prepared
 
-__all__ = ["Estimator", "Prepared"]
+__all__ = ["FrameEstimator", "Prepared"]
 
 
-class Estimator:
-    """Runs a model on RGB frames, without Ray.
+class FrameEstimator:
+    """Runs a model on RGB arrays. `rayjobs.Estimator` adds presets, files and videos, and has the arguments.
 
-    `model` is a name or a folder, and `pose_options` are PoseOptions' fields. `provider="auto"` takes the
-    first visible GPU if there is one, and else OpenVINO if it is installed. A GPU is used or raises: nothing
-    falls back to the CPU.
+    `pose_options` are PoseOptions' fields.
     """
 
     def __init__(
@@ -51,15 +47,16 @@ class Estimator:
             require_between("threads", threads, 1, 4096)
             cv2.setNumThreads(1)  # Its own pool would come on top of the threads that were allowed.
         self.model = model if isinstance(model, Model) else resolve(model)
-        load = partial(
-            load_model, self.model, self.options, batch_size=batch_size, threads=threads or allowed_cpus()
-        )
+        self._threads = threads or allowed_cpus()
+        load = partial(load_model, self.model, self.options, batch_size=batch_size, threads=self._threads)
         precision = self.options.precision
         if provider == "auto" and not visible_gpus():
             loaded = load_or_fall_back(load, best_cpu_provider(precision), precision)
         else:
             loaded = load(str(provider))
-        self._reader, self._pipeline = loaded.reader, loaded.pipeline
+        self._loaded = loaded
+        self._reader = loaded.reader
+        self._pipeline = loaded.pipeline
         self.provider = loaded.runtime.provider
         self.batch_size = batch_size
         self.warnings = loaded.runtime.warnings
@@ -67,15 +64,10 @@ class Estimator:
         self.seconds = self._pipeline.seconds
         """Running totals for "detect", "pose" and "describe", which is for thumbnails."""
 
-    @overload
-    def __call__(self, frames: Image) -> People: ...  # type: ignore[overload-overlap]
-    @overload
-    def __call__(self, frames: Iterable[Image]) -> list[People]: ...
-    def __call__(self, frames: Image | Iterable[Image]) -> People | list[People]:
-        """The people in one (height, width, 3) uint8 frame, or in each of several consecutive frames."""
-        if not isinstance(frames, Iterable) or (isinstance(frames, np.ndarray) and frames.ndim != 4):
-            return self([frames])[0]
-        prepared = (self._prepare_copy(frame) for frame in frames)
+    def people_in(self, frames: Iterable[Image]) -> list[People]:
+        """The people in each of several consecutive frames, which are (height, width, 3) uint8."""
+        # Frames are read ahead, and a camera's loop may fill the same array again.
+        prepared = (self.prepare(frame.copy(), size_of(frame)) for frame in frames)
         return [people for _, people in self.stream(enumerate(prepared))]
 
     def decode_size(self, width: int, height: int) -> Size | None:
@@ -93,11 +85,3 @@ class Estimator:
         other depends only on the items from the detected one before it to the one after.
         """
         return self._pipeline.stream(frames)
-
-    def _prepare_copy(self, frame: object) -> Prepared:
-        if not isinstance(frame, np.ndarray):
-            raise UsageError(f"a frame must be a NumPy array, not {type(frame).__name__}")
-        if frame.dtype != np.uint8 or frame.shape[2:] != (3,) or not frame.size:
-            raise UsageError(f"a frame must be (height, width, 3) uint8 RGB, not {frame.shape} {frame.dtype}")
-        # Frames are read ahead, and a camera's loop may fill the same array again.
-        return self.prepare(frame.copy(), size_of(frame))

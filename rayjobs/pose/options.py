@@ -100,6 +100,15 @@ FASTEST = replace(FAST, detect_every=64, adaptive_detection=True)
 PRESETS = {"": PoseOptions(), "--fast": FAST, "--fastest": FASTEST}
 
 
+def preset_of(fast: bool, fastest: bool) -> PoseOptions:
+    return FASTEST if fastest else FAST if fast else PoseOptions()
+
+
+def with_changes(options: PoseOptions, **given: Any) -> PoseOptions:
+    """A value of None leaves that option as it is."""
+    return replace(options, **{name: value for name, value in given.items() if value is not None})
+
+
 def usual_batch_size(preset: PoseOptions) -> int:
     """The command's. Under `--fastest` most of the work is on crops, and a few of those don't fill a GPU."""
     return 32 if preset is FASTEST else 16

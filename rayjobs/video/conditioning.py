@@ -2,7 +2,7 @@
 
 import colorsys
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -51,15 +51,22 @@ def draw(frame: People | NDArray[Any], size: tuple[int, int], style: str = "dwpo
     if isinstance(frame, People):
         points, scores = frame.keypoints.astype(np.float64), frame.scores.astype(np.float64)
         points *= np.divide(size, getattr(frame, "video_size", None) or size)
-    elif np.shape(frame)[-2:] == (POINT_COUNT, 3):
-        rows = np.array(frame, np.float64).reshape(-1, POINT_COUNT, 3)
-        points, scores = rows[..., :2], rows[..., 2]
     else:
-        raise UsageError(f"a frame to draw has {POINT_COUNT} points of x, y and score, not {np.shape(frame)}")
+        rows = rows_of(frame)
+        points, scores = rows[..., :2], rows[..., 2]
     # OpenCV's integers would overflow on a point that is absurdly far.
     is_wild = ~((np.abs(points) < _FARTHEST).all(axis=-1) & np.isfinite(scores))
     points[is_wild], scores[is_wild] = 0, 0
     return STYLES[style](points, scores, int(size[0]), int(size[1]))
+
+
+def rows_of(frame: NDArray[Any]) -> _Values:
+    """A copy of one person's points, or of several people's, as (people, 133, 3)."""
+    if isinstance(frame, Iterable) and any(isinstance(one, People) for one in frame):
+        raise UsageError("these are the people of several frames; draw one frame at a time")
+    if np.shape(frame)[-2:] != (POINT_COUNT, 3):
+        raise UsageError(f"a frame to draw has {POINT_COUNT} points of x, y and score, not {np.shape(frame)}")
+    return np.array(frame, np.float64).reshape(-1, POINT_COUNT, 3)
 
 
 def _dwpose(points: _Values, scores: _Values, width: int, height: int) -> Image:

@@ -149,12 +149,29 @@ def read_frames(
     stride: int = 1,
     size: tuple[int, int] | None = None,
 ) -> Generator[tuple[int, Image], None, None]:
-    """Yield (number, upright RGB array). Frame k is what the video shows at (k - 1) / fps seconds.
+    """Read a video's frames, just as an extraction takes and numbers them.
 
-    Numbers run from `start` to just before `stop`, and are among 1, 1 + stride, and so on. A frame that fills
-    several numbers is the same array each time. `size` is an upright (width, height) to scale to.
-    `fps="source"` gives each of the video's own frames once.
-    A file that is missing, cut short or damaged raises VideoError, perhaps after some frames.
+    Frame k is what the video shows at (k - 1) / fps seconds.
+
+    Args:
+        path: A video, an image, or a folder of frames.
+        fps: The rate at which frames are taken, or "source" for each of the video's own frames.
+        start, stop: Numbers run from `start` to just before `stop`.
+        stride: Give only the numbers 1, 1 + stride, and so on.
+        size: An upright (width, height) to scale to.
+
+    Yields:
+        Each number with its upright picture, as (height, width, 3) uint8 RGB. A frame that fills several
+        numbers is the same array each time.
+
+    Raises:
+        VideoError: The file is missing, cut short or damaged. That may show only after some frames.
+
+    Example:
+        >>> for number, image in rayjobs.read_frames("videos/walk.mp4", fps=4):
+        ...     print(number, image.shape)
+        1 (480, 270, 3)
+        2 (480, 270, 3)
     """
     check_rate(fps)
     if min(start, stride, *(size or ())) < 1:

@@ -1,5 +1,6 @@
 """An image, an animated one, or a folder of them, as a video. Pillow reads them."""
 
+import os
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from av.video.frame import VideoFrame
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from rayjobs.archives.members import open_file
@@ -118,10 +120,23 @@ def _has_more_pages(image: Image.Image) -> bool:
     return is_alike
 
 
+def opened_as_rgb(image: Image.Image) -> NDArray[np.uint8]:
+    """An image that the caller has opened, as `read_image` would give its file."""
+    name = Path(os.fsdecode(getattr(image, "filename", "") or "the PIL image"))
+    try:
+        return _rgb_of(image, name)
+    except (OSError, ValueError) as error:  # Pillow decodes only now.
+        raise VideoError(name, f"it can't be read ({error})") from None
+
+
 def _frame_of(image: Image.Image, video: Path) -> VideoFrame:
+    return VideoFrame.from_ndarray(_rgb_of(image, video), "rgb24")
+
+
+def _rgb_of(image: Image.Image, video: Path) -> NDArray[np.uint8]:
     upright = ImageOps.exif_transpose(image)
     if upright.mode.startswith("I;16"):  # Pillow would clip these to white.
         upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
     elif upright.mode in ("I", "F"):
         raise VideoError(video, "its pixels are numbers of no known range; save it with 8 or 16 bits")
-    return VideoFrame.from_ndarray(np.array(upright.convert("RGB")), "rgb24")
+    return np.array(upright.convert("RGB"))

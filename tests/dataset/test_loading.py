@@ -21,7 +21,7 @@ def poses(tmp_path_factory):
 def test_any_of_a_results_paths_will_do(tmp_path, format):
     folder = store(tmp_path, "clip", format=format)
     for path in (folder, folder / "npz", max((folder / "npz").glob("*.npz"))):
-        assert repr(rayjobs.load(str(path))) == "<Poses of 'clip': 6 frames, 3 tracks>"
+        assert repr(rayjobs.load(str(path))) == "<Poses of 'clip': 6 frames of 320x240 at 24 fps, 3 tracks>"
 
 
 def test_wrong_paths_are_explained(tmp_path):

@@ -77,16 +77,16 @@ def test_frames_come_in_any_collection_and_any_mix_of_sizes(estimator):
 @pytest.mark.parametrize(
     "frame",
     [
-        np.zeros((8, 8), np.uint8),
-        np.zeros((8, 8, 4), np.uint8),
+        np.zeros((3, 8, 8), np.uint8),
+        np.zeros((8, 8, 3), np.int64),
         np.zeros((8, 8, 3)),
         np.zeros((0, 8, 3), np.uint8),
         None,
-        "a.png",
+        b"PNG",
     ],
 )
 def test_what_is_not_a_frame_is_refused(estimator, frame):
-    with pytest.raises(UsageError, match="a frame must be"):
+    with pytest.raises(UsageError, match="a picture must be"):
         estimator(frame)
 
 

@@ -10,8 +10,29 @@ from rayjobs.dataset.formats.archive import BadResult
 
 @dataclass(frozen=True)
 class Meta:
+    """What a result says about its video and about how it was made. It is `poses.meta`.
+
+    Attributes:
+        video_id: The name of the result's folder.
+        source: The video's path when it was extracted. It is empty if that is not known.
+        width, height: Of the upright video, in pixels.
+        fps: The rate at which frames are numbered. Under `fps="source"`, it is the mean rate.
+        total_frames: The video's length at that rate, with the frames that a stride leaves out.
+        model, model_hashes: The model's name or folder, and the SHA-256 of each of its files.
+        settings: The options that shaped the result, by name.
+        clip: None for a whole video. A clip has its `video`, `start_s` and `end_s`.
+        text: The manifest's text for it, or else empty.
+        pixel_ratio: A pixel's width over its height, as the video is shown.
+        source_fps: The video's own rate. None if that is uneven, or was not recorded.
+
+    Example:
+        >>> meta = rayjobs.load("dataset/walk").meta
+        >>> meta.width, meta.height, meta.fps, meta.model
+        (270, 480, 24.0, 'holistic')
+    """
+
     video_id: str
-    source: str  # the video's path when it was extracted; empty if that is not known
+    source: str
     width: int
     height: int
     fps: float
@@ -19,10 +40,10 @@ class Meta:
     model: str
     model_hashes: dict[str, str]
     settings: dict[str, Any]
-    clip: Clip | None = None  # None for a whole video
+    clip: Clip | None = None
     text: str = ""
-    pixel_ratio: float = 1.0  # a pixel's width over its height, as the video is shown
-    source_fps: float | None = None  # the video's own rate, if that is known and steady
+    pixel_ratio: float = 1.0
+    source_fps: float | None = None
 
     @property
     def stored(self) -> dict[str, Any]:
@@ -32,11 +53,22 @@ class Meta:
 
     @property
     def frame_stride(self) -> int:
+        """The step between the numbers of the frames that are kept.
+
+        Example:
+            >>> meta.fps / meta.frame_stride  # the rate of the stored frames
+            24.0
+        """
         return int(self.settings.get("frame_stride", 1))
 
     @property
     def kept_frames(self) -> range:
-        """The numbers of the frames that a whole result holds."""
+        """The numbers of the frames that a whole result holds, as a range.
+
+        Example:
+            >>> meta.kept_frames
+            range(1, 13)
+        """
         return range(1, self.total_frames + 1, self.frame_stride)
 
     @staticmethod

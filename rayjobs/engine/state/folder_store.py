@@ -147,7 +147,7 @@ class FolderStore(Store):
             raise
         except FileError as error:
             self.summary.already_complete -= 1
-            self.summary.add_failure(Status.FAILED, f"its text can't be replaced: {error.cause}", entry.name)
+            self.summary.add_failure(Status.FAILED, f"its text can't be replaced: {error.cause}", entry)
 
     def _is_served(self, entry: Entry) -> bool:
         if entry.fault or (self._options.force and entry.video_id not in self._ids):
@@ -165,7 +165,7 @@ class FolderStore(Store):
                 self.summary.by_others += 1
                 continue
             self._missing[cause].append(entry.video_id)
-            self.summary.add_failure(Status.FAILED, cause, entry.name)
+            self.summary.add_failure(Status.FAILED, cause, entry)
             self._watcher(entry.video_id, Status.FAILED, cause)
 
     def look_again(self, source: VideoFile) -> VideoFile | None:
@@ -189,9 +189,7 @@ class FolderStore(Store):
         if record is None or record.fingerprint != source.fingerprint or not source.is_unchanged():
             return True
         if record.status is not Status.PENDING:
-            self.summary.add_failure(
-                record.status, record.cause, source.entry.name, record.tries, is_old=True
-            )
+            self.summary.add_failure(record.status, record.cause, source.entry, record.tries, is_old=True)
             return False
         video.attempts = record.tries
         return True
@@ -262,7 +260,7 @@ class FolderStore(Store):
             if is_permanent:
                 record = FailureRecord(source.fingerprint, status, cause, attempts)
                 write_failure(self._folder, source.video_id, record)
-            self.summary.add_failure(status, cause, source.entry.name, attempts)
+            self.summary.add_failure(status, cause, source.entry, attempts)
             self._tell(f"{status}: {source.entry.name}: {cause}")
         self._watcher(source.video_id, status, cause)
 

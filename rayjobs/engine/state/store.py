@@ -84,7 +84,7 @@ class MemoryStore(Store):
         if outcome.status is Status.OK:
             self.summary.succeeded += 1
         else:
-            self.summary.add_failure(outcome.status, outcome.cause, video.source.video_id)
+            self.summary.add_failure(outcome.status, outcome.cause, video.source.entry)
         self.finished.append((video.source, outcome))
         return outcome
 
