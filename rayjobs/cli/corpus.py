@@ -89,17 +89,26 @@ def report(
         Path | None,
         Option("--out", "-o", metavar="FILE", help="Where to write. [default: DATASET/report.html]"),
     ] = None,
+    overlays: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="Link to the overlays that render drew there. [default: DATASET-overlays]"
+        ),
+    ] = None,
     local: Local = False,
     cluster: Cluster = None,
 ) -> None:
-    """Write one self-contained page: progress, failures, speed, confidence and the flagged videos."""
+    """Write one self-contained page: progress, failures, speed, histograms, and the videos to check."""
     from rayjobs.corpus.datasets import require_dataset
+    from rayjobs.corpus.render import overlay_folder
     from rayjobs.corpus.report import FILE_NAME, check_place, write_report
     from rayjobs.corpus.summaries import Summaries
     from rayjobs.engine.state.failures import Status
     from rayjobs.engine.state.status import read_state
 
     require_dataset(dataset)
+    if overlays and not is_folder(overlays):
+        raise UsageError(f"{overlays}: no such folder")
     out = out or dataset
     out = out / FILE_NAME if is_folder(out) else out
     check_place(out)
@@ -111,5 +120,5 @@ def report(
     )
     with workers("report", dataset, summaries.missing, local, cluster) as on_ray:
         summaries.complete(on_ray=on_ray)
-    write_report(out, state, summaries)
+    write_report(out, state, summaries, overlays or overlay_folder(dataset))
     print(printable(str(out)))

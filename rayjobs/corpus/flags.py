@@ -2,8 +2,9 @@
 
 import base64
 import heapq
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, count, zip_longest
 from typing import NamedTuple
 
 from rayjobs.dataset.quality import SKETCH_POINTS, SKETCH_UNSEEN, Quality
@@ -27,6 +28,7 @@ class Figure(NamedTuple):
 
     body: str
     hands: str
+    track: int
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,11 @@ class VideoRow:
     def figures(self) -> list[Figure]:
         data, step = base64.b64decode(self.quality.sketch), 2 * len(SKETCH_POINTS)
         people = (data[first : first + step] for first in range(0, len(data) - step + 1, step))
-        return [Figure(self._path(one, BODY_LIMBS), self._path(one, _SKETCH_HAND_LIMBS)) for one in people]
+        tracks = chain(self.quality.sketch_tracks, count())
+        return [
+            Figure(self._path(one, BODY_LIMBS), self._path(one, _SKETCH_HAND_LIMBS), track)
+            for one, track in zip(people, tracks, strict=False)
+        ]
 
     def _path(self, person: bytes, limbs: tuple[tuple[int, int], ...]) -> str:
         points = [
@@ -74,15 +80,25 @@ class VideoRow:
         return "".join(f"M{points[a]} {points[b]}" for a, b in seen)
 
 
-def most_flagged(qualities: Mapping[str, Quality]) -> tuple[list[VideoRow], dict[str, int]]:
+def most_flagged(rows: Sequence[VideoRow]) -> tuple[list[VideoRow], dict[str, int]]:
     """The worst by each reason, so that no reason crowds out another; and how many each reason flags."""
-    rows = [VideoRow.of(video_id, qualities[video_id]) for video_id in sorted(qualities)]
-    worst = {
-        row.video_id: row
-        for reason in REASONS
-        for row in heapq.nlargest(
-            ROWS_PER_REASON, rows, key=lambda row: (row.severities[reason], row.severity)
-        )
-    }
+    worst = chain.from_iterable(worst_by(reason, rows, ROWS_PER_REASON) for reason in REASONS)
     flagged = {reason: sum(row.severities[reason] > FLAG_THRESHOLD for row in rows) for reason in REASONS}
-    return sorted(worst.values(), key=lambda row: (-row.severity, row.peopled, row.video_id)), flagged
+    return by_severity(worst), flagged
+
+
+def worst_by(reason: str, rows: Sequence[VideoRow], limit: int) -> list[VideoRow]:
+    return heapq.nlargest(limit, rows, key=lambda row: (row.severities[reason], row.severity))
+
+
+def worst_in_turn(rows: Sequence[VideoRow], limit: int) -> list[VideoRow]:
+    """Each reason's worst, then each one's second, and so on. Only videos that are flagged."""
+    flagged = ([row for row in worst_by(reason, rows, limit) if reason in row.reasons] for reason in REASONS)
+    in_turn = {row.video_id: row for row in chain.from_iterable(zip_longest(*flagged)) if row}
+    return list(in_turn.values())[:limit]
+
+
+def by_severity(rows: Iterable[VideoRow]) -> list[VideoRow]:
+    """Each video once, the worst first."""
+    unique = {row.video_id: row for row in rows}
+    return sorted(unique.values(), key=lambda row: (-row.severity, row.peopled, row.video_id))

@@ -1,7 +1,6 @@
 """The report: one page that needs nothing beside it. Its size does not grow with the dataset's."""
 
 import base64
-import heapq
 import stat
 import time
 from collections import defaultdict
@@ -15,10 +14,16 @@ import numpy as np
 
 from rayjobs.console import duration
 from rayjobs.corpus import flags, throughput
+from rayjobs.corpus.datasets import random_sample
+from rayjobs.corpus.page.histograms import histograms_of
+from rayjobs.corpus.page.links import overlay_links
+from rayjobs.corpus.page.timelines import lanes_of, read_presences
 from rayjobs.corpus.source_videos import find_source, source_video
+from rayjobs.corpus.stats import stats_of_row
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.loading import read_part
+from rayjobs.dataset.presence import ALL, STEPS
 from rayjobs.dataset.quality import CROWD, SCORE_BINS, SKETCH_UNSEEN
 from rayjobs.engine.state.status import State
 from rayjobs.errors import RayjobsError, UsageError
@@ -30,6 +35,7 @@ from rayjobs.video.draw import TRACK_COLOURS
 FILE_NAME = "report.html"
 _MAX_CAUSES, _MAX_IDS_PER_CAUSE = 100, 200
 _PICTURES_PER_REASON, _PICTURE_SIDE = 20, 320
+_SHEET_VIDEOS = 12
 
 
 class Spread(NamedTuple):
@@ -56,12 +62,21 @@ def check_place(out: Path) -> None:
     raise UsageError(f"{out}: exists, and is not a page; choose another --out")
 
 
-def write_report(out: Path, state: State, summaries: Summaries) -> None:
+def write_report(out: Path, state: State, summaries: Summaries, overlays: Path) -> None:
+    """`overlays` is the folder of the dataset's, which need not exist."""
+    dataset = summaries.dataset
     qualities = summaries.qualities
-    rows, flagged = flags.most_flagged(qualities)
-    segments = state.segments or throughput.segments_from_markers(summaries.dataset, qualities)
+    every_row = {video_id: flags.VideoRow.of(video_id, qualities[video_id]) for video_id in sorted(qualities)}
+    doubtful, flagged = flags.most_flagged(list(every_row.values()))
+    sampled = [every_row[video_id] for video_id in random_sample(every_row, _SHEET_VIDEOS)]
+    worst = [
+        row for reason in flags.REASONS for row in flags.worst_by(reason, doubtful, _PICTURES_PER_REASON)
+    ]
+    rows = flags.by_severity([*doubtful, *sampled])
+    listed = [row.video_id for row in rows]
+    segments = state.segments or throughput.segments_from_markers(dataset, qualities)
     page = _template().render(
-        name=summaries.dataset.resolve().name,
+        name=dataset.resolve().name,
         now=time.time(),
         state=state,
         counts=state.counts(),
@@ -73,10 +88,18 @@ def write_report(out: Path, state: State, summaries: Summaries) -> None:
         timeline=throughput.over_time(segments),
         devices=throughput.by_device(state.segments),
         spreads=_spreads(summaries) if qualities else [],
+        histograms=histograms_of([stats_of_row(row) for row in every_row.values()]),
         rows=rows,
+        numbers={video_id: number for number, video_id in enumerate(listed, 1)},
+        worst=flags.worst_in_turn(doubtful, _SHEET_VIDEOS),
+        sampled=sampled,
+        presences=read_presences(dataset, listed),
+        lanes_of=lanes_of,
+        lane_size=(STEPS, ALL),
+        overlays=overlay_links(out, dataset, overlays, listed),
         flagged=flagged,
         flag_columns=flags.FLAG_COLUMNS,
-        pictures=_pictures(summaries.dataset, rows),
+        pictures=_pictures(dataset, [*worst, *sampled]),
         rated=len(qualities),
         breaks_per_minute=flags.BREAKS_PER_MINUTE,
         sketch_height=SKETCH_UNSEEN,
@@ -87,14 +110,10 @@ def write_report(out: Path, state: State, summaries: Summaries) -> None:
 
 
 def _pictures(dataset: Path, rows: list[flags.VideoRow]) -> dict[str, str]:
-    """For the worst videos whose sources can be read, the frame of the sketch, as a JPEG in base64."""
-    worst = {
-        row.video_id: row.quality.sketch_frame
-        for reason in flags.REASONS
-        for row in heapq.nlargest(_PICTURES_PER_REASON, rows, key=lambda row: row.severities[reason])
-    }
+    """For the videos whose sources can be read, the frame of the sketch, as a JPEG in base64."""
+    numbers = {row.video_id: row.quality.sketch_frame for row in rows}
     pictures = {}
-    for video_id, number in worst.items():
+    for video_id, number in numbers.items():
         with suppress(RayjobsError, OSError), briefly():
             meta = read_part(dataset, video_id, range(1)).meta
             shown_width = meta.width * meta.pixel_ratio
@@ -127,6 +146,12 @@ def _spreads(summaries: Summaries) -> list[Spread]:
     ]
 
 
+def _video_time(seconds: float) -> str:
+    """As a player shows it, and as --start takes it."""
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
+
+
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "page"),
@@ -140,5 +165,6 @@ def _template() -> jinja2.Template:
         percent=lambda share: f"{share:.0%}",
         clock=lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
         duration=duration,
+        video_time=_video_time,
     )
     return environment.get_template("report.html")

@@ -27,6 +27,11 @@ Stats = dict[str, Any]
 
 def stats_of(sample_id: str, everybody: Quality, chosen: Quality | None = None) -> Stats:
     """With a `chosen` person's summary, the shares and the confidence are theirs."""
+    return stats_of_row(VideoRow.of(sample_id, everybody), chosen)
+
+
+def stats_of_row(row: VideoRow, chosen: Quality | None = None) -> Stats:
+    everybody = row.quality
     own = chosen or everybody
     frames = sum(everybody.people)
     seen = {
@@ -34,9 +39,9 @@ def stats_of(sample_id: str, everybody: Quality, chosen: Quality | None = None) 
         "hands": own.frames_with_a_hand,
         **dict(zip(("face", "left_hand", "right_hand"), own.frames_with_part, strict=True)),
     }
-    reasons = VideoRow.of(sample_id, everybody).reasons
+    reasons = row.reasons
     return {
-        "id": sample_id,
+        "id": row.video_id,
         "frames": frames,
         "seconds": everybody.duration_s,
         "people": everybody.most_people,

@@ -1,7 +1,7 @@
 """A few hundred bytes on how a video came out, kept with its poses so that a report need not read them."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Quality:
     frames_with_part: list[Count]  # a face, a left hand, a right hand
     confidence: Amount  # the mean score of all people's points
     cuts: Count = 0
+    sketch_tracks: list[Count] = field(default_factory=list)  # Earlier releases did not record them.
 
     @staticmethod
     def parse(fields: Any) -> "Quality":
@@ -66,6 +67,7 @@ class QualityMeter:
         self._scores = np.zeros((3, SCORE_BINS), np.int64)
         self._frames_with_a_hand = self._most_people = 0
         self._sketch, self._sketch_distance = "", np.inf
+        self._sketch_rows = slice(0)  # among all of the video's people
 
     def add(self, frames: PoseFrames) -> None:
         counts = np.diff(frames.person_offsets)
@@ -82,6 +84,7 @@ class QualityMeter:
         )
         self._frames_with_part += in_frame.sum(axis=1)
         self._frames_with_a_hand += int(in_frame[1:].any(axis=0).sum())
+        rows_before = self._count
         self._count += len(scores)
         self._score_millionths += int((scores.mean(axis=1) * 1e6).astype(np.int64).sum())
         self._most_people = max(self._most_people, int(counts.max()))
@@ -90,9 +93,9 @@ class QualityMeter:
         nearest = int(distances.argmin())
         if distances[nearest] < self._sketch_distance:
             first = frames.person_offsets[nearest]
-            self._sketch = self._draw(
-                select(frames.people, slice(first, first + min(counts[nearest], _SKETCH_PEOPLE)))
-            )
+            stop = first + min(counts[nearest], _SKETCH_PEOPLE)
+            self._sketch = self._draw(select(frames.people, slice(first, stop)))
+            self._sketch_rows = slice(rows_before + first, rows_before + stop)
             self._sketch_distance, self._sketch_frame = distances[nearest], int(frames.frame_index[nearest])
 
     def _draw(self, people: People) -> str:
@@ -118,6 +121,7 @@ class QualityMeter:
             frames_with_part=self._frames_with_part.tolist(),
             confidence=round(self._score_millionths / 1e6 / max(self._count, 1), 4),
             cuts=0 if links.cuts is None else len(links.cuts),
+            sketch_tracks=links.track_id[self._sketch_rows].clip(0).tolist(),
         )
 
 

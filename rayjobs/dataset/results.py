@@ -21,6 +21,7 @@ from rayjobs.dataset.layout import Format
 from rayjobs.dataset.linking.linker import Linker
 from rayjobs.dataset.loading import describe
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
+from rayjobs.dataset.presence import PRESENCE_KEY, PresenceMeter
 from rayjobs.dataset.quality import QUALITY_KEY, QualityMeter
 from rayjobs.storage.retries import naming, retry
 from rayjobs.storage.writing import (
@@ -67,18 +68,22 @@ def write_result(
     # SignVerse files hold neither tracks nor looks, and their summary must count the tracks that they give.
     linker = Linker(meta, uses_looks=format is Format.NATIVE)
     meter = QualityMeter(meta, times)
+    presence = PresenceMeter(meta, times)
 
     def measured() -> Iterator[PoseFrames]:
         for frames in _checked(meta, chunks):
             if links is None:
                 linker.add(frames)
             meter.add(frames)
+            presence.add(frames)
             yield frames
 
     def finish() -> tuple[Links, dict[str, Any]]:
         found = links or linker.finish()
-        quality = asdict(meter.summary(found))
-        return found, {QUALITY_KEY: quality, **({ORIGIN_KEY: asdict(origin)} if origin else {})}
+        note = {QUALITY_KEY: asdict(meter.summary(found)), PRESENCE_KEY: asdict(presence.summary(found))}
+        if origin:
+            note[ORIGIN_KEY] = asdict(origin)
+        return found, note
 
     writer = _WRITERS[format]
     with naming(folder):

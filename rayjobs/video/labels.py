@@ -26,8 +26,8 @@ def label_tracks(canvas: NDArray[np.uint8], boxes: Floats, track_ids: Iterable[i
 
 
 def label_frame(canvas: NDArray[np.uint8], number: int, time_s: float) -> None:
-    """In the lower left corner."""
-    _paste(canvas, _tag(canvas, f"frame {number}   {time_s:.2f} s", _WHITE, _DARK), 0, canvas.shape[0])
+    """In the upper left corner, since a paused player's controls cover the lower edge."""
+    _paste(canvas, _tag(canvas, f"frame {number}   {time_s:.2f} s", _WHITE, _DARK), 0, 0)
 
 
 def label_cut(canvas: NDArray[np.uint8], number: int) -> None:

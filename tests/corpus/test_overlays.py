@@ -109,8 +109,8 @@ def test_labels_give_the_frame_the_track_and_the_cut():
     marked = [number for number, picture in enumerate(drawn, 1) if (picture[1, -2] == CUT_COLOUR).all()]
     assert marked == [*range(4, 16)]
     assert [tuple(drawn[0][79, x]) for x in (80, 240)] == list(TRACK_COLOURS[:2])
-    assert len({picture[-20:].tobytes() for picture in drawn}) == len(frames)
-    assert not (plain[3][:80].any() or plain[3][-20:].any())
+    assert len({picture[:20, :160].tobytes() for picture in drawn}) == len(frames)
+    assert not plain[3][:80].any()
 
 
 def test_labels_fit_any_picture():
@@ -208,7 +208,7 @@ def test_an_images_result_is_a_png(tmp_path, render):
     render(dataset)
     drawn = np.asarray(Image.open(folder / "skeletons.png"))
     np.testing.assert_array_equal(drawn, Image.open(tmp_path / "dataset-overlays/photo.png"))
-    assert drawn.shape == (121, 161, 3) and tuple(drawn[-1, 0]) == (10, 90, 30)
+    assert drawn.shape == (121, 161, 3) and tuple(drawn[0, 0]) == (10, 90, 30)
     assert (drawn == TRACK_COLOURS[0]).all(axis=-1).any()
     assert "1 already there" in render(dataset)
 

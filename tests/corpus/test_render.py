@@ -21,7 +21,7 @@ def greys(path, count, size=(HEIGHT, WIDTH)):
 
 
 def backgrounds(path):
-    return [round(frame[:8, :8].mean() / 10) for frame in read_every_frame(path)]
+    return [round(frame[-8:, :8].mean() / 10) for frame in read_every_frame(path)]
 
 
 @pytest.mark.parametrize("format", Format)

@@ -1,7 +1,10 @@
 import base64
+import os
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import cv2
 import numpy as np
@@ -10,14 +13,17 @@ from playwright.sync_api import sync_playwright
 
 from rayjobs import Corpus
 from rayjobs.corpus import flags, throughput
+from rayjobs.corpus.page.histograms import histograms_of
+from rayjobs.corpus.stats import COLUMNS
 from rayjobs.corpus.summaries import Summaries
+from rayjobs.corpus.where import Where
 from rayjobs.dataset.formats.frames import PoseFrames
 from rayjobs.dataset.layout import Format
 from rayjobs.engine.state.journal import Journal
 from rayjobs.engine.state.plans import Plan
 from rayjobs.engine.state.status import FinishedSegment
-from rayjobs.people import People
-from tests.support.commands import rayjobs, require
+from rayjobs.people import RIGHT_HAND, People
+from tests.support.commands import rayjobs, require, run_in_process
 from tests.support.poses import meta_for, people_at, rewrite, store, store_old, store_result
 from tests.support.videos import make_video
 
@@ -39,7 +45,7 @@ def browser():
 
 
 @pytest.fixture
-def open_report(browser):
+def open_report(browser, capsys):
     """Opens a dataset's report, which must fetch nothing and raise no error."""
     page, requests, errors = browser.new_page(), [], []
     page.set_default_timeout(180_000)
@@ -47,15 +53,16 @@ def open_report(browser):
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: errors.append(message.text))
 
-    def open_(dataset):
-        done = rayjobs("report", dataset)
-        assert (done.returncode, done.stdout) == (0, f"{dataset}/report.html\n"), done.stderr
+    def open_(dataset, *options):
+        capsys.readouterr()
+        assert run_in_process(["report", dataset, *options]) == 0
+        assert capsys.readouterr().out == f"{dataset}/report.html\n"
         page.goto((dataset / "report.html").as_uri())
         return page
 
     yield open_
     page.close()
-    assert (len(requests), errors) == (1, [])
+    assert ([url for url in requests if not url.endswith("/report.html")], errors) == ([], [])
 
 
 def texts(page, selector):
@@ -93,7 +100,7 @@ def test_a_run_in_progress(tmp_path, open_report):
     assert texts(page, "#flagged .id") == ["jumpy", "fine", "handless", "empty"]
     page.get_by_role("button", name="Length").click()
     assert texts(page, "#flagged .id") == ["empty", "handless", "fine", "jumpy"]
-    page.get_by_role("button", name="Video").click()
+    page.get_by_role("button", name="Video", exact=True).click()
     assert texts(page, "#flagged .id") == sorted(SCENES)
 
 
@@ -146,10 +153,12 @@ def test_no_reason_crowds_out_another(tmp_path):
     for video_id, frames in SCENES.items():
         store(tmp_path, video_id, frames)
     qualities = Summaries.gather(tmp_path, list(SCENES)).qualities
-    rows, flagged = flags.most_flagged(qualities | {f"e{n}": qualities["empty"] for n in range(2000)})
+    qualities |= {f"e{n}": qualities["empty"] for n in range(2000)}
+    rows, flagged = flags.most_flagged([flags.VideoRow.of(*one) for one in qualities.items()])
     assert list(flagged.values()) == [2001, 1, 1]
     assert len(rows) <= 3 * flags.ROWS_PER_REASON
     assert {"handless", "jumpy"} <= {row.video_id for row in rows}
+    assert [row.video_id for row in flags.worst_in_turn(rows, 4)] == ["e0", "handless", "jumpy", "e1"]
 
 
 def test_actors_that_share_a_gpu_add_up():
@@ -183,3 +192,97 @@ def test_a_thumbnail_has_the_shape_in_which_its_video_is_shown(tmp_path):
     assert rayjobs("report", dataset).returncode == 0
     jpeg = base64.b64decode(re.search('jpeg;base64,([^"]*)', (dataset / "report.html").read_text())[1])
     assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).shape == (120, 320, 3)
+
+
+def test_a_timeline_shows_where_things_are_seen(tmp_path, open_report):
+    frames = [people_at((160, 120, 200)) for _ in range(20)]
+    for people in frames[5:10]:
+        people.scores[0, RIGHT_HAND] = 0.1
+    frames[15:] = [People.nobody()] * 5
+    rewrite(store(tmp_path, "clip", frames, fps=10))
+    path = tmp_path / "clip/npz/poses.npz"
+    np.savez(path, **dict(np.load(path)), cuts=np.int32([11]))
+    page = open_report(tmp_path)
+    timeline = page.locator(".timeline")
+    timeline.scroll_into_view_if_needed()
+    assert timeline.locator(".labels").text_content().split("\n") == [
+        *("shots", "track 0", "left hand", "right hand", "face")
+    ]
+    assert texts(page, ".timeline .axis span") == ["0:00.0", "0:01.0", "0:02.0"]
+
+    picture = cv2.imdecode(
+        np.frombuffer(timeline.locator("svg").screenshot(), np.uint8), cv2.IMREAD_COLOR_RGB
+    )
+    columns = (np.array([0.1, 0.4, 0.497, 0.6, 0.9]) * picture.shape[1]).astype(int)
+    is_drawn = picture[6::12][:, columns, 0] < 160
+    lanes = ["".join(".#"[int(one)] for one in lane) for lane in is_drawn]
+    assert lanes == ["##.##", "####.", "####.", "#..#.", "####."]
+
+
+def test_links_lead_to_the_overlays_whatever_the_id(tmp_path, open_report, render):
+    dataset = tmp_path / "real/a #1%"
+    ids = ["javascript:alert(1)", "50% off?#x&y\\z é", MARKUP, "\udcff"]
+    for video_id in [*ids, "alone", "none"]:
+        store(dataset, video_id, SCENES["fine"][:2])
+    render(dataset, "--black", "--where=id not in ('alone', 'none')")
+    render(dataset / "alone", "--black")
+    os.utime(dataset / "alone/skeletons.mp4", (0, 0))
+
+    def targets(page):
+        urls = page.locator("a.overlay").evaluate_all("links => links.map(link => link.href)")
+        assert {urlsplit(url).scheme for url in urls} == {"file"}
+        return {Path(os.fsdecode(unquote_to_bytes(urlsplit(url).path))).resolve() for url in urls}
+
+    alone = dataset / "alone/skeletons.mp4"
+    expected = {alone, *(tmp_path / f"real/a #1%-overlays/{video_id}.mp4" for video_id in ids)}
+    page = open_report(dataset)
+    assert targets(page) == expected and "file:" not in page.content()
+    assert sorted(texts(page, "a.overlay")) == ["overlay"] * 4 + ["overlay (older than the poses)"]
+    (tmp_path / "link").symlink_to(dataset)
+    assert targets(open_report(tmp_path / "link")) == expected
+
+    (tmp_path / "real/a #1%-overlays").rename(tmp_path / "moved")
+    assert targets(open_report(dataset)) == {alone}
+    assert len(targets(open_report(dataset, "--overlays", tmp_path / "moved"))) == 5
+
+
+def test_the_contact_sheet_and_the_histograms(tmp_path, open_report, render):
+    dataset = tmp_path / "dataset"
+    for video_id, frames in (SCENES | {f"v{n}": SCENES["fine"][:1] for n in range(12)}).items():
+        store(dataset, video_id, frames)
+    page = open_report(dataset)
+    assert texts(page, "#worst .name") == ["empty", "handless", "jumpy"]
+    render(dataset, "--black", "--sample=12")
+    assert set(texts(page, "#sampled .name")) == {path.stem for path in tmp_path.glob("*-overlays/*.mp4")}
+    page.locator("#worst a").last.click()
+    assert texts(page, "tr:target .id") == ["jumpy"]
+    middle_track = page.locator("tr:target .t2").evaluate("lane => getComputedStyle(lane).fill")
+    assert page.locator("tr:target .body").get_attribute("stroke") == middle_track
+
+    assert texts(page, "#figures figcaption code") == list(COLUMNS)[1:]
+    hands = page.locator("#figures figure", has=page.get_by_text("hands", exact=True))
+    hands.locator("button").nth(1).click()
+    assert hands.locator("output").inner_text() == '1 of 16 videos: --where "0.1 <= hands < 0.2"'
+    assert "1 video rendered" in render(
+        dataset, "--black", "--where=0.1 <= hands < 0.2", "-o", tmp_path / "o"
+    )
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate(
+        "[document.documentElement, quality].every(one => one.scrollWidth <= one.clientWidth)"
+    )
+
+
+@pytest.mark.parametrize("largest", [0, 0.07, 0.3, 1, 7, 10, 950, 3e6])
+def test_each_bar_counts_the_videos_that_its_condition_selects(largest):
+    amounts = np.append(np.linspace(0, 1, 31) ** 6, np.linspace(0, 1, 11)) * largest
+    rows = [
+        dict.fromkeys(COLUMNS, number % 11 / 10)
+        | dict.fromkeys(flags.FLAG_COLUMNS.values(), number % 2)
+        | {"seconds": round(amount, 3), "frames": round(amount), "people": number % 3, "tracks": number}
+        for number, amount in enumerate(amounts)
+    ]
+    for histogram in histograms_of(rows):
+        counts = [sum(map(Where(bar.condition, COLUMNS).holds, rows)) for bar in histogram.bars]
+        assert counts == [bar.videos for bar in histogram.bars]
+        assert sum(counts) == len(rows) and len(counts) <= 10

@@ -2,8 +2,15 @@ const table = document.getElementById("flagged");
 const inOrder = new Intl.Collator(undefined, { numeric: true }).compare;
 
 function compare(a, b) {
-  return "value" in a.dataset ? a.dataset.value - b.dataset.value : inOrder(a.textContent, b.textContent);
+  if ("value" in a.dataset) return a.dataset.value - b.dataset.value;
+  return inOrder(a.dataset.text ?? a.textContent, b.dataset.text ?? b.textContent);
 }
+
+// A tooltip can't be copied, and a touch screen has none.
+document.getElementById("figures")?.addEventListener("click", (event) => {
+  const bar = event.target.closest("button");
+  if (bar) bar.closest("figure").querySelector("output").textContent = bar.title;
+});
 
 table.tHead.addEventListener("click", (event) => {
   const heading = event.target.closest("th");

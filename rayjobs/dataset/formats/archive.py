@@ -21,7 +21,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from rayjobs.dataset.formats.zip_directory import Tail, plain_members
+from rayjobs.dataset.formats.zip_directory import LONGEST_TAIL_BYTES, Tail, plain_members
 from rayjobs.errors import FileError
 from rayjobs.storage.reading import CheckedFile, open_checked
 from rayjobs.storage.retries import is_transient, retried
@@ -189,9 +189,10 @@ def open_archive(path: Path, wants_all: bool = False) -> Iterator[Archive]:
 
 @retried
 def read_note(path: Path) -> dict[str, Any]:
-    """A file's note in one read, without opening it as a zip. Empty if it is unusually long."""
+    """A file's note without opening it as a zip: in one read, or two if it is unusually long."""
     with open_checked(path) as file:
-        comment = Tail.of(file).comment
+        tail = Tail.of(file)
+        comment = (tail if tail.end_at >= 0 else Tail.of(file, LONGEST_TAIL_BYTES)).comment
     return _parse_note(comment)
 
 

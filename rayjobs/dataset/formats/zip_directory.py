@@ -8,6 +8,7 @@ from rayjobs.storage.reading import CheckedFile
 _TAIL_BYTES = 2**13
 _END = b"PK\x05\x06"
 _END_FIELDS = struct.Struct("<12xLLH")  # the directory's size and offset, and the comment's length
+LONGEST_TAIL_BYTES = _END_FIELDS.size + 2**16
 _ENTRY = b"PK\x01\x02"
 # Signature, flags, method, checksum, size, the lengths of name, extra and comment, and offset.
 _ENTRY_FIELDS = struct.Struct("<4s4xHH4xL4xLHHH8xL")
@@ -22,8 +23,8 @@ class Tail(NamedTuple):
     end_at: int  # of the end record, in `data`; -1 without one
 
     @staticmethod
-    def of(file: CheckedFile) -> "Tail":
-        data = file.read_at(max(0, file.size - _TAIL_BYTES), _TAIL_BYTES, read_ahead=False)
+    def of(file: CheckedFile, length: int = _TAIL_BYTES) -> "Tail":
+        data = file.read_at(max(0, file.size - length), length, read_ahead=False)
         return Tail(data, data.rfind(_END))
 
     @property

@@ -1,0 +1,1 @@
+"""The report's page: its template, and what that draws."""
