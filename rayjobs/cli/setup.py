@@ -10,10 +10,11 @@ from typer import Argument, Exit, Option
 from rayjobs.cli import command, group
 from rayjobs.cli.main import main
 from rayjobs.cli.options import print_table
+from rayjobs.console import say
 from rayjobs.dataset.layout import check_output_folder
 from rayjobs.errors import UsageError
 from rayjobs.models import catalogue
-from rayjobs.models.samples import CREDIT, sample_clips
+from rayjobs.models.samples import CREDIT, copy_samples, sample_clips
 from rayjobs.settings import suggestion
 from rayjobs.storage.writing import write_text_atomically
 
@@ -23,8 +24,16 @@ _HEADING = "# Written by `rayjobs demo`."
 @command()
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="Where the manifest and poses go.")] = Path("demo"),
+    copy_clips: Annotated[
+        Path | None, Option(metavar="DIR", help="Only copy the sample clips there, to try other commands on.")
+    ] = None,
 ) -> None:
     """Fetch the holistic model and sample clips into the cache, extract their poses, and draw one clip."""
+    if copy_clips:
+        print(*copy_samples(copy_clips), sep="\n")
+        say(f"{CREDIT}.")
+        return
+
     from rayjobs import load
     from rayjobs.corpus.render import FILE_NAME, render
     from rayjobs.corpus.source_videos import find_source

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from rayjobs.errors import UsageError
 from rayjobs.models.cache import fill_once, holds
 from rayjobs.models.wheels import Wheel, read_members
 from rayjobs.settings import cache_dir
-from rayjobs.storage.writing import atomic_writer
+from rayjobs.storage.reading import exists
+from rayjobs.storage.writing import atomic_writer, make_folder
 
 CREDIT = "Clips from Pose2Sim (BSD-3-Clause)"
 WHEEL = Wheel("pose2sim==0.10.49", "403e0dc4065898ba6a595e72a8970950310979253d60e24c2e00b16b36bf21e1")
@@ -37,6 +39,21 @@ def sample_clips() -> list[Path]:
     hashes = {name: sha256 for name, (_, sha256) in _FILES.items()}
     fill_once(folder, lambda: holds(folder, hashes), lambda: _fetch(folder))
     return [folder / name for name in _FILES if name.endswith(".mp4")]
+
+
+def copy_samples(folder: Path) -> list[Path]:
+    """Copy the clips into `folder`, and return the copies. No other file is ever replaced."""
+    copies = {clip: folder / clip.name for clip in sample_clips()}
+    for copy in copies.values():
+        _, sha256 = _FILES[copy.name]
+        if exists(copy) and not holds(folder, {copy.name: sha256}):
+            raise UsageError(f"{copy}: another file has this name; choose another folder")
+    make_folder(folder)
+    for clip, copy in copies.items():
+        if not exists(copy):
+            with atomic_writer(copy) as file:
+                file.write(clip.read_bytes())
+    return sorted(copies.values())
 
 
 def _fetch(folder: Path) -> None:

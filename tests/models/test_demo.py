@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from rayjobs import load, read_frames
-from tests.support.commands import rayjobs
+from tests.support.commands import rayjobs, run_in_process
 
 pytestmark = pytest.mark.slow
 
@@ -35,3 +35,17 @@ def test_the_demo_leaves_a_user_s_manifest_alone(tmp_path):
     assert done.returncode == 2
     assert "another --out" in done.stderr
     assert (tmp_path / "manifest.txt").read_text() == "mine\n"
+
+
+def test_the_clips_can_be_copied_twice_but_never_over_a_user_s_video(tmp_path, samples):
+    videos = tmp_path / "new" / "videos"
+    for _ in range(2):
+        assert run_in_process(["demo", "--copy-clips", videos]) == 0
+    assert {path.name: path.read_bytes() for path in videos.iterdir()} == {
+        path.name: path.read_bytes() for path in samples.values()
+    }
+
+    mine = tmp_path / "one_person.mp4"
+    mine.write_text("mine")
+    assert run_in_process(["demo", "--copy-clips", tmp_path]) == 2
+    assert (list(tmp_path.glob("*.mp4")), mine.read_text()) == ([mine], "mine")
