@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from rayjobs.cli import ALL_COMMANDS, COMMANDS, run_command
+from rayjobs.cli.examples import add_examples
 from rayjobs.errors import RayjobsError
 
 
@@ -16,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if words and words[0] in ALL_COMMANDS:
             run_command(words[0], words[1:])
         else:
-            _overview()(words, prog_name="rayjobs")
+            _overview().main(words, prog_name="rayjobs")
     except RayjobsError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
@@ -33,7 +34,7 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def _overview() -> typer.Typer:
+def _overview() -> Any:
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -51,4 +52,6 @@ def _overview() -> typer.Typer:
 
     for name, (_, summary) in COMMANDS.items():
         app.command(name, help=summary)(lambda: None)
-    return app
+    parser = typer.main.get_command(app)
+    add_examples("rayjobs", parser)
+    return parser
