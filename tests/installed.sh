@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Test the built wheel outside the checkout, in a new environment.
 # usage: tests/installed.sh PYTHON highest|lowest-direct [PYTEST_ARGUMENT...]
+# NOTEBOOK_COPY, an absolute path, gets the example notebook with its outputs.
 set -euo pipefail
 python=$1 resolution=$2
 shift 2
@@ -33,9 +34,17 @@ import importlib.util, rayjobs
 assert not any(map(importlib.util.find_spec, ("ray", "onnxruntime", "cupy", "av", "cv2")))
 for path in ("dataset", "shards"):
     corpus = rayjobs.Corpus(path, person="largest", where="frames > 1", fill_gaps=2, normalize="shoulders")
-    assert rayjobs.collate(list(corpus))["pose"].shape == (1, 6, 133, 3)'
+    assert rayjobs.collate(list(corpus))["pose"].shape == (1, 6, 133, 3)
+poses = rayjobs.load("dataset/clip")
+assert all(repr(one) and one._repr_png_() is None for one in (poses, poses.frame(1), corpus))'
 
-(($#)) || set -- tests/{video,inputs,dataset,pose,models,cli} tests/archives/test_members.py \
+# With one of the two Pythons only, to save time.
+if [[ $resolution == highest ]]; then
+  "${install[@]}" nbclient ipykernel
+  env/bin/python tests/run_notebook.py "$root/examples/first_poses.ipynb" ${NOTEBOOK_COPY:+"$NOTEBOOK_COPY"}
+fi
+
+(($#)) || set -- tests/{video,inputs,dataset,pose,models,cli} tests/archives/test_members.py tests/api/test_pictures.py \
   tests/extract/test_extract.py::test_known_positions_come_back_within_a_pixel
 # These take long and depend on the libraries alone, of which the checkout's own tests have the newest.
 [[ $resolution == highest ]] && set -- "$@" --ignore tests/video/test_kinds.py \

@@ -45,6 +45,11 @@ with contextlib.redirect_stderr(io.StringIO()) as shown:
         error = f"{type(raised).__name__}: {raised}"
 print(json.dumps([list(result.folders), result.failures, error, shown.getvalue()]))
 """
+EXTRACT_FROM_PYTHON = """
+import json, sys, rayjobs
+result = rayjobs.extract_poses("manifest.txt", "dataset", model=sys.argv[1], provider="cpu", workers=1)
+print(json.dumps([[len(rayjobs.load(folder)) for folder in result.folders.values()], list(result.failures)]))
+"""
 
 
 def living_nodes(lab, cluster_id):
@@ -189,6 +194,18 @@ def test_map_videos_submits_itself_from_the_login_host(slurm_lab, cluster, tmp_p
     assert (tmp_path / "out/good/host.txt").read_text() in {f"{node} {{2, 3}}" for node in NODES}
     assert error.startswith("UsageError: --gpus-per-actor is 3, and no node has more than 2 GPUs")
     assert f"to cluster {cluster}" in shown and "1 done, 1 failed" in shown
+
+
+def test_extract_poses_submits_itself_from_the_login_host(slurm_lab, cluster, tmp_path, marker_model):
+    corpus = Corpus(tmp_path, marker_model, frame_count=3)
+    corpus.list_videos(["good", "bad"])
+    corpus.spoil("bad")
+
+    done = slurm_lab.run("python", "-c", EXTRACT_FROM_PYTHON, marker_model, cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == [[3], ["bad"]]
+    assert f"to cluster {cluster}" in done.stderr and "UserWarning: 1 of 2 videos failed" in done.stderr
 
 
 @pytest.fixture(scope="class")
