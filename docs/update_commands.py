@@ -17,8 +17,9 @@ INTRODUCTION = """\
 
 <!-- Written by docs/update_commands.py. Change the command's help, and run that script. -->
 
-This page holds what `rayjobs COMMAND --help` prints. An option that several commands share is described under the first of them.
-Any option can also come from [a variable or from `rayjobs.toml`](extraction.md#settings).
+This page holds what `rayjobs COMMAND --help` prints. An option that several commands share is described
+under the first of them. Any option can also come from
+[a variable or from `rayjobs.toml`](extraction.md#settings).
 """
 
 
@@ -61,7 +62,7 @@ def section(name: str, parser: Any, described: dict[tuple[str, str], str]) -> li
         is_option = parameter.param_type_name == "option"
         first = described.setdefault(record, name) if is_option else name
         if first == name:
-            label = record[0] if is_option else re.sub(r" <\w+>$", "", record[0])
+            label = record[0] if is_option else re.sub(r" <[^<>|]+>$", "", record[0])
             rows.append(row(f"`{label}`", as_markdown(record[1])))
         else:
             shared.setdefault(first, []).append(f"`{parameter.opts[0]}`")
