@@ -3,10 +3,12 @@
 A submitted call goes into the job's folder, which only its owner can enter, and so does its outcome.
 """
 
+import logging
 import os
 import pickle
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
@@ -17,7 +19,7 @@ from typing import Protocol
 from rayjobs.archives.index import Indexer, index_here
 from rayjobs.cluster import client
 from rayjobs.cluster.session import ray_session
-from rayjobs.console import counted, say
+from rayjobs.console import counted, in_notebook, say
 from rayjobs.engine.driver import Session
 from rayjobs.engine.indexing import indexer_in
 from rayjobs.engine.state.failures import Status
@@ -83,6 +85,9 @@ class Caller:
     def __init__(self, local: bool, cluster: str | None = None) -> None:
         if local and cluster:
             raise UsageError("local=True can't be combined with a cluster")
+        if in_notebook():  # On import, Ray asks twice for widgets that nothing here uses.
+            logging.getLogger("ray.widgets.util").setLevel(logging.WARNING)
+            warnings.filterwarnings("ignore", "IProgress not found")
         self._local = local
         self._cluster = cluster
         with _ONE_AT_A_TIME:

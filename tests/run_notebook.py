@@ -39,7 +39,7 @@ def main(path, copy=None):
         assert kind == "Corpus" or np.median(picture) > 30, f"{kind} is not drawn on its picture"
     printed = "".join(output.get("text", "") for output in outputs)
     assert "\r" in printed and "/3 videos" in printed, f"no progress was shown: {printed!r}"
-    assert "3 extracted" in printed, printed
+    assert "3 extracted" in printed and "ipywidgets" not in printed, printed
     print(f"{path}: ran, and showed {len(pictures)} kinds of picture")
 
 

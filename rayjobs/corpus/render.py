@@ -9,12 +9,12 @@ import numpy as np
 
 from rayjobs.corpus.alignment import Reference, Transform, fit
 from rayjobs.corpus.samples.cleaning import Cleaning
-from rayjobs.corpus.source_videos import source_video
 from rayjobs.corpus.track_cleaning import cleaned, cut_positions
 from rayjobs.dataset.clips import Clip
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.poses import Frame, Poses
+from rayjobs.dataset.source import source_video
 from rayjobs.errors import UsageError, VideoError
 from rayjobs.files import is_image_name, is_video_name
 from rayjobs.inputs.rendered import note_overlay

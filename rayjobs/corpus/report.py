@@ -18,13 +18,14 @@ from rayjobs.corpus.datasets import random_sample
 from rayjobs.corpus.page.histograms import histograms_of
 from rayjobs.corpus.page.links import overlay_links
 from rayjobs.corpus.page.timelines import lanes_of, read_presences
-from rayjobs.corpus.source_videos import find_source, source_video
+from rayjobs.corpus.source_videos import find_source
 from rayjobs.corpus.stats import stats_of_row
 from rayjobs.corpus.summaries import Summaries
 from rayjobs.dataset.layout import refuse_as_output
 from rayjobs.dataset.loading import read_part
 from rayjobs.dataset.presence import ALL, STEPS
 from rayjobs.dataset.quality import CROWD, SCORE_BINS, SKETCH_UNSEEN
+from rayjobs.dataset.source import source_video
 from rayjobs.engine.state.status import State
 from rayjobs.errors import RayjobsError, UsageError
 from rayjobs.storage.reading import real_path, status_of

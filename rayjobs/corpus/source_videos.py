@@ -9,9 +9,8 @@ from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.origin import ORIGIN_KEY, Origin
 from rayjobs.errors import UsageError, VideoError
 from rayjobs.inputs.folders import Folder
-from rayjobs.pose.options import SOURCE_RATE_KEY
 from rayjobs.storage.caches import refresh_from_root
-from rayjobs.video.reader import Video, probe, timeline_of
+from rayjobs.video.reader import probe
 
 GONE = "the source is no longer where it was extracted"
 CHANGED = "the source has changed since its poses were extracted, or is another video"
@@ -68,11 +67,3 @@ def videos_in(folder: Path, meta: Meta) -> list[Path]:
     """Those that have the name of this result's source."""
     video_id = meta.clip.video if meta.clip else meta.video_id
     return [folder / name for name in Folder(str(folder), listed=False).videos_with_id(video_id)]
-
-
-def source_video(meta: Meta, source: Path, read_index: bool = False) -> Video:
-    """With its frames numbered as the result's are."""
-    timeline = timeline_of(source, probe(source), None if meta.settings.get(SOURCE_RATE_KEY) else meta.fps)
-    return Video(
-        source, timeline.clipped(meta.clip.start_s, meta.clip.end_s) if meta.clip else timeline, read_index
-    )

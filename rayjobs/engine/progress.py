@@ -110,7 +110,7 @@ class _Bar(Progress):
 class _Line(Progress):
     """A notebook lets a line be written over. Rich's bar would need ipywidgets there."""
 
-    _shown = 0  # characters
+    _shown = ""
 
     def say(self, message: str) -> None:
         self.erase()
@@ -118,8 +118,8 @@ class _Line(Progress):
 
     def erase(self) -> None:
         if self._shown:
-            print("\r" + " " * self._shown + "\r", end="", file=sys.stderr, flush=True)
-            self._shown = 0
+            print("\r" + " " * len(self._shown) + "\r", end="", file=sys.stderr, flush=True)
+            self._shown = ""
 
     def _pause_s(self, elapsed_s: float) -> float:
         return 0.5
@@ -127,8 +127,10 @@ class _Line(Progress):
     def _show(self, counts: Counts, text: str) -> None:
         total = counts.frames + counts.frames_left
         line = f"{counts.frames / total:4.0%}  {text}" if counts.actors and total else text
-        print("\r" + line.ljust(self._shown), end="", file=sys.stderr, flush=True)
-        self._shown = max(self._shown, len(line))
+        line = line.ljust(len(self._shown))
+        if line != self._shown:
+            print("\r" + line, end="", file=sys.stderr, flush=True)
+            self._shown = line
 
 
 @contextmanager

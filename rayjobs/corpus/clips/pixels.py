@@ -14,11 +14,12 @@ import cv2
 import numpy as np
 
 from rayjobs.corpus.framing import crop_boxes
-from rayjobs.corpus.source_videos import source_video, true_source
+from rayjobs.corpus.source_videos import true_source
 from rayjobs.corpus.stats import Stats
 from rayjobs.dataset.formats.meta import Meta
 from rayjobs.dataset.origin import Origin
 from rayjobs.dataset.poses import Poses, frame_of_row
+from rayjobs.dataset.source import source_video
 from rayjobs.errors import VideoError
 from rayjobs.people import CONFIDENT, PARTS
 from rayjobs.video.cropping import SHARPNESS_SIZE, cut, sharpness

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rayjobs.corpus.samples.sources import Item, Preparation
-from rayjobs.corpus.source_videos import origin_of, source_video, true_source
+from rayjobs.corpus.source_videos import origin_of, true_source
 from rayjobs.dataset.formats.archive import BadResult
 from rayjobs.dataset.loading import data_path, describe, read_meta, read_result, read_times
+from rayjobs.dataset.source import source_video
 from rayjobs.errors import FileError, VideoError
 from rayjobs.export.pixels.contents import Contents
 from rayjobs.export.pixels.sample import SampleWriter
