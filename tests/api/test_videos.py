@@ -17,7 +17,7 @@ from rayjobs.cli import parser_of
 from rayjobs.engine.progress import Counts, open_progress
 from rayjobs.engine.state.status import read_state
 from rayjobs.errors import UsageError
-from rayjobs.extract import job, single_video
+from rayjobs.extract import job, settling, single_video
 from tests.support.commands import run_in_process
 from tests.support.corpora import make_clip
 from tests.support.edits import shot
@@ -85,6 +85,16 @@ def test_a_video_gives_the_commands_result_to_the_bit(
         with pytest.raises(rayjobs.VideoError) as raised:
             model.video(videos / name, **sampling)
         assert raised.value.cause == failures[Path(name).stem].cause
+
+
+@pytest.mark.parametrize(
+    ("provider", "gpus", "expected"),
+    [("auto", ["0"], "fp16-all"), ("auto", [], "bf16"), ("openvino", ["0"], "bf16"), ("cpu", ["0"], "fp32")],
+)
+def test_fastest_takes_the_precision_that_the_command_would_here(monkeypatch, provider, gpus, expected):
+    monkeypatch.setattr(settling, "visible_gpus", lambda: gpus)
+    monkeypatch.setattr(settling, "has_bf16", lambda: True)
+    assert settling.lowest_precision_here(provider) == expected
 
 
 def test_a_picture_gives_the_people_of_its_result(model, videos):
