@@ -1,8 +1,8 @@
 """How long `rayjobs report` takes on a large dataset, and how long its page takes to open in Chromium.
 
 The dataset has a journal of 16 GPUs, failures, and made-up results of 48 frames, hard-linked from a few
-dozen different ones. A result that rayjobs wrote carries its own summary, so its length does not matter.
-With --old, they are made to look like another tool's: the first report must read every pose.
+dozen different ones. A result that rayjobs wrote carries its own summary and timeline, so its length does not
+matter. With --old, they are made to look like another tool's: the first report must read every pose.
 """
 
 import os
@@ -68,12 +68,13 @@ def make_dataset(folder: Path, count: int, old: bool) -> Path:
         clocks[gpu] += took_s + (random.random() < 0.002) * count / 25
         where = {"host": f"node{gpu // 4 + 1}", "gpu": str(gpu % 4)}
         segments.append({"time": clocks[gpu], "video": video_id, "frames": 2000, "seconds": took_s, **where})
-    journal.append_all("segment", segments)
-    journal.append_all("ok", ({"video": video_id} for video_id in ids[:count]))
-    failed = ids[count : count + count // 100]
-    journal.append_all(
-        "failed", ({"video": name, "cause": random.choice(CAUSES, p=[0.6, 0.3, 0.1])} for name in failed)
-    )
+    for segment in segments:
+        journal.append("segment", **segment)
+    for video_id in ids[:count]:
+        journal.append("ok", video=video_id)
+    for video_id in ids[count : count + count // 100]:
+        journal.append("failed", video=video_id, cause=random.choice(CAUSES, p=[0.6, 0.3, 0.1]))
+    journal.close()
     return dataset
 
 

@@ -1,6 +1,7 @@
 """Each video's quality summary: from its file's note, else from a cache, else by reading its poses."""
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -65,9 +66,7 @@ class Summaries:
 
     def _look_up(self, cache: dict[str, Any], video_id: str) -> Quality | None:
         try:
-            path = data_path(self.dataset, video_id)
-            refresh(path)
-            status = path.stat()
+            path, status = self._data_file(video_id)
             stamp = [status.st_size, status.st_mtime_ns]
             cached_stamp, fields = cache.get(video_id, (None, None))
             if cached_stamp != stamp:
@@ -82,6 +81,17 @@ class Summaries:
             return Quality.parse(fields)
         except (OSError, StorageError, BadResult, TypeError, ValueError):
             return None
+
+    def _data_file(self, video_id: str) -> tuple[Path, os.stat_result]:
+        """Asked of every video, so the usual name is tried without first asking whether it is there."""
+        path = layout.poses_file(self.dataset, video_id)
+        try:
+            refresh(path)
+            return path, path.stat()
+        except FileNotFoundError:
+            path = data_path(self.dataset, video_id)
+            refresh(path)
+            return path, path.stat()
 
     @property
     def _cache_path(self) -> Path:

@@ -18,7 +18,7 @@ _MEANINGS = {
     "people": "most in one frame",
     "tracks": "in all",
     "person": "share of frames",
-    "hands": "share of frames, either hand",
+    "hands": "frames with either",
     "left_hand": "share of frames",
     "right_hand": "share of frames",
     "face": "share of frames",

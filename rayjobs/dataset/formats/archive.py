@@ -17,6 +17,7 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
+import msgspec
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -198,7 +199,10 @@ def read_note(path: Path) -> dict[str, Any]:
 
 def _parse_note(comment: bytes) -> dict[str, Any]:
     try:
-        note = json.loads(comment)
+        try:
+            note = msgspec.json.decode(comment)  # A report parses one for every video, and this is quicker.
+        except msgspec.DecodeError:
+            note = json.loads(comment)  # It also takes the names of files that are not UTF-8.
     except (ValueError, RecursionError):
         return {}
     return note if isinstance(note, dict) and _NOTE_KEY in note else {}
