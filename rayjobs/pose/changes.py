@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rayjobs.people import Floats
@@ -20,6 +21,10 @@ _STRETCH = 8
 _DISSOLVE_LEVELS_A_FRAME = 0.25
 """The slowest dissolve that a result's cuts have takes 2 s for 15 levels, which is 0.31 at 24 frames/s."""
 _DISSOLVE_SHARE = 0.6
+"""Of the cells that are not black, since bars stay black through a dissolve."""
+_LEAST_DISSOLVE_CELLS = 50
+"""A fifth of the thumbnail. Fewer may be someone who sways before a black wall."""
+_PAN_CELLS = 2
 _UNEXPLAINED_SHARE = 0.45
 
 
@@ -56,15 +61,23 @@ def _is_mix(first: Floats, middle: Floats, last: Floats) -> bool:
     if distances(first, middle) + distances(middle, last) >= DISSOLVE_DETOUR * straight:
         return False
     change = last - first
-    is_lit = np.maximum(first, last).max(axis=0) > BLACK_LEVELS  # Bars stay black through a dissolve.
-    if ((np.abs(change).max(axis=0) > straight / 2) & is_lit).sum() <= _DISSOLVE_SHARE * is_lit.sum():
+    is_lit = np.maximum(first, last).max(axis=0) > BLACK_LEVELS
+    changed_cells = ((np.abs(change).max(axis=0) > straight / 2) & is_lit).sum()
+    if changed_cells <= max(_DISSOLVE_SHARE * is_lit.sum(), _LEAST_DISSOLVE_CELLS):
         return False
-    down, across = np.gradient(middle, axis=(1, 2))
-    side = np.linspace(-1, 1, middle.shape[-1], dtype=np.float32)
+    return bool(distances(_camera_and_light(middle, change), change) > _UNEXPLAINED_SHARE * straight)
+
+
+def _camera_and_light(picture: Floats, change: Floats) -> Floats:
+    """The part of a picture's change that a pan, a zoom and a change of brightness can account for."""
+    padded = np.pad(picture, ((0, 0), (_PAN_CELLS, _PAN_CELLS), (_PAN_CELLS, _PAN_CELLS)), "edge")
+    shifted = sliding_window_view(padded, picture.shape).reshape(-1, picture.size)
+    down, across = np.gradient(picture, axis=(1, 2))
+    side = np.linspace(-1, 1, picture.shape[-1], dtype=np.float32)
     zoom = across * side + down * side[:, None]
-    causes = np.array([across, down, zoom, middle, np.ones_like(middle)]).reshape(5, -1).T
-    explained = causes @ np.linalg.lstsq(causes, change.ravel())[0]
-    return bool(distances(explained.reshape(change.shape), change) > _UNEXPLAINED_SHARE * straight)
+    causes = np.vstack([shifted, zoom.ravel(), np.ones(picture.size, np.float32)]).T
+    explained: Floats = causes @ np.linalg.lstsq(causes, change.ravel())[0]
+    return explained.reshape(change.shape)
 
 
 def changes_outside(shown: Floats, boxes: Floats, size: Size) -> bool:

@@ -133,11 +133,13 @@ def test_boxes_are_not_interpolated_across_a_cut(marker_model, is_adaptive, cut)
 @pytest.mark.parametrize("preset", [FAST, FASTEST], ids=["fast", "fastest"])
 def test_boxes_are_not_interpolated_through_a_dissolve(marker_model, preset, length):
     """The boxes on its two sides overlap enough to pass for one person's, and fill the picture."""
-    first, last = (scene(seed, size=(160, 120))[..., :1].repeat(3, axis=-1) // 2 for seed in (1, 2))
+    patterns = [scene(seed, size=(160, 120))[..., :1].repeat(3, axis=-1) for seed in (1, 2)]
+    first, last = (np.where(one > np.median(one), 90, 10).astype(np.uint8) for one in patterns)
+    last += 40  # so that the wall changes everywhere
     walls = [first] * 7 + mixed(first, last, length) + [last] * (58 - length)
     (cut,) = cuts_of(walls)
     figures = [
-        draw_people([Figure(78 if number < cut else 83, 60, 50, 70)], (160, 120)) for number in range(65)
+        draw_people([Figure(78 if number < cut else 79, 60, 50, 70)], (160, 120)) for number in range(65)
     ]
     images = [
         np.where(figure[..., 2:] > 0, figure, wall) for figure, wall in zip(figures, walls, strict=True)
