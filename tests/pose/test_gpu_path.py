@@ -59,7 +59,7 @@ def test_frames_go_up_once_and_only_boxes_and_peaks_come_back(gpu, marker_model)
 def test_a_batch_of_8_waits_for_each_graph_and_once_for_each_networks_results(
     gpu, marker_model, count, waits
 ):
-    estimator = warm(Estimator(marker_model, provider="cuda", detect_resolution=128))
+    estimator = warm(Estimator(marker_model, provider="cuda", batch_size=8, detect_resolution=128))
     gpu.waits = 0
     assert [len(people) for people in estimator(people_frames(24, count))] == [count] * 24
     assert gpu.waits == 3 * waits
@@ -67,7 +67,7 @@ def test_a_batch_of_8_waits_for_each_graph_and_once_for_each_networks_results(
 
 
 def test_fast_waits_less_than_twice_in_8_frames(gpu, marker_model):
-    estimator = warm(Estimator(marker_model, provider="cuda", **asdict(FAST) | {"detect_resolution": 128}))
+    estimator = warm(Estimator(marker_model, provider="cuda", batch_size=8, fast=True, detect_resolution=128))
     estimator(frames := [draw_people([Figure(100 + step / 2, 120, 70, 120)]) for step in range(121)])
     gpu.waits = 0
     estimator(frames)
@@ -92,7 +92,7 @@ def test_a_gpu_that_lags_holds_the_uploads_back(gpu, marker_model):
 
 
 def test_networks_run_as_graphs_on_the_kernels_stream_each_from_one_thread(gpu, marker_model):
-    estimator = Estimator(marker_model, provider="cuda")
+    estimator = Estimator(marker_model, provider="cuda", batch_size=8)
     with ThreadPoolExecutor() as elsewhere:
         elsewhere.submit(assert_finds_markers, estimator).result()
     bound = gpu.bound_sessions
