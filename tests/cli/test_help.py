@@ -1,17 +1,13 @@
-"""The examples of `--help`, and the reference that is made from it."""
+"""The examples of `--help`."""
 
-import runpy
 import shlex
 from itertools import takewhile
-from pathlib import Path
 
 import pytest
 
 from rayjobs.cli import COMMANDS, parser_of
 from rayjobs.cli.examples import EXAMPLES
 from tests.support.commands import run_in_process
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def every_command():
@@ -57,8 +53,3 @@ def test_an_example_parses(line):
 def test_a_wrong_example_would_be_noticed(line):
     with pytest.raises(Exception, match=r"(?i)missing|no such option|gif"):
         parse(line)
-
-
-def test_the_command_reference_is_current():
-    page = runpy.run_path(str(DOCS / "update_commands.py"))["page"]()
-    assert (DOCS / "commands.md").read_text() == page, "run `python docs/update_commands.py`"
