@@ -35,6 +35,20 @@ def count_cuts(edit: Edit, cuts: list[int]) -> Counter[str]:
     return counts + Counter(false=len(left))
 
 
+def count_blended(edit: Edit, poses: Poses) -> Counter[str]:
+    """The frames that `rayjobs clips` leaves out, beside those that it should."""
+    spans = [(first, stop) for kind, first, stop in edit.cuts if kind in ("dissolve", "fade")]
+    blended = {number for span in spans for number in range(*span)}
+    stored = [] if poses.stored_transitions is None else poses.stored_transitions
+    marked = {number for span in stored for number in range(*span)}
+    return Counter(
+        blended=len(blended),
+        found=len(blended & marked),
+        clear=len(poses) - len(blended),
+        lost=len(marked - blended),
+    )
+
+
 def count_tracks(edit: Edit, poses: Poses) -> Counter[str]:
     positions = frame_of_row(poses)
     areas = np.prod(poses.boxes[:, 2:] - poses.boxes[:, :2], axis=1)
@@ -84,6 +98,7 @@ def main() -> None:
     extraction = Extraction(str(pair.folder), preset, options.provider, FPS)
     cuts = {"rayjobs": Counter[str](), "PySceneDetect": Counter[str]()}
     tracks = {"rayjobs": Counter[str](), "rayjobs, without cuts and looks": Counter[str]()}
+    frame_counts = Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(options.seed, options.seed + options.edits):
             say(f"edit {seed}")
@@ -93,6 +108,7 @@ def main() -> None:
             poses, _ = extraction.link(video, frames)
             plain, _ = extraction.link(video, replace(frames, signatures=None))
             cuts["rayjobs"] += count_cuts(edit, poses.cuts)
+            frame_counts += count_blended(edit, poses)
             cuts["PySceneDetect"] += count_cuts(edit, ask_peer("scene_cuts", video=str(video)))
             for counts, linked in zip(tracks.values(), (poses, plain), strict=True):
                 counts.update(count_tracks(edit, linked))
@@ -103,6 +119,10 @@ def main() -> None:
         kinds = (f"{counts[kind]} of {counts[f'all {kind}']}" for kind in TRANSITIONS)
         rows.append([name, f"{f1:.3f}", *kinds, str(counts["false"])])
     print_table(f"Cuts in {options.edits} edits", rows)
+    print(
+        f"\nOf {frame_counts['blended']} frames in dissolves and fades, {frame_counts['found']} are marked, "
+        f"and so are {frame_counts['lost']} of the {frame_counts['clear']} others."
+    )
     rows = [["", "mixed tracks", "people kept"]]
     rows += [
         [name, f"{n['mixed']} of {n['tracks']}", f"{n['kept']} of {n['returns']}"]

@@ -93,7 +93,9 @@ def read_part(dataset: Path, video_id: str, part: range | None) -> Poses:
     before = poses.frame_index[0] - 1
     frames = replace(frames_of(poses), frame_index=poses.frame_index - before)
     cuts = None if poses.stored_cuts is None else poses.stored_cuts - before
-    return poses_of(replace(poses.meta, total_frames=length), frames, poses.track_id, poses.times, cuts)
+    transitions = None if poses.stored_transitions is None else poses.stored_transitions - before
+    meta = replace(poses.meta, total_frames=length)
+    return poses_of(meta, frames, poses.track_id, poses.times, cuts, transitions)
 
 
 @retried
@@ -137,7 +139,9 @@ def part_of(poses: Poses, part: range) -> Poses:
     positions = slice(part.start, part.stop)
     frames = rows_as_frames(poses, positions, offsets - rows.start, rows)
     times = None if poses.stored_times is None else poses.stored_times[positions]
-    return poses_of(poses.meta, frames, poses.track_id[rows], times, poses.stored_cuts)
+    return poses_of(
+        poses.meta, frames, poses.track_id[rows], times, poses.stored_cuts, poses.stored_transitions
+    )
 
 
 def check_result(dataset: Path, video_id: str) -> str | None:

@@ -97,6 +97,7 @@ class Poses:
     stored_times: NDArray[np.float64] | None = None  # (F,), where the frames are the source's own
     stored_cuts: NDArray[np.int32] | None = None  # None where they were not looked for
     signatures: Signatures | None = None
+    stored_transitions: NDArray[np.int32] | None = None  # as `Links` has them
 
     def __repr__(self) -> str:
         meta = self.meta
@@ -263,15 +264,15 @@ def poses_of(
     track_id: NDArray[np.int32],
     times: NDArray[np.float64] | None = None,
     cuts: NDArray[np.int32] | None = None,
+    transitions: NDArray[np.int32] | None = None,
 ) -> Poses:
     """Of the `cuts`, it keeps those that lie between these frames."""
     if cuts is not None and len(cuts) and len(frames):
         cuts = cuts[(cuts > frames.frame_index[0]) & (cuts <= frames.frame_index[-1])]
     people = frames.people
     arrays = people.keypoints, people.scores, people.boxes, people.box_scores
-    return Poses(
-        meta, frames.frame_index, frames.person_offsets, *arrays, track_id, times, cuts, frames.signatures
-    )
+    optional = times, cuts, frames.signatures, transitions
+    return Poses(meta, frames.frame_index, frames.person_offsets, *arrays, track_id, *optional)
 
 
 def frames_of(poses: Poses) -> PoseFrames:

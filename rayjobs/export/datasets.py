@@ -23,7 +23,7 @@ class DatasetWriter(Writer):
             meta,
             [frames_of(poses)],
             self.format,
-            links=Links(poses.track_id, poses.stored_cuts),
+            links=Links(poses.track_id, poses.stored_cuts, poses.stored_transitions),
             times=poses.stored_times,
         )
         sync(path)

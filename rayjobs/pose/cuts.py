@@ -6,13 +6,14 @@ Distances between pictures are in grey levels. No decision looks more than a few
 import math
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rayjobs.people import Floats
+from rayjobs.pose.transitions import dissolve_frames, fade_frames
 
 THUMBNAIL_SHAPE = (3, 16, 16)
 Thumbnails = NDArray[np.uint8]
@@ -43,6 +44,16 @@ DISSOLVE_DETOUR = 1.12
 """The way through a dissolve's middle picture is at most this much longer than the straight one."""
 
 
+class Cut(NamedTuple):
+    position: int  # of the new shot's first frame, from 0
+    transition: range  # the frames of its dissolve or fade; a hard cut has none
+
+    def moved(self, offset: int) -> "Cut":
+        return Cut(
+            self.position + offset, range(self.transition.start + offset, self.transition.stop + offset)
+        )
+
+
 def reduce(thumbnails: Floats) -> Thumbnails:
     """To half as many cells a side."""
     rows = thumbnails[..., ::2, :] + thumbnails[..., 1::2, :]
@@ -59,15 +70,14 @@ class CutFinder:
         self._held = np.zeros((0, *THUMBNAIL_SHAPE), np.uint8)
         self._first_held = 0
         self._decided = 0
-        self._cuts: list[int] = []
+        self._cuts: list[Cut] = []
 
     def add(self, thumbnails: Thumbnails) -> None:
         self._held = np.concatenate([self._held, thumbnails])
         while self._first_held + len(self._held) >= self._decided + _BLOCK_FRAMES + self._context:
             self._decide_block()
 
-    def finish(self) -> list[int]:
-        """Return the position, from 0, of the first frame of each shot after the first."""
+    def finish(self) -> list[Cut]:
         while self._decided < self._first_held + len(self._held):
             self._decide_block()
         return self._cuts
@@ -75,24 +85,37 @@ class CutFinder:
     def _decide_block(self) -> None:
         block = range(self._decided, self._decided + _BLOCK_FRAMES)
         found = find_cuts(self._held[: block.stop + self._context - self._first_held], self._rate)
-        self._cuts += [cut + self._first_held for cut in found if cut + self._first_held in block]
+        self._cuts += [
+            cut.moved(self._first_held) for cut in found if cut.position + self._first_held in block
+        ]
         dropped = min(max(block.stop - self._context - self._first_held, 0), len(self._held))
         self._held = self._held[dropped:]
         self._first_held += dropped
         self._decided = block.stop
 
 
-def find_cuts(thumbnails: Thumbnails, rate: float) -> list[int]:
-    """Return the position of the first frame of each new shot. `rate` is in thumbnails a second."""
+def find_cuts(thumbnails: Thumbnails, rate: float) -> list[Cut]:
+    """In order. `rate` is in thumbnails a second."""
     frames = thumbnails.astype(np.float32)
+    contrasts = frames.reshape(len(frames), 3, -1).std(axis=2).mean(axis=1)
     hard = [cut for cut in sudden_steps(frames, rate) if _is_cut(frames, cut, rate)]
-    faded = [cut for cut in _ends_of_fades(frames, rate) if not _is_flash(frames, cut, rate)]
-    # Each has the frames that it takes up to either side. Of those that overlap, the first one counts.
-    cuts = dict.fromkeys(hard, 0)
-    for cut, reach in [*((cut, round(_FADE_S * rate / 4)) for cut in faded), *_dissolves(frames, rate)]:
-        if all(abs(cut - other) > reach + taken for other, taken in cuts.items()):
-            cuts[cut] = reach
-    return sorted(cuts)
+    cuts = [Cut(cut, range(cut, cut)) for cut in hard]
+    # Each claims some frames to either side. Of those that overlap, the first one counts.
+    claims = dict.fromkeys(hard, 0)
+
+    def claim(cut: int, reach: int) -> bool:
+        is_free = all(abs(cut - other) > reach + taken for other, taken in claims.items())
+        if is_free:
+            claims[cut] = reach
+        return is_free
+
+    for cut in _ends_of_fades(contrasts, rate):
+        if not _is_flash(frames, cut, rate) and claim(cut, round(_FADE_S * rate / 4)):
+            cuts.append(Cut(cut, fade_frames(contrasts, cut, rate)))
+    for cut, half in _dissolves(frames, rate):
+        if claim(cut, half):
+            cuts.append(Cut(cut, dissolve_frames(frames, cut, half, rate)))
+    return sorted(cuts, key=lambda cut: cut.position)
 
 
 def sudden_steps(frames: Floats, rate: float) -> list[int]:
@@ -184,12 +207,11 @@ def _left_by_shift(before: Floats, after: Floats, average: Callable[..., Any]) -
     return float(errors.min() / errors[edge, edge])
 
 
-def _ends_of_fades(frames: Floats, rate: float) -> Iterator[int]:
+def _ends_of_fades(contrasts: Floats, rate: float) -> Iterator[int]:
     """Where a picture comes back after it has faded to a plain colour, or nearly."""
-    contrasts = frames.reshape(len(frames), 3, -1).std(axis=2).mean(axis=1)
     reach = max(round(_FADE_S * rate), 2)
     padded = sliding_window_view(np.pad(contrasts, reach), reach)
-    before, after = padded[: len(frames)].max(axis=1), padded[reach + 1 :].max(axis=1)
+    before, after = padded[: len(contrasts)].max(axis=1), padded[reach + 1 :].max(axis=1)
     is_low = (contrasts < _DIP * after) & ((contrasts < _DIP * before) | (contrasts < _BLANK_CONTRAST))
     is_low &= after > 3 * _BLANK_CONTRAST
     for end in (np.flatnonzero(is_low[:-1] & ~is_low[1:]) + 1).tolist():

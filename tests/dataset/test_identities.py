@@ -1,5 +1,7 @@
 """Who is who in edited video, from the stored result to a training sample."""
 
+import csv
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -156,6 +158,25 @@ def test_nothing_is_filled_or_smoothed_across_a_cut(tmp_path, form):
     noses = [160] * 30 + [170] * 28 + [0] * 2 + [160] * 30
     np.testing.assert_allclose(sample["pose"][:, 0, 0], noses, atol=1e-3)
     np.testing.assert_allclose(clip["pose"][:, 0, 0], noses[24:72], atol=1e-3)
+
+
+@pytest.mark.parametrize("form", ["native", "signverse", "exported"])
+def test_no_clip_has_a_frame_of_a_dissolve(tmp_path, form):
+    dissolve = [alone("red" if step < 6 else "green", 1, 1 + step / 12)[0] for step in range(1, 12)]
+    dataset = tmp_path / "dataset"
+    frames = alone("red", 49) + dissolve + alone("green", 60, scene=2)
+    store_edit(dataset, frames, Format.SIGNVERSE if form == "signverse" else Format.NATIVE)
+    if form == "exported":
+        rayjobs("export", dataset, "--to=native", "--out", dataset := tmp_path / "out", check=True)
+    cues = "00:00.000 --> 00:02.100\nbefore\n\n00:02.100 --> 00:02.400\nwithin\n"
+    (tmp_path / "edit.vtt").write_text("WEBVTT\n\n" + cues)
+
+    def clips(*options):
+        done = rayjobs("clips", dataset, "--min-seconds=0", *options, check=True)
+        return [(row["start"], row["end"]) for row in csv.DictReader(done.stdout.splitlines())]
+
+    assert clips() == [("0.000", "2.000"), ("2.541", "5.000")]
+    assert clips("--captions", tmp_path) == [("0.000", "2.000")]
 
 
 def test_an_export_keeps_the_signatures(tmp_path):

@@ -17,7 +17,7 @@ BLACK = np.zeros((72, 128, 3), np.uint8)
 
 
 def cuts_of(images, rate=24):
-    return find_cuts(thumbnails(images), rate)
+    return [cut.position for cut in find_cuts(thumbnails(images), rate)]
 
 
 def mixed(first, second, length):
@@ -48,8 +48,10 @@ def test_a_dissolve_or_a_fade_is_one_cut(length, through):
         between = mixed(before[-1], after[0], length)
     else:
         between = mixed(before[-1], through, length // 2) + mixed(through, after[0], length // 2)
-    (cut,) = cuts_of(before + between + after)
-    assert 50 < cut < 50 + length
+    (cut,) = find_cuts(thumbnails(before + between + after), 24)
+    assert 50 < cut.position < 50 + length
+    # The first and the last frame of `between` are pure.
+    assert 46 <= cut.transition.start <= 51 and 49 + length <= cut.transition.stop <= 54 + length
 
 
 def test_a_fade_at_either_end_of_a_video_is_no_cut():

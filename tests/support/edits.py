@@ -29,6 +29,12 @@ def scene(seed, shift=0, size=(128, 72)):
     return (wide[:, shift : shift + size[0]] * light).astype(np.uint8)
 
 
+def blend(position):
+    """The scene of that seed, or a mix of the two whose seeds are next to it."""
+    share = position % 1
+    return cv2.addWeighted(scene(int(position)), 1 - share, scene(int(position) + 1), share, 0)
+
+
 def shot(seed, length, speed=0.2):
     """The camera drifts, and there is grain."""
     grain = np.random.default_rng(seed).normal(0, 2, (length, 72, 128, 1))
@@ -56,7 +62,7 @@ def store_edit(dataset, frames, format=Format.NATIVE, length=16):
             [signature(one[0]) for _, shown in part for one in shown], (-1, len(SIGNATURE_PARTS), 3)
         )
         looks = (looks + random.integers(-4, 5, looks.shape)).astype(np.uint8)
-        small = thumbnails([scene(seed) for seed, _ in part])
+        small = thumbnails([blend(seed) if seed % 1 else scene(int(seed)) for seed, _ in part])
         chunks.append(PoseFrames(plain.frame_index, plain.person_offsets, plain.people, looks, small))
     store_result(dataset, meta_for("edit", len(frames)), chunks, format)
     return dataset / "edit"

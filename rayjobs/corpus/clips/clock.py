@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from rayjobs.corpus.track_cleaning import cut_positions
 from rayjobs.dataset.clips import MAX_OVERRUN_S
 from rayjobs.dataset.poses import Poses, duration_s
 
@@ -26,7 +27,7 @@ class Clock:
         meta = poses.meta
         self._times = poses.times
         self._frame_s = 1 / meta.fps
-        self._cuts = set(cuts_of(poses))
+        self._cuts = set(cut_positions(poses))
         are_close = (np.diff(self._times) < 2 * _MILLISECOND / SECOND).any()
         self._step = 1 if are_close else _MILLISECOND
 
@@ -58,8 +59,3 @@ class Clock:
     def _rounded_down(self, times_s: NDArray[np.float64]) -> NDArray[np.int64]:
         steps = np.floor((times_s + _FLOAT_ERROR_S / 2) * SECOND / self._step)
         return np.maximum(steps, 0).astype(np.int64) * self._step
-
-
-def cuts_of(poses: Poses) -> list[int]:
-    """The position of the first frame of each shot after the first."""
-    return list(np.searchsorted(poses.frame_index, poses.cuts).tolist())

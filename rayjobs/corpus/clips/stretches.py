@@ -9,19 +9,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rayjobs.corpus.clips.clock import SECOND, Clock, cuts_of
+from rayjobs.corpus.clips.clock import SECOND, Clock
 from rayjobs.corpus.clips.figures import speeds
 from rayjobs.corpus.samples import person as choice
+from rayjobs.corpus.track_cleaning import cut_positions
 from rayjobs.dataset.loading import part_of
 from rayjobs.dataset.poses import Poses, frame_of_row
 
 NO_CUE = "outside the cues"
 OVERLAP = "counted again, where cues overlap"
 ACROSS_A_CUT = "cues across a cut"
+IN_A_TRANSITION = "in dissolves and fades"
 ABSENT = "without the chosen person"
 TOO_LONG = "longer than --max-seconds"
 TOO_SHORT = "shorter than --min-seconds"
-CAUSES = (NO_CUE, OVERLAP, ACROSS_A_CUT, ABSENT, TOO_LONG, TOO_SHORT)
+CAUSES = (NO_CUE, OVERLAP, ACROSS_A_CUT, IN_A_TRANSITION, ABSENT, TOO_LONG, TOO_SHORT)
 """For which time is lost, in the order in which they apply."""
 
 _LEAST_OF_A_CUE = 0.9
@@ -61,8 +63,12 @@ class Cutter:
         self._shortest = round(lengths.min_s * SECOND)
         self._longest = round(lengths.max_s * SECOND)
         self._bridge = round(lengths.bridge_s * SECOND)
-        self._cuts = cuts_of(poses)
+        self._cuts = cut_positions(poses)
         self._whole = range(len(poses))
+        self._is_clear = np.ones(len(poses), bool)  # of dissolves and fades
+        if poses.stored_transitions is not None:
+            for first, stop in np.searchsorted(poses.frame_index, poses.stored_transitions):
+                self._is_clear[first:stop] = False
         self._person = person
         self._track: int | None = None  # if one is followed through the whole result
         if isinstance(person, int) or person == choice.DOMINANT:
@@ -72,9 +78,12 @@ class Cutter:
 
     def by_shots(self) -> list[Stretch]:
         """Each shot's stretches, with the long ones split."""
-        found = (one for shot in self._shots(self._whole) for one in self._stretches(shot))
+        shots = self._shots(self._whole)
+        clear = self._clock.total(shots)
+        self.lost[IN_A_TRANSITION] += self._clock.length(self._whole) - clear
+        found = (one for shot in shots for one in self._stretches(shot))
         pieces = [self._trimmed(piece) for one in found for piece in self._split(one)]
-        self.lost[ABSENT] += self._clock.length(self._whole) - self._clock.total(one.frames for one in pieces)
+        self.lost[ABSENT] += clear - self._clock.total(one.frames for one in pieces)
         return self._of_a_good_length(pieces)
 
     def by_cues(self, cues: Sequence[Cue]) -> list[Stretch]:
@@ -91,8 +100,8 @@ class Cutter:
     def _of_cue(self, cue: Cue) -> Stretch | None:
         length = self._clock.length
         least = _LEAST_OF_A_CUE * length(cue.frames)
-        shot = max(self._shots(cue.frames), key=length)
-        if length(shot) < least:
+        shot = max(self._shots(cue.frames), key=length, default=range(0))
+        if not shot or length(shot) < least:
             self.lost[ACROSS_A_CUT] += length(cue.frames)
             return None
         self.lost[ACROSS_A_CUT] += length(cue.frames) - length(shot)
@@ -104,8 +113,11 @@ class Cutter:
         return None
 
     def _shots(self, frames: range) -> list[range]:
-        cuts = [cut for cut in self._cuts if frames.start < cut < frames.stop]
-        return [range(first, stop) for first, stop in pairwise([frames.start, *cuts, frames.stop])]
+        """Without the dissolves and fades between them, whose frames may show two people in one."""
+        cuts = {cut for cut in self._cuts if frames.start < cut < frames.stop}
+        changes = frames.start + 1 + np.flatnonzero(np.diff(self._is_clear[frames.start : frames.stop]))
+        edges = sorted({frames.start, *cuts, *changes.tolist(), frames.stop})
+        return [range(first, stop) for first, stop in pairwise(edges) if self._is_clear[first]]
 
     def _stretches(self, shot: range) -> Iterator[Stretch]:
         """The choice joins tracks, but a table names a stored one. So a stretch ends where that changes."""

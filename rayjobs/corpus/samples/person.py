@@ -81,7 +81,9 @@ def only(poses: Poses, rows: Rows) -> Poses:
     offsets = np.searchsorted(rows, poses.person_offsets).astype(np.int64)
     frames = rows_as_frames(poses, slice(None), offsets, rows)
     track_id = poses.track_id[rows[:1]].repeat(len(rows))
-    return poses_of(poses.meta, frames, track_id, poses.stored_times, poses.stored_cuts)
+    return poses_of(
+        poses.meta, frames, track_id, poses.stored_times, poses.stored_cuts, poses.stored_transitions
+    )
 
 
 def present_throughout(poses: Poses) -> int:

@@ -106,6 +106,9 @@ class Links(NamedTuple):
 
     track_id: NDArray[np.int32]  # (P,)
     cuts: NDArray[np.int32] | None  # the first frame number of each new shot, if they were looked for
+    transitions: NDArray[np.int32] | None = (
+        None  # (T, 2): each dissolve's or fade's first frame, and the next
+    )
 
 
 Finish = Callable[[], tuple[Links, dict[str, Any]]]

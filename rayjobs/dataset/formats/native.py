@@ -19,7 +19,7 @@ from rayjobs.dataset.poses import Poses, poses_of
 from rayjobs.people import People
 
 FORMAT_VERSION = 2
-"""Version 1 lacks `cuts` and `signatures`."""
+"""Version 1 lacks `cuts`, `transitions` and `signatures`."""
 _SPOOL_BYTES = 2**20
 _FEW_PEOPLE = 5000
 
@@ -78,6 +78,8 @@ def write(
             archive.add("times", times)
         if links.cuts is not None:
             archive.add("cuts", links.cuts)
+        if links.transitions is not None and len(links.transitions):
+            archive.add("transitions", links.transitions)
         archive.add("track_id", links.track_id)
         for name, (dtype, shape) in columns.items():
             with archive.member(name, (lengths.get(name, person_count), *shape), dtype) as stream:
@@ -128,4 +130,7 @@ def read(archive: Archive, part: range | None = None) -> Poses:
     cuts = archive.rows("cuts") if "cuts" in archive.names else None
     if cuts is not None and (cuts.ndim != 1 or cuts.dtype != np.int32):
         raise BadResult(archive.path, "'cuts' is not a list of int32")
-    return poses_of(meta, frames, track_id, times, cuts)
+    transitions = archive.rows("transitions") if "transitions" in archive.names else None
+    if transitions is not None and (transitions.shape[1:] != (2,) or transitions.dtype != np.int32):
+        raise BadResult(archive.path, "'transitions' is not a list of pairs of int32")
+    return poses_of(meta, frames, track_id, times, cuts, transitions)

@@ -28,6 +28,7 @@ _FEW_FRAMES = 1000
 MAX_TEXT = 4000  # characters: a zip's comment holds 64 KiB, and JSON spends up to 12 bytes on one
 MAX_CUTS = 2000
 _CUTS_KEY = "shot_lengths_1"
+_TRANSITIONS_KEY = "transition_steps_1"
 PLAIN_SETTINGS = {
     "precision": "fp32",
     "detect_every": 1,
@@ -42,8 +43,10 @@ def _first_note(meta: Meta, finish: Finish) -> dict[str, Any]:
     """For a result's first file, since the format has no place for the model, the source or the cuts."""
     links, note = finish()
     note = {**_SOUND_HANDS, "meta": replace(meta, text=meta.text[:MAX_TEXT]).stored, **note}
-    if links.cuts is not None and len(links.cuts) <= MAX_CUTS:
+    ends = np.zeros(0, np.int32) if links.transitions is None else links.transitions.ravel()
+    if links.cuts is not None and len(links.cuts) + len(ends) <= MAX_CUTS:
         note[_CUTS_KEY] = np.diff(links.cuts, prepend=0).tolist()  # The shots' lengths have fewer digits.
+        note[_TRANSITIONS_KEY] = np.diff(ends, prepend=0).tolist()
     return note
 
 
@@ -184,4 +187,7 @@ def _poses(
         raise BadResult(path, problem)
     lengths = convert(notes[0].get(_CUTS_KEY), list[Count])
     cuts = None if lengths is None else np.cumsum(lengths).astype(np.int32)
-    return poses_of(meta, frames, Tracker(meta.fps, meta.frame_stride).link(frames), cuts=cuts)
+    steps = convert(notes[0].get(_TRANSITIONS_KEY), list[int])
+    transitions = np.cumsum(steps).astype(np.int32).reshape(-1, 2) if steps and len(steps) % 2 == 0 else None
+    track_id = Tracker(meta.fps, meta.frame_stride).link(frames)
+    return poses_of(meta, frames, track_id, cuts=cuts, transitions=transitions)

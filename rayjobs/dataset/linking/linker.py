@@ -46,8 +46,12 @@ class Linker:
     def finish(self) -> Links:
         if self._cut_finder is None:
             return Links(np.concatenate(self._tracks), None)
-        cuts = np.array([self._meta.kept_frames[place] for place in self._cut_finder.finish()], np.int32)
+        found = self._cut_finder.finish()
+        stride = self._meta.frame_stride
+        cuts = 1 + stride * np.array([cut.position for cut in found], np.int32)
+        ends = [(cut.transition.start, cut.transition.stop) for cut in found if cut.transition]
+        transitions = 1 + stride * np.array(ends, np.int32).reshape(-1, 2)
         if not self._uses_looks:
-            return Links(np.concatenate(self._tracks), cuts)
+            return Links(np.concatenate(self._tracks), cuts, transitions)
         seen = Sightings(*map(np.concatenate, zip(*self._sightings, strict=True)))
-        return Links(identify(seen, cuts, self._meta), cuts)
+        return Links(identify(seen, cuts, self._meta), cuts, transitions)
