@@ -12,7 +12,7 @@ from rayjobs.mapping.probing import probe
 
 # A closing fence would count as output.
 page = Path(sys.argv[1]).read_text().replace("```", "")
-with ray_session(local=True):  # One for all of the examples, to save time.
+with ray_session(local=True, cpus=1):  # One for all of the examples, to save time.
     rayjobs.extract_poses("videos", "dataset", model="holistic", workers=1)
     # What an actor would give a stage that is mapped over the dataset.
     source = VideoFile.at(read_inputs(Path("dataset"), [], False, None, False, None)[1])
