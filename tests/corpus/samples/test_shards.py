@@ -11,6 +11,7 @@ from pyarrow import ArrowInvalid, parquet
 from rayjobs import Corpus
 from rayjobs.corpus.samples.sources import Item, Preparation
 from rayjobs.errors import RayjobsError, UsageError
+from rayjobs.export.shard_formats.parquet import Parquet
 from rayjobs.export.sharding import ShardExport
 from rayjobs.export.videos import ExportSummary
 from rayjobs.people import People
@@ -122,7 +123,7 @@ def test_a_rerun_writes_only_what_changed(dataset):
 
 
 def test_shards_are_written_on_ray(dataset, tmp_path, shared_ray):
-    job = ShardExport(dataset, tmp_path / "out", Preparation("signer"), 1)
+    job = ShardExport(dataset, tmp_path / "out", Parquet(Preparation("signer")), 1)
     items = [Item(name, name) for name in ("news", "talk", "wall")]
     assert list(job.run(items, ExportSummary(), on_ray=True)) == []
     assert len(list(job.out.glob("data/*"))) == 3
