@@ -90,7 +90,7 @@ def test_one_gpu_is_tried_with_batches_and_actors_and_a_failure_costs_one_row(
     monkeypatch.setattr(tuning, "_GPU_VARIATIONS", {"batch_size": (32,), "workers_per_gpu": (2,)})
     request = Request(Path(), resolve(marker_model), sampling=Sampling(options=PoseOptions(128)))
     survey = Survey(request.sampling, read_manifest(make_corpus(tmp_path, a=5)))
-    loader = FaultyLoader(tmp_path / "log", largest_batch=8)
+    loader = FaultyLoader(tmp_path / "log", largest_batch=16)
     tuned = tuning.tune(request, survey, [], 3600, 0.95, loader)
 
     plain, halved, large, shared = tuned.outcomes
