@@ -5,7 +5,7 @@ SLURMS ?= $(wildcard /opt/slurm-*)
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-all test-lab test-slow test-nfs test-preemption test-slurm test-installed test-newest test-oldest lint
+.PHONY: demo test test-all test-lab test-slow test-thorough test-nfs test-preemption test-slurm test-installed test-newest test-oldest lint
 
 demo: $(READY)
 	$(BIN)/rayjobs demo
@@ -21,7 +21,11 @@ test-lab: $(READY)
 	$(BIN)/python -m pytest tests/lab -m 'not thorough'
 
 test-slow: $(READY)
-	$(BIN)/python -m pytest -m slow --ignore tests/lab
+	$(BIN)/python -m pytest -m 'slow and not thorough' --ignore tests/lab
+
+# Further cases of long tests, of which the targets above run one.
+test-thorough: $(READY)
+	$(BIN)/python -m pytest -m thorough --ignore tests/lab/nfs --ignore tests/lab/test_preemption.py
 
 # Every test on NFS, of which `test-lab` has a short set.
 test-nfs: $(READY)

@@ -27,7 +27,8 @@ def assert_same_poses(released, shared_ray, folder, *arguments):
 
 @pytest.mark.parametrize("mode", [(), ("--fast",)], ids=["default", "fast"])
 def test_cpu_poses_of_a_video_in_pieces_are_the_same_bits(released, shared_ray, tmp_path, marker_model, mode):
-    video = make_video(tmp_path / "a.mp4", walking_frames(520, 2, (160, 120)), 30, pix_fmt="yuv420p")
+    # If the people filled more of the picture, --fast would suspect dissolves, and detect more often.
+    video = make_video(tmp_path / "a.mp4", walking_frames(520, 2, (256, 120)), 30, pix_fmt="yuv420p")
     assert_same_poses(released, shared_ray, tmp_path, video, "--model", marker_model, *QUICK, *mode)
 
 

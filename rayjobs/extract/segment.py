@@ -226,8 +226,11 @@ class SegmentRunner:
         return len(window) if is_due else 0
 
     def _run_windows(self) -> None:
-        while self._run_window():
-            pass
+        try:
+            while self._run_window():
+                pass
+        except Exception as error:  # Or the callers would wait for this thread for ever.
+            self._fail(error, [])
 
     def _run_window(self) -> bool:
         """False once there will be no more."""

@@ -21,7 +21,7 @@ _STRETCH = 8
 _DISSOLVE_LEVELS_A_FRAME = 0.25
 """The slowest dissolve that a result's cuts have takes 2 s for 15 levels, which is 0.31 at 24 frames/s."""
 _DISSOLVE_SHARE = 0.6
-"""Of the cells that are not black, since bars stay black through a dissolve."""
+"""Of the cells within any black bars, which stay black through a dissolve."""
 _LEAST_DISSOLVE_CELLS = 50
 """A fifth of the thumbnail. Fewer may be someone who sways before a black wall."""
 _PAN_CELLS = 2
@@ -61,9 +61,11 @@ def _is_mix(first: Floats, middle: Floats, last: Floats) -> bool:
     if distances(first, middle) + distances(middle, last) >= DISSOLVE_DETOUR * straight:
         return False
     change = last - first
-    is_lit = np.maximum(first, last).max(axis=0) > BLACK_LEVELS
-    changed_cells = ((np.abs(change).max(axis=0) > straight / 2) & is_lit).sum()
-    if changed_cells <= max(_DISSOLVE_SHARE * is_lit.sum(), _LEAST_DISSOLVE_CELLS):
+    rows, columns = np.nonzero(np.maximum(first, last).max(axis=0) > BLACK_LEVELS)
+    changed_cells = (np.abs(change).max(axis=0) > straight / 2).sum()
+    if not len(rows) or changed_cells <= _LEAST_DISSOLVE_CELLS:
+        return False
+    if changed_cells <= _DISSOLVE_SHARE * (np.ptp(rows) + 1) * (np.ptp(columns) + 1):
         return False
     return bool(distances(_camera_and_light(middle, change), change) > _UNEXPLAINED_SHARE * straight)
 

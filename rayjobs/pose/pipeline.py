@@ -76,7 +76,7 @@ class Pipeline:
         self._run(self._describe, window)
 
     def _run(self, step: Callable[[list[Interval]], None], window: Sequence[Interval]) -> None:
-        window = [interval for interval in window if interval.new]
+        window = [interval for interval in window if interval.frames]
         with self._device.in_use():
             while window:
                 started = time.monotonic()
@@ -88,13 +88,13 @@ class Pipeline:
 
     def _detect_ends(self, window: list[Interval]) -> None:
         self._device.join_uploads()
-        self._detect([interval.new[-1] for interval in window])
+        self._detect([interval.new[-1] for interval in window if interval.new])
         if self._detect_every > 1:
-            self._take_thumbnails(_pictures(window))
+            self._take_thumbnails([picture for interval in window for picture in interval.new])
 
     def _estimate(self, window: list[Interval]) -> None:
         if self._detect_every > 1:
-            gaps = [[one.previous, *one.new] for one in window if one.previous]
+            gaps = [[one.previous, *one.new] for one in window if one.previous and one.new]
             self._fill_gaps(self._split_at_cuts(gaps))
         pictures = _pictures(window)
         self._update_poses(pictures)
@@ -103,7 +103,7 @@ class Pipeline:
         self._update_poses(outgrown)
 
     def _describe(self, window: list[Interval]) -> None:
-        pictures = _pictures(window)
+        pictures = [picture for picture in _pictures(window) if not picture.is_described]
         if self._detect_every == 1:  # Otherwise `detect_ends` has needed them.
             self._take_thumbnails(pictures)
         with self._timing("describe"):
@@ -111,8 +111,11 @@ class Pipeline:
             signatures = self._appearance.signatures(images, [picture.people for picture in pictures])
         for picture, own in zip(pictures, signatures, strict=True):
             picture.signatures = own
+            picture.is_described = True
 
     def _take_thumbnails(self, pictures: Sequence[Picture]) -> None:
+        if not pictures:
+            return
         with self._timing("describe"):
             if any(picture.prepared.thumbnail is None for picture in pictures):
                 thumbnails = self._appearance.thumbnails([picture.image for picture in pictures])
@@ -237,4 +240,5 @@ class Pipeline:
 
 
 def _pictures(window: Sequence[Interval]) -> list[Picture]:
-    return [picture for interval in window for picture in interval.new]
+    """A repeated frame may show a picture of the window before, which may not have got to it yet."""
+    return list(dict.fromkeys(picture for interval in window for _, picture in interval.frames))

@@ -41,6 +41,7 @@ class Picture:
     small_thumbnail: Thumbnails = field(init=False)
     signatures: Signatures = field(init=False)
     is_interpolated: bool = False
+    is_described: bool = False
     estimated_with: Detections | None = None
     being_estimated: Event | None = None  # which is set when that ends
 

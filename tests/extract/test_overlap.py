@@ -83,6 +83,25 @@ def test_later_windows_overtake_a_slow_one_and_nothing_changes(gpu, marker_model
     assert model.runtime.warnings == []
 
 
+@pytest.mark.parametrize("step", ["estimate", "describe"])
+@pytest.mark.parametrize("preset", ["default", "fast"])
+def test_a_repeated_frame_needs_nothing_of_a_slow_window_before_it(gpu, marker_model, tmp_path, preset, step):
+    video = make_video(tmp_path / "slow.mp4", walking_frames(20, 2, (160, 120)), 8, pix_fmt="yuv420p")
+    options = PRESETS[preset]
+    model = load(marker_model, options)
+    expected = one_window_at_a_time(model, options, video)
+    run = getattr(model.pipeline, step)
+
+    def hold_the_first_window(window):
+        if any(number == 1 for interval in window for number, _ in interval.frames):
+            wait_until(lambda: runner._error or (runner.frames and len(runner._in_flight) == 1), "the others")
+        run(window)
+
+    setattr(model.pipeline, step, hold_the_first_window)
+    with running(model, options) as runner:
+        assert arrays(runner.estimate(video, WHOLE)) == expected
+
+
 def test_kernels_are_launched_for_batches_and_not_for_frames(gpu, marker_model, video):
     model = load_model(resolve(marker_model), DEFAULT, "cuda", 8, 1)
     with running(model) as runner:

@@ -29,7 +29,7 @@ def homes_on_nodes(lab, homes, how):
             lab.power_off(node)  # And with it the mount.
 
 
-@pytest.mark.parametrize("how", ["missing", "read-only"])
+@pytest.mark.parametrize("how", ["missing", pytest.param("read-only", marks=pytest.mark.thorough)])
 def test_the_two_commands_work_on_gpus(slurm_lab, tmp_path, holistic_model, how):
     lab, home = slurm_lab, tmp_path / "homes/ada"
     corpus = Corpus(tmp_path / "work", "holistic", frame_count=3)

@@ -157,7 +157,7 @@ def use_durations(root):
 USES = {
     **{
         f"dataset/.rayjobs/{pattern}": use_dataset
-        for pattern in ("recipe.json", "quality_*", "journal/*", "charges/*", "holders/*")
+        for pattern in ("recipe.json", "quality_*", "presence_*", "journal/*", "charges/*", "holders/*")
     },
     **{f"dataset/.rayjobs/plans/*.{suffix}": use_dataset for suffix in ("json", "missing", "forced")},
     "mapped/.rayjobs/map.json": use_map,

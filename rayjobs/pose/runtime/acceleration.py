@@ -1,5 +1,6 @@
 """The faster ways to run a network on a GPU, each kept only while it gives the plain way's answers."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rayjobs.device import DeviceError, Gpu
@@ -23,11 +24,21 @@ CHECKED_BATCHES = 2
 _RUNS_UNTIL_CAPTURED = 3
 
 
-class CheckedBinding:
-    """A network in its fastest mode. A plain fp32 session repeats each batch until enough have agreed.
+@dataclass
+class GivenUp:
+    """What a network's copies share, so that a fault is met and reported once."""
 
-    The network's copies share the modes that any of them has `given_up`.
-    """
+    modes: set[Mode] = field(default_factory=set)
+    unreported: list[str] = field(default_factory=list)
+
+    def add(self, mode: Mode, problem: str) -> None:
+        if mode not in self.modes:
+            self.unreported.append(f"{mode} {problem}")
+            self.modes.add(mode)
+
+
+class CheckedBinding:
+    """A network in its fastest mode. A plain fp32 session repeats each batch until enough have agreed."""
 
     def __init__(
         self,
@@ -38,7 +49,7 @@ class CheckedBinding:
         buffers: Buffers,
         half: bool,
         decode: Decode,
-        given_up: set[Mode],
+        given_up: GivenUp,
     ) -> None:
         self._given_up = given_up
         self.buffers = buffers
@@ -51,28 +62,27 @@ class CheckedBinding:
         # Tensor cores take fp16 as NHWC, and cuDNN would otherwise transpose around each convolution.
         nhwc = half if runtime.layout == "auto" else runtime.layout == "nhwc"
         self._modes = iter(Mode(runtime.provider == "tensorrt", half, graph=True, nhwc=nhwc).steps_down())
-        self._problems: list[str] = []
         self._bind_next_mode()
         runtime.when_loaded.append(self._close_plain)  # Some shapes are never used.
 
     def run(self) -> None:
-        if self._mode in self._given_up:
+        if self._mode in self._given_up.modes:
             del self._binding
             self._bind_next_mode()
         self._binding.run()
         while self._checks_left and (difference := self._check()):
             self.step_down(difference)
             self._binding.run()
-        if self._problems:
-            self._runtime.warn(f"{self._path.name}: {self._problems[0]}; using {self._mode}")
-            self._problems.clear()
+        problems = self._given_up.unreported.copy()
+        if problems and self._mode not in self._given_up.modes:
+            self._given_up.unreported.clear()
+            self._runtime.warn(f"{self._path.name}: {problems[0]}; using {self._mode}")
 
     def step_down(self, problem: str) -> None:
         """Give up the present mode for the next plainer one, which is checked anew."""
         if self._mode == Mode():
             raise self._error(f"{self._mode} {problem}")
-        self._problems.append(f"{self._mode} {problem}")
-        self._given_up.add(self._mode)
+        self._given_up.add(self._mode, problem)
         del self._binding  # Its memory is free for the next.
         self._bind_next_mode()
 
@@ -97,7 +107,7 @@ class CheckedBinding:
         for mode in self._modes:
             # Later, other threads would break a capture, and building an engine would look like a hang.
             is_too_late = (mode.graph or mode.tensorrt) and not self._runtime.is_loading
-            if is_too_late or mode in self._given_up:
+            if is_too_late or mode in self._given_up.modes:
                 continue
             try:
                 self._binding, self._mode = self._bind(mode), mode
@@ -106,9 +116,9 @@ class CheckedBinding:
                 if classify(error) is not Fault.OTHER:
                     raise
                 self._gpu.abandon_capture()
-                self._given_up.add(mode)
-                self._problems.append(f"{mode} failed ({' '.join(str(error).split())})")
-        raise self._error(self._problems[-1] if self._problems else "no way to run it is left")
+                self._given_up.add(mode, f"failed ({' '.join(str(error).split())})")
+        problems = self._given_up.unreported.copy()
+        raise self._error(problems[-1] if problems else "no way to run it is left")
 
     def _error(self, problem: str) -> DeviceError:
         conclusion = "so the fault is in the GPU or the network's file, not in the precision"

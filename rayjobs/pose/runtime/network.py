@@ -17,7 +17,7 @@ from rayjobs.device import Array, DeviceError, Gpu
 from rayjobs.errors import Fault, RayjobsError, UsageError, classify
 from rayjobs.people import Floats
 from rayjobs.pose.ops.operations import Size
-from rayjobs.pose.runtime.acceleration import CheckedBinding
+from rayjobs.pose.runtime.acceleration import CheckedBinding, GivenUp
 from rayjobs.pose.runtime.findings import NOT_FINITE, Decode
 from rayjobs.pose.runtime.openvino_sessions import OpenVinoBinding, OpenVinoSession
 from rayjobs.pose.runtime.runtime import Runtime
@@ -25,7 +25,6 @@ from rayjobs.pose.runtime.sessions import (
     CPU,
     Binding,
     Buffers,
-    Mode,
     Session,
     Shape,
     cuda_provider,
@@ -196,7 +195,7 @@ class Network:
         half: bool,
         decode: Decode,
     ) -> None:
-        given_up: set[Mode] = set()
+        given_up = GivenUp()
         for thread in threads:
             how = self.path, plain, self._buffers(shape), half, decode, given_up
             self._copies.append((thread, thread.submit(CheckedBinding, self._runtime, gpu, *how).result()))
