@@ -11,7 +11,7 @@ demo: $(READY)
 	$(BIN)/rayjobs demo
 
 test: $(READY)
-	$(BIN)/python -m pytest -m 'not slow'
+	$(BIN)/python -m pytest -m 'not slow' --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 # Side by side, since the lab's tests spend half of their time waiting.
 test-all: test

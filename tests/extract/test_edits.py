@@ -14,7 +14,11 @@ from tests.support.markers import write_marker_model
 from tests.support.videos import make_video
 
 
-@pytest.mark.parametrize("mode", [("--frame-stride", 2), ("--fastest",)], ids=["strided", "fastest"])
+@pytest.mark.parametrize(
+    "mode",
+    [pytest.param(("--frame-stride", 2), marks=pytest.mark.thorough), ("--fastest",)],
+    ids=["strided", "fastest"],
+)
 def test_real_people_in_an_edit_keep_their_own_tracks(tmp_path, extract, reference_data, mode):
     def shot(name, start, crop=np.s_[:]):
         frames = islice(read_frames(reference_data / "real" / name), start, start + 12)

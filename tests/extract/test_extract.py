@@ -290,7 +290,7 @@ def test_the_stand_in_pair_agrees_with_the_signverse_pipeline(tmp_path, shared_r
     assert_agrees_with_signverse(tmp_path, reference_data)
 
 
-@pytest.mark.parametrize("decoder", ["host", "nvdec"])
+@pytest.mark.parametrize("decoder", ["host", pytest.param("nvdec", marks=pytest.mark.thorough)])
 @pytest.mark.slow
 def test_the_gpus_path_agrees_with_the_signverse_pipeline(tmp_path, reference_data, decoder):
     options = ("--model", reference_data / "standin", "--provider", "cuda", "--decoder", decoder, "--local")

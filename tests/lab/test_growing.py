@@ -36,7 +36,9 @@ def wait_for_work_on(lab, corpus, hosts):
     lab.wait_until(lambda: {one.host for one in segments()[old:]} >= set(hosts), f"segments from {hosts}")
 
 
-@pytest.mark.parametrize("firewall", [pytest.param(False, marks=pytest.mark.thorough), True], ids=["open", "firewall"])
+@pytest.mark.parametrize(
+    "firewall", [pytest.param(False, marks=pytest.mark.thorough), True], ids=["open", "firewall"]
+)
 def test_an_extraction_grows_is_preempted_and_loses_its_head(slurm_lab, tmp_path, marker_model, firewall):
     lab, corpus = slurm_lab, Corpus(tmp_path, marker_model)
     corpus.list_videos(["calm"])
@@ -81,7 +83,11 @@ def test_an_extraction_grows_is_preempted_and_loses_its_head(slurm_lab, tmp_path
     assert_nothing_is_left(lab)
 
 
-@pytest.mark.parametrize("options", [pytest.param([], marks=pytest.mark.thorough), ["--cpu-provider=openvino"]], ids=["default", "openvino"])
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param([], marks=pytest.mark.thorough), ["--cpu-provider=openvino"]],
+    ids=["default", "openvino"],
+)
 def test_cpu_nodes_start_the_work_and_a_gpu_joins_them(slurm_lab, tmp_path, marker_model, options):
     lab, corpus = slurm_lab, Corpus(tmp_path, marker_model, frame_count=6)
     corpus.list_endless_videos()
