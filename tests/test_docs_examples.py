@@ -37,6 +37,7 @@ def test_the_command_reference_is_current():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path, marker_model):
     shutil.copytree(marker_model, tmp_path / "my-model")
     source = make_video(tmp_path / "clip.mp4", walking_frames(12))

@@ -96,6 +96,7 @@ class Exports(RuleBasedStateMachine):
     ],
     ids=lambda command: command[1],
 )
+@pytest.mark.slow
 def test_exports_and_renders(command):
     machine = type("Exports", (Exports,), {"command": command})
     run_state_machine_as_test(

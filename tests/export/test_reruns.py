@@ -71,6 +71,7 @@ def test_a_second_export_waits_for_the_first(dataset, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", ["native", "parquet"])
+@pytest.mark.slow
 def test_an_edited_person_function_stops_the_run_with_a_choice(dataset, tmp_path, kind):
     def run(track, *options):
         (tmp_path / "who.py").write_text(f"def choose(poses): return {track}\n")

@@ -19,6 +19,8 @@ from tests.support.markers import walking_frames, write_marker_model
 from tests.support.simulated_gpu import SimulatedGpu, is_half
 from tests.support.videos import make_video
 
+pytestmark = pytest.mark.slow
+
 DEFAULT = PoseOptions(detect_resolution=128)
 PRESETS = {
     "default": DEFAULT,

@@ -141,6 +141,7 @@ def test_filled_points_outlast_later_cleaning(tmp_path):
         assert_same(Corpus(shards, **later), Corpus(dataset, fill_gaps=3, **later))
 
 
+@pytest.mark.slow
 def test_a_split_replaces_only_itself_and_only_from_its_own_table(dataset, tmp_path):
     train, held_out = tmp_path / "clips.csv", tmp_path / "val.csv"
     held_out.write_text("video,start,end,text\ntalk,0.5,1,Held out\n")
