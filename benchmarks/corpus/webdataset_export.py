@@ -36,10 +36,13 @@ FOUR_CROPS = TWO_CROPS | {"left_hand": (224, 224), "right_hand": (224, 224)}
 LOOP = "a call a clip and crop"
 TUNED_LOOP = "the same, with our encoder settings"
 USUAL_X264 = {"preset": "veryfast", "crf": "18"}
-PEAK = (
-    "import atexit, resource; from rayjobs.cli.main import main\n"
-    "atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)); main()"
-)
+# Not ru_maxrss, which starts at the size of the parent process.
+PEAK = """
+import atexit
+from rayjobs.cli.main import main
+atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
+main()
+"""
 
 
 def export_flags(dataset: Path, length_s: int, crops: dict[str, tuple[int, int]], out: Path) -> list[object]:
