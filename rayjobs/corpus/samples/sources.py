@@ -12,6 +12,7 @@ from rayjobs.corpus.samples import person as choice
 from rayjobs.corpus.samples.cleaning import Cleaning
 from rayjobs.corpus.stats import Stats, stats_of
 from rayjobs.corpus.summaries import Summaries
+from rayjobs.corpus.track_cleaning import cut_positions
 from rayjobs.dataset import layout
 from rayjobs.dataset.clips import Clip
 from rayjobs.dataset.formats.archive import BadResult, open_archive, read_note
@@ -205,7 +206,7 @@ class Results:
             xy, scores = (_by_frame(values[rows], frames, len(poses)) for values in (xy, scores))
         if not (np.isfinite(xy).all() and np.isfinite(scores).all()):
             raise BadResult(self.path / item.result, "it has values that are not finite")
-        cuts = np.searchsorted(poses.frame_index, poses.cuts).tolist() if poses.cuts else []
+        cuts = cut_positions(poses) if poses.cuts else []
         pose = self._preparation.cleaning.apply(xy, scores, meta.pixel_ratio, cuts=cuts)
         clip = item.clip or meta.clip
         sample = {
